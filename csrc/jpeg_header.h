@@ -1,0 +1,24 @@
+// Decides from a file's bytes whether it is an ordinary, complete JPEG. Needs no JPEG library.
+#pragma once
+
+#include <optional>
+
+#include "image.h"
+
+namespace fastload {
+
+struct Bytes {
+  const uint8_t* data = nullptr;
+  size_t size = 0;
+};
+
+inline bool starts_like_jpeg(Bytes file) {
+  return file.size >= 3 && file.data[0] == 0xff && file.data[1] == 0xd8 && file.data[2] == 0xff;
+}
+
+// The size of an 8-bit Huffman-coded JPEG in grey, or in YCbCr at 4:4:4, 4:2:2 or 4:2:0, whose
+// markers are in order up to the end-of-image marker. A decoder that stops at the bottom of its
+// window would never notice a file that is cut off below it.
+std::optional<Size> ordinary_jpeg_size(Bytes file, int64_t max_pixels);
+
+}  // namespace fastload

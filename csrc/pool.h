@@ -1,0 +1,82 @@
+// Threads that work through jobs in order, sample by sample. Nothing here knows of Python.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace fastload {
+
+class Job {
+ public:
+  explicit Job(size_t count) : count_(count), unfinished_(count) {}
+  virtual ~Job() = default;
+
+  size_t count() const { return count_; }
+  // Runs samples until none is left to start.
+  void work();
+  // True once every sample is done, false if the job was cancelled first.
+  bool wait();
+  // On return no thread touches the caller's memory again. A thread that is stuck on a file is not
+  // waited for.
+  void cancel();
+
+ protected:
+  // Held while a sample uses memory that the job does not own. False after cancel().
+  class Access {
+   public:
+    explicit Access(Job& job);
+    Access(const Access&) = delete;
+    ~Access();
+    explicit operator bool() const { return granted_; }
+
+   private:
+    Job& job_;
+    bool granted_;
+  };
+
+  virtual void run(size_t sample) noexcept = 0;
+
+ private:
+  const size_t count_;
+  std::atomic<size_t> next_{0};
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  size_t unfinished_;
+  int accesses_ = 0;
+  bool cancelled_ = false;
+};
+
+class Pool {
+ public:
+  explicit Pool(int threads);
+  Pool(const Pool&) = delete;
+  ~Pool() { close(); }
+
+  // A closed pool cancels the job.
+  void submit(std::shared_ptr<Job> job);
+  // Cancels every unfinished job and joins the threads. One that is stuck on a file is left to end
+  // by itself.
+  void close();
+
+ private:
+  struct Shared {
+    std::mutex mutex;
+    std::condition_variable has_work, thread_ended;
+    std::deque<std::shared_ptr<Job>> waiting;
+    std::vector<std::shared_ptr<Job>> current;  // By thread.
+    size_t ended = 0;
+    bool closed = false;
+  };
+
+  static void serve(std::shared_ptr<Shared> shared, int index);
+
+  std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
+  std::vector<std::thread> threads_;
+};
+
+}  // namespace fastload

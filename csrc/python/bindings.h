@@ -1,0 +1,60 @@
+// The parts of the extension module. fastload/_core.pyi documents what they define.
+#pragma once
+
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+#include <unistd.h>
+
+#include <exception>
+#include <memory>
+
+namespace fastload {
+
+namespace py = pybind11;
+
+template <typename T>
+using Array = py::array_t<T, py::array::c_style | py::array::forcecast>;
+
+void bind_programs(py::module_& module);
+void bind_jobs(py::module_& module);
+
+// Python ends a daemon thread that asks for the GIL during shutdown by unwinding its stack, which
+// aborts the process inside pybind11's guard. Here such a thread sleeps until the process is gone.
+template <typename Work>
+void without_gil(Work work) {
+  std::exception_ptr error;
+  PyThreadState* state = PyEval_SaveThread();
+  try {
+    work();
+  } catch (...) {
+    error = std::current_exception();
+  }
+  try {
+    PyEval_RestoreThread(state);
+  } catch (...) {
+    while (true) pause();
+  }
+  if (error) std::rethrow_exception(error);
+}
+
+// An object that threads share. A forked child has none of those threads, and perhaps a lock that
+// one of them held, so there the object is never touched again.
+template <typename T>
+class ProcessOwned {
+ public:
+  explicit ProcessOwned(std::shared_ptr<T> object) : object_(std::move(object)) {}
+  ProcessOwned(const ProcessOwned&) = delete;
+  ~ProcessOwned() {
+    if (inherited()) new std::shared_ptr<T>(std::move(object_));
+  }
+
+  bool inherited() const { return getpid() != owner_; }
+  const std::shared_ptr<T>& get() const { return object_; }
+
+ private:
+  std::shared_ptr<T> object_;
+  pid_t owner_ = getpid();
+};
+
+}  // namespace fastload

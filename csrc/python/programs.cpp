@@ -1,0 +1,147 @@
+// Recipes from Python, and their plans back as arrays.
+#include "../render.h"
+#include "bindings.h"
+
+namespace fastload {
+namespace {
+
+template <typename T>
+T field(py::handle object, const char* name) {
+  return object.attr(name).cast<T>();
+}
+
+template <typename Enum>
+Enum choice(py::handle object, const char* name) {
+  return static_cast<Enum>(field<int>(object, name));
+}
+
+Size size_of(py::handle op) {
+  const auto size = field<std::optional<std::array<int, 2>>>(op, "size");
+  return size ? Size{(*size)[1], (*size)[0]} : Size{};
+}
+
+Resampler resampler_of(py::handle op) {
+  const py::object resampler = op.attr("resampler");
+  return {choice<Filter>(resampler, "filter"), field<bool>(resampler, "antialias"),
+          choice<Arithmetic>(resampler, "arithmetic")};
+}
+
+Border border_of(py::handle op) {
+  const py::object border = op.attr("border");
+  return {choice<BorderMode>(border, "mode"), field<std::array<float, 3>>(border, "fill"),
+          field<bool>(border, "floats"), field<bool>(border, "repeats")};
+}
+
+Operation operation_of(py::handle op) {
+  const auto name = field<std::string>(py::type::of(op), "__name__");
+  if (name == "Resize") {
+    return Resize{size_of(op), field<int>(op, "short_side"), field<int>(op, "max_side"),
+                  resampler_of(op)};
+  }
+  if (name == "CenterCrop") return CenterCrop{size_of(op), border_of(op)};
+  if (name == "RandomCrop") {
+    return RandomCrop{size_of(op), field<std::array<int, 4>>(op, "padding"),
+                      field<bool>(op, "pad_if_needed"), field<bool>(op, "pads_twice"), border_of(op)};
+  }
+  if (name == "RandomResizedCrop") {
+    return RandomResizedCrop{size_of(op), field<std::array<double, 2>>(op, "scale"),
+                             field<std::array<double, 2>>(op, "ratio"), resampler_of(op)};
+  }
+  if (name == "RandomFlip") {
+    return RandomFlip{field<bool>(op, "horizontal"), field<double>(op, "probability")};
+  }
+  throw py::type_error("not an operation: " + name);
+}
+
+std::vector<Operation> operations_of(const py::sequence& operations) {
+  std::vector<Operation> result;
+  for (const py::handle op : operations) result.push_back(operation_of(op));
+  return result;
+}
+
+Levels levels_of(py::handle object) {
+  Levels levels;
+  if (object.is_none()) return levels;
+  const auto table = field<std::string>(object, "table");
+  levels.element_bytes = static_cast<int>(table.size() / (3 * 256));
+  if (levels.element_bytes != 2 && levels.element_bytes != 4 && levels.element_bytes != 8) {
+    throw py::value_error("a table holds 3 x 256 elements of 2, 4 or 8 bytes");
+  }
+  levels.table.assign(table.begin(), table.end());
+  using Triple = std::array<float, 3>;
+  levels.mean = field<Triple>(object, "mean");
+  levels.deviation = field<Triple>(object, "deviation");
+  levels.scale = field<Triple>(object, "scale");
+  levels.bias = field<Triple>(object, "bias");
+  return levels;
+}
+
+std::shared_ptr<Program> make_program(const py::sequence& operations, py::handle levels,
+                                      bool channels_last, bool approximate_decode, bool avx2) {
+  const Kernels& kernels = avx2 && avx2_kernels() ? *avx2_kernels() : portable_kernels();
+  return std::make_shared<Program>(Program{operations_of(operations), kernels,
+                                           Writer(kernels, levels_of(levels), channels_last),
+                                           approximate_decode});
+}
+
+// One step of one image, as a row of a NumPy record array. Pairs are (y, x).
+struct StepRecord {
+  int32_t kind;
+  int32_t in_size[2], out_size[2], origin[2], flip[2];
+  int32_t gives_at[2], gives_size[2], needs_at[2], needs_size[2];
+};
+
+StepRecord record_of(const Step& step) {
+  const Window &gives = step.gives, &needs = step.needs;
+  return {static_cast<int32_t>(step.kind), {step.in.height, step.in.width},
+          {step.out.height, step.out.width}, {step.top, step.left},
+          {step.flip_y, step.flip_x},      {gives.y.begin, gives.x.begin},
+          {gives.y.count, gives.x.count},  {needs.y.begin, needs.x.begin},
+          {needs.y.count, needs.x.count}};
+}
+
+py::tuple draw_plans(const py::sequence& operations, uint64_t key, const Array<uint64_t>& positions,
+                     const Array<int32_t>& sizes) {
+  const std::vector<Operation> recipe = operations_of(operations);
+  const py::ssize_t count = positions.size();
+  Array<bool> fits(count);
+  std::vector<StepRecord> records;
+  py::ssize_t drawn = 0;
+  Plan plan;
+  for (py::ssize_t i = 0; i < count; ++i) {
+    const Size size{sizes.at(i, 1), sizes.at(i, 0)};
+    fits.mutable_at(i) = false;
+    if (size.width <= 0 || size.height <= 0) continue;
+    try {
+      draw(recipe, key, positions.at(i), size, plan);
+    } catch (const Unfit&) {
+      continue;
+    }
+    for (const Step& step : plan.steps) records.push_back(record_of(step));
+    fits.mutable_at(i) = true;
+    ++drawn;
+  }
+  const py::ssize_t steps = drawn ? static_cast<py::ssize_t>(records.size()) / drawn : 0;
+  return py::make_tuple(py::array_t<StepRecord>({drawn, steps}, records.data()), fits);
+}
+
+Array<int> nearest_inputs(int filter, int in, int out) {
+  if (in <= 0 || out <= 0) throw py::value_error("sizes must be positive");
+  std::vector<int> sources;
+  nearest_sources(Stretch::whole(in, out), static_cast<Filter>(filter), {0, out}, sources);
+  return Array<int>(sources.size(), sources.data());
+}
+
+}  // namespace
+
+void bind_programs(py::module_& module) {
+  PYBIND11_NUMPY_DTYPE(StepRecord, kind, in_size, out_size, origin, flip, gives_at, gives_size,
+                       needs_at, needs_size);
+  py::class_<Program, std::shared_ptr<Program>>(module, "Program")
+      .def(py::init(&make_program), py::arg("operations"), py::arg("levels"), py::kw_only(),
+           py::arg("channels_last"), py::arg("approximate_decode"), py::arg("avx2"));
+  module.def("draw", &draw_plans);
+  module.def("nearest_inputs", &nearest_inputs);
+}
+
+}  // namespace fastload

@@ -1,0 +1,25 @@
+// Filtered resizing in two passes, across and then down, as Pillow does it.
+#pragma once
+
+#include "kernels.h"
+#include "plan.h"
+
+namespace fastload {
+
+class Resizer {
+ public:
+  // `in` yields step.needs. The result is step.gives, stored in `out`.
+  Image resize(const Kernels& kernels, const Step& step, RowReader& in, Scratch& out);
+  void trim();
+
+ private:
+  template <typename Pass>
+  Image across(const Step& step, RowReader& in, bool floats, Pass pass);
+
+  Taps taps_;
+  FixedTaps fixed_;
+  ArrangedTaps arranged_;
+  Scratch strip_, between_;
+};
+
+}  // namespace fastload

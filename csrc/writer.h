@@ -1,0 +1,47 @@
+// The last pass: mirror, lay out and normalise an image into its place in the batch.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "kernels.h"
+
+namespace fastload {
+
+// What each level of each channel becomes.
+struct Levels {
+  int element_bytes = 1;
+  // Three rows of 256 elements of any type. Empty if the levels are written as they are.
+  std::vector<uint8_t> table;
+  // Perhaps the table is (level / 255 - mean) / deviation. That is checked before it is used.
+  std::array<float, 3> mean{0, 0, 0}, deviation{1, 1, 1};
+  // Levels held as floats are written as the float32 level * scale + bias.
+  std::array<float, 3> scale{1, 1, 1}, bias{0, 0, 0};
+};
+
+class Writer {
+ public:
+  Writer(const Kernels& kernels, Levels levels, bool channels_last);
+
+  size_t bytes(Size size) const { return 3 * size.area() * levels_.element_bytes; }
+  // `bypass_cache` is for a batch so large that it would only push the working set out.
+  void write(const Image& image, bool mirror, bool bypass_cache, Scratch& scratch,
+             uint8_t* out) const;
+
+ private:
+  static constexpr int kAllChannels = 3;
+
+  bool fit_formula(float high, float low);
+  void convert(const uint8_t* levels, size_t count, int channel, bool bypass_cache,
+               uint8_t* out) const;
+  template <typename Element>
+  void look_up(const uint8_t* levels, size_t count, int channel, uint8_t* out) const;
+  void write_floats(const Image& image, bool mirror, float* out) const;
+
+  const Kernels& kernels_;
+  Levels levels_;
+  bool channels_last_, by_formula_ = false;
+  Formula formulas_[kAllChannels + 1];
+};
+
+}  // namespace fastload

@@ -1,0 +1,44 @@
+"""Recognises known code by what it is, so that a look-alike is never taken for it."""
+
+import inspect
+from collections.abc import Container
+
+
+class Unsupported(Exception):
+    """The dataset must run the stock way. The message gives the cause and the fix."""
+
+
+def full_name(thing: object) -> str:
+    return f"{getattr(thing, '__module__', '')}.{getattr(thing, '__qualname__', '')}"
+
+
+def is_function(function: object, name: str) -> bool:
+    """Whether this is the library's own function `name`, and not a patch or a wrapper."""
+    return (
+        inspect.isfunction(function)
+        and full_name(function) == name
+        and function.__globals__.get("__name__") == function.__module__
+    )
+
+
+_HARMLESS = {"__init__", "__repr__", "__str__", "extra_repr", "__annotate_func__"}
+
+
+def known_class(thing: object, names: Container[str]) -> str | None:
+    """The name of the known class that `thing` behaves as.
+
+    A subclass counts if it only sets things up. One that defines a method or a property does not,
+    and neither does an instance that has been given a hook or a method of its own.
+    """
+    kind = type(thing)
+    own = getattr(thing, "__dict__", {})
+    if own.get("_forward_hooks") or own.get("_forward_pre_hooks"):
+        return None
+    if any(callable(value) and callable(getattr(kind, name, None)) for name, value in own.items()):
+        return None
+    for base in kind.__mro__:
+        if full_name(base) in names:
+            return full_name(base)
+        if any(hasattr(v, "__get__") and name not in _HARMLESS for name, v in vars(base).items()):
+            return None
+    return None

@@ -1,0 +1,64 @@
+"""Follows an image's type and values through a transform."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from PIL import Image
+
+from fastload._capture.identity import Unsupported
+from fastload._recipe.levels import Levels
+from fastload._recipe.operations import Triple
+
+
+class Probe:
+    """An image with every level in it, which is put through the user's own conversions.
+
+    So the table of values is torchvision's to the last bit, and a pipeline that torchvision would
+    reject, such as Normalize on a PIL image, is left for it to reject.
+    """
+
+    def __init__(self) -> None:
+        self.image: Any = Image.frombytes("L", (256, 1), bytes(range(256))).convert("RGB")
+        self.mean: Triple = (0.0, 0.0, 0.0)
+        self.deviation: Triple = (1.0, 1.0, 1.0)
+
+    @property
+    def is_pillow(self) -> bool:
+        return isinstance(self.image, Image.Image)
+
+    @property
+    def is_float(self) -> bool:
+        return not self.is_pillow and bool(self.image.is_floating_point())
+
+    def convert(self, step: Callable[[Any], Any]) -> None:
+        was_float = self.is_float
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                self.image = step(self.image)
+        except Exception as error:
+            raise Unsupported(f"fails on an RGB image ({error})") from None
+        if not (self.is_pillow or self.is_float) and (was_float or self.image.dtype != torch.uint8):
+            raise Unsupported(f"converts to {self.image.dtype}")
+
+    def levels(self) -> Levels | None:
+        if not self.is_float:
+            return None
+        values = self.image.as_subclass(torch.Tensor).detach().reshape(3, 256)
+        if not values.isfinite().all():
+            raise Unsupported("gives values that are not finite")
+        return Levels.of(values, self.mean, self.deviation)
+
+    def fill_levels(self, values: Triple) -> Triple:
+        """The levels that stand for these values in the image as it is now."""
+        levels = self.levels()
+        if levels is None:
+            if not all(0 <= value <= 255 for value in values):
+                raise Unsupported("has a fill outside 0 to 255")
+            exact = [float(int(value)) for value in values]
+        else:
+            exact = [(v - b) / s for v, b, s in zip(values, levels.bias, levels.scale, strict=True)]
+        red, green, blue = (round(x) if abs(x - round(x)) < 1e-4 else x for x in exact)
+        return red, green, blue

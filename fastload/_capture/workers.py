@@ -1,0 +1,78 @@
+"""Spots user code that needs real worker processes, which the native path does not have."""
+
+import dis
+import functools
+import inspect
+from collections.abc import Iterable
+from types import CodeType, ModuleType
+from typing import Any
+
+from fastload._capture.identity import Unsupported, full_name
+
+# What Lightning, timm and Transformers install to seed their workers.
+_KNOWN_SEEDERS = {
+    "lightning.fabric.utilities.seed.pl_worker_init_function",
+    "lightning_fabric.utilities.seed.pl_worker_init_function",
+    "timm.data.loader._worker_init",
+    "transformers.trainer_utils.seed_worker",
+}
+# Beside names with "seed" or "rank" in them, all that a function which only seeds has need of.
+_SEEDING_NAMES = {
+    *("torch", "numpy", "random", "cuda", "utils", "data", "distributed", "os", "time"),
+    *("get_worker_info", "id", "num_workers", "get_state", "generate_state", "getpid", "int"),
+    *("set_num_threads", "setNumThreads"),
+}
+
+
+def require_no_workers(worker_init_fn: Any, callbacks: Iterable[Any]) -> None:
+    """Raises Unsupported. `callbacks` are the functions that would be called in this process."""
+    if worker_init_fn is not None and not _only_seeds(worker_init_fn):
+        raise Unsupported(
+            "worker_init_fn may do more than seed random numbers, so it needs real workers. "
+            "Remove it, or keep only its seeding."
+        )
+    for callback in callbacks:
+        code = _code(callback)
+        if code and "get_worker_info" in code.co_names:
+            raise Unsupported(
+                f"{code.co_name} calls get_worker_info(), so it needs real workers. "
+                "Remove that call, or set num_workers=0."
+            )
+
+
+def _unwrap(function: Any) -> Any:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return function if inspect.isroutine(function) else type(function).__call__
+
+
+def _code(function: Any) -> CodeType | None:
+    code: CodeType | None = getattr(_unwrap(function), "__code__", None)
+    return code
+
+
+def _is_seeding(name: str) -> bool:
+    return name in _SEEDING_NAMES or "seed" in name.lower() or "rank" in name.lower()
+
+
+def _only_seeds(function: Any) -> bool:
+    function, code = _unwrap(function), _code(function)
+    if full_name(function) in _KNOWN_SEEDERS:
+        return True
+    if code is None:
+        return _is_seeding(getattr(function, "__name__", ""))
+    if any(isinstance(constant, CodeType) for constant in code.co_consts):
+        return False
+    scope = inspect.getclosurevars(function)
+    outer = {**scope.builtins, **scope.globals, **scope.nonlocals}
+    for instruction in dis.get_instructions(code):
+        action, name = instruction.opname, instruction.argval
+        if action.startswith(("STORE_", "DELETE_")) and "_FAST" not in action:
+            return False
+        if action in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM") and not _is_seeding(name):
+            return False
+        if action in ("LOAD_GLOBAL", "LOAD_DEREF"):
+            value = outer.get(name)
+            if callable(value) and not isinstance(value, ModuleType) and not _is_seeding(name):
+                return False
+    return True

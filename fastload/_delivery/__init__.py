@@ -1,0 +1,1 @@
+"""Gets finished batches to the training loop: memory, threads, streams and devices."""

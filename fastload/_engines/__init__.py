@@ -1,0 +1,1 @@
+"""The engines, which turn files and recipes into images."""

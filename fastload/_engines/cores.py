@@ -1,0 +1,59 @@
+"""How many threads this process should use."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+_LOCAL_SIZE_VARIABLES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+
+
+def default_threads() -> int:
+    """The cores that affinity and the cgroup quota allow, shared among this machine's ranks."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    cores = min([cores, *(math.ceil(quota) for quota in cgroup_quotas())])
+    per_task = _number("SLURM_CPUS_PER_TASK")
+    if per_task and (_number("SLURM_NTASKS") or 1) > 1 and not _number("LOCAL_WORLD_SIZE"):
+        return min(cores, per_task)  # Each rank is a task, which has been given its share already.
+    return max(cores // _local_ranks(), 1)
+
+
+def cgroup_quotas(
+    mount: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
+) -> Iterator[float]:
+    """The CPU limits, in cores, of this process's control group and those above it."""
+    for line in _read(membership).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        path = Path(group.lstrip("/"))
+        for folder in (mount / controllers / ancestor for ancestor in (path, *path.parents)):
+            version_1 = _read(folder / "cpu.cfs_quota_us") + " " + _read(folder / "cpu.cfs_period_us")
+            words = (_read(folder / "cpu.max") or version_1).split()
+            if len(words) == 2 and all(word.isdigit() and int(word) for word in words):
+                yield int(words[0]) / int(words[1])
+
+
+def _local_ranks() -> int:
+    for name in _LOCAL_SIZE_VARIABLES:
+        if ranks := _number(name):
+            return ranks
+    # mp.spawn and Lightning do not say. A machine rarely runs more ranks than it has GPUs.
+    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+    world = torch.distributed.get_world_size() if distributed else _number("WORLD_SIZE") or 1
+    return world if world == 1 else min(world, torch.cuda.device_count() or world)
+
+
+def _number(variable: str) -> int | None:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdigit() else None
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

@@ -1,0 +1,129 @@
+"""The `dali` engine: nvJPEG and GPU operators for ordinary JPEGs, the CPU for everything else."""
+
+import contextlib
+import importlib.util
+import itertools
+from concurrent.futures import CancelledError, Future
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fastload import _core
+from fastload._delivery.buffers import as_images
+from fastload._delivery.crew import Crew
+from fastload._engines import pillow, selfcheck
+from fastload._engines.cpu import CpuEngine
+from fastload._engines.dali_graph import Graph
+from fastload._engines.dali_runner import Runner
+from fastload._engines.engine import Form, Rendered, Work
+from fastload._recipe.recipe import Recipe
+
+
+def is_installed() -> bool:
+    try:
+        return importlib.util.find_spec("nvidia.dali") is not None
+    except (ImportError, ValueError):
+        return False
+
+
+def package_name() -> str:
+    return "nvidia-dali-cuda130" if (torch.version.cuda or "") >= "13" else "nvidia-dali-cuda120"
+
+
+class DaliEngine:
+    name = "dali"
+
+    def __init__(
+        self, recipe: Recipe, form: Form, cpu: CpuEngine, threads: int, batch_size: int
+    ) -> None:
+        """`cpu` gives the same form, stacked. Raises CannotServe."""
+        self._recipe = recipe
+        self._form = form
+        self._cpu = cpu
+        self._graph = Graph(recipe, form.dtype, form.channels_last)
+        self._cuda = form.uploader.cuda if form.uploader else None
+        self._device = self._cuda.device if self._cuda else torch.device("cpu")
+        self._runner = Runner(self._graph, self._device, threads, batch_size)
+        self.difference: float | None = None  # From the cpu engine, once it has been checked.
+
+    def describe(self) -> str:
+        where = "nvJPEG and DALI's GPU" if self._device.type == "cuda" else "DALI's CPU"
+        text = f"JPEGs go through {where} operators, and other files through the cpu engine."
+        if self.difference is not None:
+            text += f" Self-check: {self.difference:.2f} levels from the cpu engine on average."
+        return text
+
+    def start(self, work: Work, crew: Crew) -> Future[Rendered]:
+        job = _core.ReadJob(crew.pool, work.files, pillow.max_pixels())
+        return crew.gpu_decoder.submit(self._finish, job, work, crew)
+
+    def _finish(self, job: _core.ReadJob, work: Work, crew: Crew) -> Rendered:
+        if not job.wait():
+            raise CancelledError
+        with self._cuda.side_stream() if self._cuda else contextlib.nullcontext():
+            result = self._render(job, work, crew)
+            if self._cuda:
+                result.ready = self._cuda.record_event()
+        if not self._form.stacked:
+            result.images = list(result.images)
+        return result
+
+    def _render(self, job: _core.ReadJob, work: Work, crew: Crew) -> Rendered:
+        plans, taken = _core.draw(self._recipe.operations, work.key, work.positions, job.sizes())
+        if len(plans):
+            followed = self._graph.can_follow(plans)
+            plans, taken[taken.copy()] = plans[followed], followed
+        if not len(plans):
+            return self._cpu.start(work, crew).result()
+        mine, others = np.flatnonzero(taken), np.flatnonzero(~taken)
+        rest = self._cpu.start(work.select(others), crew) if len(others) else None
+        try:
+            images = self._runner.run([job.contents(i) for i in mine], plans).to(self._form.dtype)
+        except RuntimeError as error:
+            return self._recover(error, work, crew)
+        if self.difference is None:
+            self._check(images, work.select(mine), crew)
+        if rest is None:
+            return Rendered(images)
+        result = rest.result()
+        result.failures = {int(others[i]): error for i, error in result.failures.items()}
+        if isinstance(result.images, torch.Tensor):
+            images = self._interleave(images, result.images, np.delete(taken, [*result.failures]))
+        result.images = images
+        return result
+
+    def _recover(self, error: RuntimeError, work: Work, crew: Crew) -> Rendered:
+        """DALI fails a whole batch for one file, and seldom says which."""
+        if self.difference is None:
+            # It has never worked. If it cannot run a sound file either, the fault is its own.
+            file, plans = selfcheck.sound_file(self._recipe)
+            self._runner.run([file], plans)
+        result = self._cpu.start(work, crew).result()
+        result.notices["dali failed"] = (
+            f"DALI failed on the batch that starts with {work.files[0]}, so the CPU decoded it. "
+            f"If that is frequent, engine='cpu' is faster. DALI said: {str(error).strip()[:300]}"
+        )
+        return result
+
+    def _check(self, images: torch.Tensor, work: Work, crew: Crew) -> None:
+        expected = self._cpu.start(work, crew).result()
+        if isinstance(expected.images, torch.Tensor) and not expected.failures:
+            levels = self._recipe.levels_as(self._form.dtype)
+            self.difference = selfcheck.compare(images, expected.images, levels, work.files)
+
+    def _interleave(
+        self, first: torch.Tensor, second: torch.Tensor, from_first: NDArray[np.bool_]
+    ) -> torch.Tensor:
+        shape: Any = (len(from_first), *first.shape[1:])
+        memory = first.new_empty(int(np.prod(shape)))
+        merged = as_images(memory, shape, first.dtype, self._form.channels_last)
+        # By runs, because an index tensor would need an upload of its own.
+        used = {True: 0, False: 0}
+        for is_first, run in itertools.groupby(from_first.tolist()):
+            count, start, place = len(list(run)), used[is_first], sum(used.values())
+            source = first if is_first else second
+            merged[place : place + count].copy_(source[start : start + count])
+            used[is_first] += count
+        return merged

@@ -1,0 +1,62 @@
+"""What every engine is given, and what it gives back."""
+
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fastload._delivery.crew import Crew
+from fastload._delivery.upload import Uploader
+
+
+class CannotServe(Exception):
+    """An engine has no way to run this loader. The message says why."""
+
+
+class Unfit(Exception):
+    """Stands in for the error that the user's transform raises for an image of this size."""
+
+
+@dataclass(frozen=True)
+class Form:
+    """How the images of a batch are wanted."""
+
+    dtype: torch.dtype
+    stacked: bool  # One tensor. Otherwise a list of them, on the host, for a collate_fn.
+    channels_last: bool = False
+    pinned: bool = False
+    uploader: Uploader | None = None  # Where they are wanted on a GPU.
+
+
+@dataclass(frozen=True)
+class Work:
+    """The samples of one batch. Their random choices follow from `key` and `positions` alone."""
+
+    files: list[Any]
+    parts: NDArray[np.int32]  # The recipe of each.
+    positions: NDArray[np.uint64]
+    key: int
+
+    def select(self, samples: NDArray[np.intp]) -> "Work":
+        files = [self.files[i] for i in samples]
+        return Work(files, self.parts[samples], self.positions[samples], self.key)
+
+
+@dataclass
+class Rendered:
+    # The samples that did not fail, in order. A list if they could not be stacked, too.
+    images: torch.Tensor | list[torch.Tensor]
+    failures: dict[int, Exception] = field(default_factory=dict)
+    notices: dict[str, str] = field(default_factory=dict)  # By topic, which is mentioned once.
+    ready: Any = None  # On a GPU, the event after which `images` is complete.
+
+
+class Engine(Protocol):
+    name: str
+
+    def start(self, work: Work, crew: Crew) -> Future[Rendered]: ...
+
+    def describe(self) -> str: ...

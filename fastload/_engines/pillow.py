@@ -1,0 +1,29 @@
+"""Decodes what the native decoder leaves alone, as torchvision's pil_loader does."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from PIL import Image
+
+
+@dataclass(frozen=True)
+class Pixels:
+    rgb: bytes
+    height: int
+    width: int
+    clipped: bool  # It had more than 8 bits, and Pillow clips those instead of scaling them.
+
+
+def max_pixels() -> int:
+    """Pillow warns about, or refuses, anything larger, so such a file must reach it undecoded."""
+    limit = Image.MAX_IMAGE_PIXELS
+    return int(min(2**62, 2**62 if limit is None else limit))
+
+
+def decode(file: Any) -> Pixels:
+    with open(file, "rb") as stream:
+        image = Image.open(stream)
+        image.load()
+        rgb = image if image.mode == "RGB" else image.convert("RGB")
+        wide = image.mode.startswith("I") and rgb.getextrema()[0][1] == 255  # type: ignore[index]
+        return Pixels(rgb.tobytes(), rgb.height, rgb.width, wide)

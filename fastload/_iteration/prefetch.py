@@ -1,0 +1,91 @@
+"""The bounded queue of batches that are on their way."""
+
+import concurrent.futures
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+from fastload._delivery.crew import Crew
+from fastload._iteration.batches import BatchMaker, Pending
+
+_LEAST_DEPTH = 3
+
+
+class Prefetcher:
+    """Runs one epoch. Its threads end with the last batch, or when it is dropped.
+
+    The sampler is only ever read on the caller's thread: another would race the model for the
+    global random generator.
+    """
+
+    def __init__(
+        self, sampler: Iterator[Any], batched: bool, maker: BatchMaker, threads: int, ahead: int
+    ) -> None:
+        """`ahead` is how many batches of indices torch's workers would hold, or 0 without any.
+
+        Reading exactly as far ahead keeps a sampler's random draws in their usual order.
+        """
+        self._sampler: Iterator[Any] | None = sampler
+        self._batched = batched
+        self._maker = maker
+        self._threads = threads
+        self._ahead = ahead
+        self._depth = _LEAST_DEPTH
+        self._position = 0
+        # An error from the sampler waits its turn like a batch.
+        self._drawn: deque[list[Any] | Exception] = deque()
+        self._started: deque[Pending] = deque()
+        self._crew = Crew(threads)
+        self.close = weakref.finalize(self, self._crew.close)
+        self._refill()
+
+    def next(self, timeout: float) -> Pending:
+        """The next batch, with its images done. After a timeout or Ctrl-C it is still the next."""
+        if self._crew.inherited:
+            raise RuntimeError(
+                "this iterator was started before the process forked. Call iter(loader) again."
+            )
+        self._refill()
+        if not self._started:
+            if self._drawn:
+                raise self._drawn.popleft()  # type: ignore[misc]
+            self.close()
+            raise StopIteration
+        images = self._started[0].images
+        if images:
+            try:
+                images.exception(timeout or None)
+            except concurrent.futures.TimeoutError:
+                raise RuntimeError(f"DataLoader timed out after {timeout} seconds") from None
+        pending = self._started.popleft()
+        self._refill()
+        if not self._started and not self._drawn and self._sampler is None:
+            self.close()
+        return pending
+
+    def _refill(self) -> None:
+        while True:
+            if self._drawn and len(self._started) < self._depth and self._start():
+                continue
+            held = len(self._drawn) + len(self._started)
+            if self._sampler is None or held >= (self._ahead or self._depth):
+                return
+            try:
+                indices = next(self._sampler)
+                self._drawn.append(list(indices) if self._batched else [indices])
+            except StopIteration:
+                self._sampler = None
+            except Exception as error:
+                self._drawn.append(error)
+
+    def _start(self) -> bool:
+        indices = self._drawn[0]
+        if isinstance(indices, Exception):
+            return False
+        # Small batches need a deeper queue to keep every thread busy.
+        self._depth = max(_LEAST_DEPTH, 2 * self._threads // max(len(indices), 1))
+        self._started.append(self._maker.start(indices, self._position, self._crew))
+        self._drawn.popleft()
+        self._position += len(indices)
+        return True

@@ -1,0 +1,36 @@
+"""What a loader tells its user, and remembers having told."""
+
+import os
+import sys
+import warnings
+from types import FrameType
+
+import torch
+
+_LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (__file__, torch.__file__))
+
+
+class Notices:
+    def __init__(self) -> None:
+        self._topics: set[str] = set()
+        self.skipped: dict[str, str] = {}  # The error of each sample that was dropped.
+
+    def once(self, topic: str, text: str | None = None) -> None:
+        if topic not in self._topics:
+            self._topics.add(topic)
+            _warn(text or topic)
+
+    def report_skipped(self, failures: dict[str, str]) -> None:
+        new = {name: error for name, error in failures.items() if name not in self.skipped}
+        if new:
+            self.skipped.update(new)
+            _warn("Skipped " + "; ".join(f"{name} ({error})" for name, error in new.items()))
+
+
+def _warn(text: str) -> None:
+    """Warns at the user's own line."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_code.co_filename.startswith(_LIBRARIES):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(f"fastload: {text}", stacklevel=level)

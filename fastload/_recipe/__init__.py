@@ -1,0 +1,1 @@
+"""What a transform does, as plain data. Knows no engine and no framework."""

@@ -1,0 +1,90 @@
+"""Builds the C++ core, with libjpeg-turbo where its headers can be found."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from pybind11.setup_helpers import ParallelCompile, Pybind11Extension, build_ext
+from setuptools import setup
+from setuptools.errors import CompileError, LinkError
+
+# IJG's libjpeg has the same header and library names, but cannot decode a window.
+PROBE = """
+#include <stdio.h>
+#include <jpeglib.h>
+#if LIBJPEG_TURBO_VERSION_NUMBER < 2000000
+#error libjpeg-turbo 2.0 or later is needed
+#endif
+int main(int count, char** words) { return count > 9 ? jpeg_skip_scanlines(0, 0) : 0; }
+"""
+
+MISSING = """
+libjpeg-turbo's headers were not found, so Pillow will decode JPEGs, which is slower.
+Run scripts/install-libjpeg.sh, or set FASTLOAD_LIBJPEG to its prefix, and install again.
+"""
+
+
+def candidates() -> list[Path | None]:
+    """Prefixes to try, in order. None stands for the compiler's own search path."""
+    chosen = os.environ.get("FASTLOAD_LIBJPEG")
+    if chosen:
+        return [] if chosen == "none" else [Path(chosen)]
+    others = [os.environ.get("CONDA_PREFIX"), "/opt/libjpeg-turbo", "/opt/homebrew/opt/jpeg-turbo"]
+    return [None, *(Path(prefix) for prefix in others if prefix and Path(prefix).is_dir())]
+
+
+class BuildCore(build_ext):
+    def build_extensions(self) -> None:
+        for prefix in candidates():
+            includes = [str(prefix / "include")] if prefix else []
+            libraries = [str(path) for path in prefix.glob("lib*")] if prefix else []
+            if self.links(includes, libraries):
+                self.use_libjpeg(self.extensions[0], includes, libraries)
+                break
+        else:
+            chosen = os.environ.get("FASTLOAD_LIBJPEG") or "none"
+            if chosen != "none":
+                sys.exit(f"FASTLOAD_LIBJPEG={chosen} has no libjpeg-turbo in include/ and lib/.")
+            print(MISSING, file=sys.stderr)
+        self.force = True  # Timestamps do not show that the headers have been installed since.
+        super().build_extensions()
+
+    def links(self, includes: list[str], libraries: list[str]) -> bool:
+        with tempfile.TemporaryDirectory() as folder:
+            source = Path(folder, "probe.c")
+            source.write_text(PROBE)
+            try:
+                objects = self.compiler.compile([str(source)], folder, include_dirs=includes)
+                self.compiler.link_executable(
+                    objects, "probe", folder, libraries=["jpeg"], library_dirs=libraries
+                )
+            except (CompileError, LinkError):
+                return False
+        return True
+
+    @staticmethod
+    def use_libjpeg(core: Any, includes: list[str], libraries: list[str]) -> None:
+        core.define_macros.append(("FASTLOAD_LIBJPEG", "1"))
+        core.libraries.append("jpeg")
+        core.include_dirs += includes
+        core.library_dirs += libraries
+        core.runtime_library_dirs += libraries
+
+
+ParallelCompile().install()
+setup(
+    ext_modules=[
+        Pybind11Extension(
+            "fastload._core",
+            sorted(str(path) for path in Path("csrc").rglob("*.cpp")),
+            depends=sorted(str(path) for path in Path("csrc").rglob("*.h")),
+            cxx_std=17,
+            # A fused multiply-add that the source does not ask for would change the rounding.
+            extra_compile_args=["-O3", "-ffp-contract=off", "-Wall", "-Wextra", "-pthread"],
+            extra_link_args=["-pthread"],
+        )
+    ],
+    cmdclass={"build_ext": BuildCore},
+)
