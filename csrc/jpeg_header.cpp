@@ -39,10 +39,10 @@ std::optional<Frame> ordinary_frame(uint8_t marker, Bytes body) {
   if (body.size != 6 + size_t{3} * frame.components) return {};
   const uint8_t* component = body.data + 6;  // An identifier, the sampling, a table.
   const uint8_t luma = component[1];
-  if (frame.components == 1) return luma == 0x11 ? std::optional(frame) : std::nullopt;
+  if (luma != 0x11 && luma != 0x21 && luma != 0x22) return {};
+  if (frame.components == 1) return frame;
   if (frame.components != 3 || component[0] == 'R') return {};
   if (component[4] != 0x11 || component[7] != 0x11) return {};
-  if (luma != 0x11 && luma != 0x21 && luma != 0x22) return {};
   return frame;
 }
 

@@ -10,11 +10,13 @@ namespace fastload {
 
 enum class Filter { kNearestPillow, kNearestFloor, kNearestExact, kBilinear, kBicubic };
 enum class Arithmetic { kBytes, kRoundedFloats, kFloats };
+enum class DownFirst { kNever, kForSlivers, kWhenHeightShrinksMost };
 
 struct Resampler {
   Filter filter = Filter::kBilinear;
   bool antialias = true;
   Arithmetic arithmetic = Arithmetic::kBytes;
+  DownFirst down_first = DownFirst::kNever;
   bool nearest() const { return filter < Filter::kBilinear; }
 };
 

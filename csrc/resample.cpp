@@ -9,6 +9,15 @@ namespace {
 // Rows go from the decoder to the first pass in strips that stay in the cache.
 constexpr int kStripRows = 16;
 
+// The first pass is clipped, so with bicubic's overshoot the order is worth up to 28 levels.
+bool goes_down_first(const Step& step) {
+  const int64_t fewer_rows = step.in.height - step.out.height;
+  if (fewer_rows <= 0 || step.resampler.down_first == DownFirst::kNever) return false;
+  return step.resampler.down_first == DownFirst::kForSlivers
+             ? step.in.height > int64_t{100} * step.in.width
+             : fewer_rows > 2 * (int64_t{step.in.width} - step.out.width);
+}
+
 template <typename Level>
 void across_floats(const Image& in, const Taps& taps, const Image& out) {
   for (int y = 0; y < out.size.height; ++y) {
@@ -59,20 +68,32 @@ Image Resizer::across(const Step& step, RowReader& in, bool floats, Pass pass) {
 Image Resizer::resize(const Kernels& kernels, const Step& step, RowReader& in, Scratch& out) {
   const Arithmetic arithmetic = step.resampler.arithmetic;
   const Image result = out.image(step.gives.size(), arithmetic == Arithmetic::kFloats);
-  make_taps(step.across, step.resampler, step.gives.x, taps_);
+  return arithmetic == Arithmetic::kBytes ? resize_bytes(kernels, step, in, result)
+                                          : resize_floats(step, in, result);
+}
 
-  if (arithmetic == Arithmetic::kBytes) {
-    make_fixed(taps_, fixed_);
-    kernels.arrange(fixed_, arranged_);
-    const Image between = across(step, in, false, [&](const Image& from, const Image& to) {
-      kernels.resample_across(from, arranged_, to);
-    });
-    make_taps(step.down, step.resampler, step.gives.y, taps_);
-    make_fixed(taps_, fixed_);
-    kernels.resample_down(between, fixed_, result);
+Image Resizer::resize_bytes(const Kernels& kernels, const Step& step, RowReader& in,
+                            const Image& result) {
+  make_taps(step.across, step.resampler, step.gives.x, taps_);
+  make_fixed(taps_, across_);
+  kernels.arrange(across_, arranged_);
+  make_taps(step.down, step.resampler, step.gives.y, taps_);
+  make_fixed(taps_, down_);
+  if (goes_down_first(step)) {
+    const Image between = between_.image({step.needs.x.count, step.gives.y.count});
+    kernels.resample_down(in.read(step.needs.y.count, strip_), down_, between);
+    kernels.resample_across(between, arranged_, result);
     return result;
   }
+  const Image between = across(step, in, false, [&](const Image& from, const Image& to) {
+    kernels.resample_across(from, arranged_, to);
+  });
+  kernels.resample_down(between, down_, result);
+  return result;
+}
 
+Image Resizer::resize_floats(const Step& step, RowReader& in, const Image& result) {
+  make_taps(step.across, step.resampler, step.gives.x, taps_);
   const Image between = across(step, in, true, [&](const Image& from, const Image& to) {
     (from.floats ? across_floats<float> : across_floats<uint8_t>)(from, taps_, to);
   });

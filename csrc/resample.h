@@ -1,4 +1,4 @@
-// Filtered resizing in two passes, across and then down, as Pillow does it.
+// Filtered resizing in two passes, as Pillow does it.
 #pragma once
 
 #include "kernels.h"
@@ -13,11 +13,13 @@ class Resizer {
   void trim();
 
  private:
+  Image resize_bytes(const Kernels& kernels, const Step& step, RowReader& in, const Image& result);
+  Image resize_floats(const Step& step, RowReader& in, const Image& result);
   template <typename Pass>
   Image across(const Step& step, RowReader& in, bool floats, Pass pass);
 
   Taps taps_;
-  FixedTaps fixed_;
+  FixedTaps across_, down_;
   ArrangedTaps arranged_;
   Scratch strip_, between_;
 };

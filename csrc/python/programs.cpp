@@ -23,7 +23,7 @@ Size size_of(py::handle op) {
 Resampler resampler_of(py::handle op) {
   const py::object resampler = op.attr("resampler");
   return {choice<Filter>(resampler, "filter"), field<bool>(resampler, "antialias"),
-          choice<Arithmetic>(resampler, "arithmetic")};
+          choice<Arithmetic>(resampler, "arithmetic"), choice<DownFirst>(resampler, "down_first")};
 }
 
 Border border_of(py::handle op) {

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from fastload._capture import pillow_resize
 from fastload._capture.identity import Unsupported
 from fastload._capture.probe import Probe
 from fastload._recipe import operations as ops
@@ -68,7 +69,7 @@ def _resampler(step: Any, probe: Probe) -> ops.Resampler:
         raise Unsupported(f"uses {name} interpolation, not nearest, bilinear or bicubic")
     kind = ops.Filter[name.upper()]
     if probe.is_pillow:
-        return ops.Resampler(kind)
+        return ops.Resampler(kind, down_first=pillow_resize.down_first())
     if probe.is_float:
         if probe.image.element_size() < 4:
             raise Unsupported(f"resizes in {probe.image.dtype}")

@@ -47,8 +47,9 @@ def _unwrap(function: Any) -> Any:
 
 
 def _code(function: Any) -> CodeType | None:
-    code: CodeType | None = getattr(_unwrap(function), "__code__", None)
-    return code
+    function = _unwrap(function)
+    function = getattr(function, "__func__", function)
+    return function.__code__ if inspect.isfunction(function) else None
 
 
 def _is_seeding(name: str) -> bool:

@@ -67,6 +67,7 @@ class Threads:
             future.set_result(function(*arguments))
         except BaseException as error:
             future.set_exception(error)
+            del future  # The traceback holds this frame, and a cycle would hold the batch.
 
 
 class Crew:

@@ -15,9 +15,7 @@ from numpy.typing import NDArray
 from fastload import _core
 from fastload._engines.engine import CannotServe
 from fastload._recipe import operations as ops
-from fastload._recipe.recipe import Recipe, StepKind
-
-Plans = NDArray[np.void]
+from fastload._recipe.recipe import Plans, Recipe, StepKind, plan_for, roomy_side
 
 _BORDERS = {
     ops.BorderMode.CONSTANT: "pad",
@@ -121,12 +119,9 @@ _Stage = ops.Resampler | ops.Border | ops.RandomFlip
 
 def _stages(recipe: Recipe) -> Iterator[_Stage | None]:
     """The settings behind each step of the recipe's plans, and None for a crop."""
-    side = np.full((1, 2), 1 << 12)
     for op in recipe.operations:
-        if isinstance(op, ops.CenterCrop | ops.RandomCrop):
-            side = np.maximum(side, max(op.size) + sum(getattr(op, "padding", ())))
-        plans, _ = _core.draw([op], 0, np.zeros(1, np.uint64), side)
-        for kind in plans["kind"][0]:
+        side = roomy_side([op])
+        for kind in plan_for([op], (side, side))["kind"][0]:
             if kind == StepKind.CROP:
                 yield None
             elif isinstance(op, ops.Resize | ops.RandomResizedCrop):

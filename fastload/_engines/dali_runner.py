@@ -1,5 +1,6 @@
 """Keeps one DALI pipeline alive and runs batches through it."""
 
+import atexit
 import ctypes
 import os
 import threading
@@ -8,7 +9,8 @@ from typing import Any
 
 import torch
 
-from fastload._engines.dali_graph import Graph, Plans
+from fastload._engines.dali_graph import Graph
+from fastload._recipe.recipe import Plans
 
 
 class Runner:
@@ -25,6 +27,8 @@ class Runner:
     def run(self, files: list[Any], plans: Plans) -> torch.Tensor:
         """The images, which are complete on return and stay intact for as long as they are held."""
         with self._lock:
+            if _exiting.is_set():
+                raise SystemExit
             if self._pipeline is None or len(files) > self._batch_size:
                 self._build(max(len(files), self._batch_size))
             try:
@@ -47,13 +51,29 @@ class Runner:
             batch_size=batch_size,
             threads=self._threads,
         )
+        # Exit handlers run last first, so this one comes before the one that DALI has just added.
+        atexit.unregister(_before_exit)
+        atexit.register(_before_exit)
         pipeline.build()
         self._pipeline, self._batch_size = pipeline, batch_size
 
+    def close(self) -> None:
+        with self._lock:
+            self._pipeline = None
+
     def abandon(self) -> None:
-        """For a forked child, where a pipeline's destructor would wait for threads it lacks."""
+        """For a forked child, where a pipeline's shutdown would wait for threads that it lacks."""
+        self._lock = threading.Lock()
         if self._pipeline is not None:
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._pipeline))
+            getattr(self._pipeline, "_pipes", set()).discard(weakref.ref(self._pipeline))
+
+
+def _before_exit() -> None:
+    """DALI shuts its pipelines down at exit, even under a thread that is running one."""
+    _exiting.set()
+    for runner in list(_runners):
+        runner.close()
 
 
 def _after_fork() -> None:
@@ -61,5 +81,6 @@ def _after_fork() -> None:
         runner.abandon()
 
 
+_exiting = threading.Event()
 _runners: "weakref.WeakSet[Runner]" = weakref.WeakSet()
 os.register_at_fork(after_in_child=_after_fork)

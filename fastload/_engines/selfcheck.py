@@ -8,16 +8,15 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from fastload import _core
 from fastload._recipe.levels import Levels
-from fastload._recipe.recipe import Recipe
+from fastload._recipe.recipe import Plans, Recipe, plan_for, roomy_side
 
 # Mean differences in levels: the promise, and a bound for one image, which varies more.
 _MOST_FOR_ALL = 1.0
 _MOST_FOR_ONE = 4.0
 
 
-class Mismatch(Exception):
+class Mismatch(RuntimeError):
     """An engine gave other pixels than the cpu engine."""
 
 
@@ -26,22 +25,21 @@ def compare(
 ) -> float:
     """The mean difference in levels. Raises Mismatch."""
     if images.shape != expected.shape or images.dtype != expected.dtype:
-        raise Mismatch(f"it gave {images.dtype} {tuple(images.shape)} in its self-check")
+        raise Mismatch(f"the self-check found {images.dtype} {tuple(images.shape)}")
     by_channel = (images.float() - expected.float()).abs().mean(dim=(2, 3)).cpu().numpy()
     by_image = (by_channel / np.abs(levels.scale if levels else 1)).mean(axis=1)
     mean, worst = float(by_image.mean()), int(by_image.argmax())
     if not (mean <= _MOST_FOR_ALL and by_image[worst] <= _MOST_FOR_ONE):
         raise Mismatch(
-            f"in its self-check its pixels were {mean:.1f} levels from the cpu engine's on "
+            f"the self-check found pixels {mean:.1f} levels from the cpu engine's on "
             f"average, and {by_image[worst]:.1f} for {files[worst]}"
         )
     return mean
 
 
-def sound_file(recipe: Recipe) -> tuple[NDArray[np.uint8], NDArray[np.void]]:
+def sound_file(recipe: Recipe) -> tuple[NDArray[np.uint8], Plans]:
     """A JPEG that any decoder can read, and a plan for it. Tells a bad file from a bad engine."""
-    side = max(256, *(max(getattr(op, "size", None) or (0,)) for op in recipe.operations))
+    side = roomy_side(recipe.operations)
     stream = io.BytesIO()
     Image.new("RGB", (side, side), "teal").save(stream, "JPEG")
-    plans, _ = _core.draw(recipe.operations, 0, np.zeros(1, np.uint64), np.array([[side, side]]))
-    return np.frombuffer(stream.getbuffer(), np.uint8), plans
+    return np.frombuffer(stream.getbuffer(), np.uint8), plan_for(recipe.operations, (side, side))

@@ -58,6 +58,10 @@ class Prefetcher:
                 images.exception(timeout or None)
             except concurrent.futures.TimeoutError:
                 raise RuntimeError(f"DataLoader timed out after {timeout} seconds") from None
+            except concurrent.futures.CancelledError:
+                pass
+        if not self.close.alive:
+            raise SystemExit  # The interpreter is leaving. This ends a daemon thread in silence.
         pending = self._started.popleft()
         self._refill()
         if not self._started and not self._drawn and self._sampler is None:

@@ -21,6 +21,14 @@ class Arithmetic(IntEnum):
     FLOATS = 2  # Neither.
 
 
+class DownFirst(IntEnum):
+    """When the vertical pass comes before the horizontal one. Pillow's versions differ."""
+
+    NEVER = 0
+    FOR_SLIVERS = 1  # Images over 100 times as tall as they are wide.
+    WHEN_HEIGHT_SHRINKS_MOST = 2  # Over twice as many rows go as columns.
+
+
 @dataclass(frozen=True)
 class Resampler:
     """The resize that the user's own pipeline would have run."""
@@ -28,6 +36,7 @@ class Resampler:
     filter: Filter
     antialias: bool = True
     arithmetic: Arithmetic = Arithmetic.BYTES
+    down_first: DownFirst = DownFirst.NEVER
 
     @property
     def nearest(self) -> bool:

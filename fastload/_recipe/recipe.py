@@ -1,10 +1,14 @@
 """A whole transform: geometry on the 0-255 scale, and then what the levels become."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
+from fastload import _core
 from fastload._recipe.levels import Levels
 from fastload._recipe.operations import (
     Arithmetic,
@@ -16,6 +20,8 @@ from fastload._recipe.operations import (
     Resize,
     Size,
 )
+
+Plans = NDArray[np.void]  # A row for each image and a column for each step; see _core.draw.
 
 
 class StepKind(IntEnum):
@@ -39,8 +45,11 @@ class Recipe:
     @property
     def size(self) -> Size | None:
         """Of the result, or None where it depends on the file."""
-        sizes = [op.size for op in self.operations if not isinstance(op, RandomFlip)]
-        return sizes[-1] if sizes else None
+        for number, op in reversed(list(enumerate(self.operations))):
+            if not isinstance(op, RandomFlip) and op.size:
+                plan = plan_for(self.operations[number + 1 :], op.size)
+                return tuple(plan["out_size"][0, -1].tolist()) if plan.size else op.size
+        return None
 
     @property
     def fractional(self) -> bool:
@@ -51,6 +60,17 @@ class Recipe:
         if dtype == torch.uint8:
             return None
         return self.levels.to(dtype) if self.levels else Levels.unscaled(dtype)
+
+
+def plan_for(operations: Sequence[Operation], size: Size) -> Plans:
+    """The plan, as a batch of one, for some image of this size. Empty if it does not fit."""
+    return _core.draw(operations, 0, np.zeros(1, np.uint64), np.array([size]))[0]
+
+
+def roomy_side(operations: Sequence[Operation]) -> int:
+    """The side of a square image that none of the crops is too large for."""
+    crops = [op for op in operations if isinstance(op, RandomCrop)]
+    return max([256, *(max(op.size) + max(op.padding) for op in crops)])
 
 
 def _gives_floats(op: Operation) -> bool:

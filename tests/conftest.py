@@ -1,0 +1,54 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import stream_double
+from fastload._delivery import cuda
+from photos import photo_like
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+SIZES = [(160, 120), (97, 131), (200, 75), (64, 64), (129, 128), (320, 241)]
+STYLES = [{"subsampling": 0}, {"subsampling": 2}, {"subsampling": 1}, {"progressive": True}]
+
+
+@pytest.fixture(scope="session")
+def folder(tmp_path_factory):
+    """24 ordinary JPEGs of several sizes and kinds, each in a class of its own."""
+    root = tmp_path_factory.mktemp("folder")
+    for number in range(24):
+        image = photo_like(number, SIZES[number % len(SIZES)])
+        if number % 11 == 10:
+            image = image.convert("L")
+        (root / f"{number:02}").mkdir()
+        image.save(root / f"{number:02}" / "image.jpg", quality=90, **STYLES[number % len(STYLES)])
+    return root
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    location = os.environ.get("FASTLOAD_TEST_DATA")
+    if not location:
+        pytest.skip("FASTLOAD_TEST_DATA does not name the folder of public test images")
+    return Path(location)
+
+
+@pytest.fixture(autouse=True)
+def no_real_gpu(request, monkeypatch):
+    """Outside tests/gpu, the tests mean the same on a machine that has a GPU."""
+    if request.path.parent.name != "gpu":
+        monkeypatch.setattr(cuda, "available", lambda: False)
+
+
+@pytest.fixture
+def late_gpu(no_real_gpu, monkeypatch):
+    return stream_double.install(monkeypatch)

@@ -1,0 +1,243 @@
+"""What is understood runs natively. Everything else gives the stock result, with one notice."""
+
+import functools
+import random
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageOps
+from torch.utils import data
+from torchvision import datasets
+from torchvision import transforms as v1
+from torchvision.datasets import DatasetFolder, ImageFolder
+from torchvision.transforms import v2
+
+from fastload import DataLoader
+from support import StockLoader, assert_same, crop_transform, epoch, unknown
+
+
+class Renamed(ImageFolder):
+    def find_classes(self, directory):
+        names, numbers = super().find_classes(directory)
+        return names, {name: number + 100 for name, number in numbers.items()}
+
+
+class SmallCrop(v1.CenterCrop):
+    def __init__(self):
+        super().__init__(10)
+
+
+def then_tensor(*steps):
+    return v1.Compose([v1.CenterCrop(48), *steps, v1.ToTensor()])
+
+
+def on_tensor(*steps):
+    return v1.Compose([then_tensor(), *steps])
+
+
+def mixed(root):
+    other = ImageFolder(root, then_tensor(v1.RandomVerticalFlip(1)), target_transform=lambda y: -y)
+    return data.ConcatDataset([ImageFolder(root, crop_transform()), data.Subset(other, [5, 1, 1])])
+
+
+UNDERSTOOD = {
+    "DatasetFolder": lambda root: DatasetFolder(
+        root, datasets.folder.pil_loader, (".jpg",), crop_transform()
+    ),
+    "a subclass that keeps __getitem__": lambda root: Renamed(root, crop_transform()),
+    "random_split": lambda root: data.random_split(ImageFolder(root, crop_transform()), [9, 15])[1],
+    "a Subset by tensor": lambda root: data.Subset(
+        ImageFolder(root, crop_transform()), torch.tensor([7, 2, 20])
+    ),
+    "different transforms": mixed,
+    "nested wrappers": lambda root: data.Subset(mixed(root) + mixed(root), [-1, 30, 26, 0, 27]),
+    "a transform subclass that only sets up": lambda root: ImageFolder(root, then_tensor(SmallCrop())),
+    "Sequential": lambda root: ImageFolder(
+        root, on_tensor(torch.nn.Sequential(v1.CenterCrop(5), torch.nn.Identity()))
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UNDERSTOOD)
+def test_known_datasets_run_natively_with_stocks_result(folder, name):
+    dataset = UNDERSTOOD[name](folder)
+    loader = DataLoader(dataset, 5)
+    assert loader.explain().engine == "cpu"
+    assert_same(epoch(loader), epoch(StockLoader(dataset, 5)))
+
+
+def test_parts_of_different_sizes_batch_apart(folder):
+    dataset = ImageFolder(folder, crop_transform(8)) + ImageFolder(folder, crop_transform(9))
+    assert_same(epoch(DataLoader(dataset, 8, engine="cpu")), epoch(StockLoader(dataset, 8)))
+
+
+class WithIndex(ImageFolder):
+    def __getitem__(self, index):
+        return (*super().__getitem__(index), index)
+
+
+class Batched(ImageFolder):
+    def __getitems__(self, indices):
+        return [self[0] for _ in indices]
+
+
+class InvertingCrop(v1.CenterCrop):
+    def forward(self, image):
+        return ImageOps.invert(super().forward(image))
+
+
+class Reversed(v1.Compose):
+    def __call__(self, image):
+        return super().__call__(image).flip(0)
+
+
+class Stream(data.IterableDataset):
+    def __iter__(self):
+        return iter(range(7))
+
+
+def hooked():
+    step = v1.CenterCrop(20)
+    step.register_forward_hook(lambda module, inputs, image: ImageOps.invert(image))
+    return step
+
+
+def patched():
+    step = v1.CenterCrop(20)
+    step.forward = ImageOps.invert
+    return step
+
+
+def open_grey(path):
+    with Image.open(path) as image:
+        return image.convert("L")
+
+
+LOOK_ALIKE_TRANSFORMS = {
+    "step 1 of the transform, Lambda": unknown(crop_transform()),
+    "step 2 of the transform, ColorJitter": then_tensor(v1.ColorJitter(0.4)),
+    "InvertingCrop": then_tensor(InvertingCrop(20)),
+    "Reversed": Reversed(crop_transform().transforms),
+    "step 2 of the transform, CenterCrop, is": then_tensor(hooked()),
+    "CenterCrop, is not one": then_tensor(patched()),
+    "lanczos": then_tensor(v1.Resize(20, v1.InterpolationMode.LANCZOS)),
+    "the padding -2": then_tensor(v1.RandomCrop(20, padding=-2)),
+    "mean that is not one number": on_tensor(v1.Normalize(torch.rand(3, 48, 48), 1)),
+    "converts to torch.uint8": on_tensor(v1.ConvertImageDtype(torch.uint8)),
+    "resizes in torch.float16": on_tensor(v2.ToDtype(torch.float16), v2.Resize(20)),
+}
+LOOK_ALIKES = {
+    "WithIndex loads": lambda root: data.Subset(WithIndex(root, crop_transform()), [1, 2]),
+    "Batched loads": lambda root: Batched(root, crop_transform()),
+    "open_grey": lambda root: ImageFolder(root, then_tensor(), loader=open_grey),
+    "TensorDataset loads": lambda root: data.TensorDataset(torch.arange(9)),
+    "Stream loads": lambda root: Stream(),
+    "different dtypes": lambda root: (
+        ImageFolder(root, crop_transform())
+        + ImageFolder(root, v1.Compose([v1.CenterCrop(48), v1.PILToTensor()]))
+    ),
+    **{
+        cause: functools.partial(ImageFolder, transform=transform)
+        for cause, transform in LOOK_ALIKE_TRANSFORMS.items()
+    },
+}
+
+
+@pytest.mark.parametrize("cause", LOOK_ALIKES)
+def test_anything_else_gives_stocks_result_and_one_notice(folder, cause):
+    dataset = LOOK_ALIKES[cause](folder)
+    loader = DataLoader(dataset, 4)
+    with warnings.catch_warnings(record=True) as notices:
+        warnings.simplefilter("always")
+        epochs = [epoch(loader), epoch(loader)]
+    (notice,) = notices
+    assert cause in str(notice.message)
+    assert notice.filename.endswith("support.py")
+    assert loader.explain().engine == "stock"
+    assert cause in str(loader.explain())
+    for batches in epochs:
+        assert_same(batches, epoch(StockLoader(dataset, 4)))
+
+
+@pytest.mark.parametrize("engine", ["cpu", "dali"])
+def test_an_engine_asked_for_by_name_raises_instead(folder, engine):
+    loader = DataLoader(ImageFolder(folder, unknown(crop_transform())), engine=engine)
+    with pytest.raises(RuntimeError, match=f"engine='{engine}' cannot serve.*Lambda"):
+        iter(loader)
+
+
+def test_the_stock_path_is_torchs_own_iterator(folder):
+    dataset = ImageFolder(folder, crop_transform())
+    assert type(iter(DataLoader(dataset, engine="stock"))) is type(iter(StockLoader(dataset)))
+
+
+@pytest.mark.filterwarnings("ignore:fastload")
+@pytest.mark.parametrize(
+    "transform",
+    [
+        None,
+        v1.Compose([v1.Normalize(0.5, 0.5), v1.ToTensor()]),
+        on_tensor(v1.ToTensor()),
+        on_tensor(v1.Normalize(0.5, 0)),
+        then_tensor(v1.Resize(20, max_size=10)),
+    ],
+)
+def test_a_transform_that_torchvision_rejects_raises_the_same(folder, transform):
+    dataset = ImageFolder(folder, transform)
+    with pytest.raises((TypeError, ValueError)) as theirs:
+        next(iter(StockLoader(dataset)))
+    with pytest.raises(theirs.type) as ours:
+        next(iter(DataLoader(dataset)))
+    assert str(ours.value) == str(theirs.value)
+
+
+def test_a_patched_pil_loader_is_respected(folder, monkeypatch):
+    monkeypatch.setattr(datasets.folder, "pil_loader", open_grey)
+    assert DataLoader(ImageFolder(folder, then_tensor())).explain().engine == "stock"
+
+
+def seed_worker(worker):
+    seed = torch.initial_seed() % 2**32
+    np.random.seed(seed)
+    random.seed(seed + worker)
+
+
+def shrink_in_worker(worker):
+    data.get_worker_info().dataset.transform = crop_transform(6)
+
+
+def with_worker_id(samples):
+    return data.get_worker_info().id
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        seed_worker,
+        np.random.seed,
+        lambda worker: np.random.seed(np.random.get_state()[1][0] + worker),
+        functools.partial(lambda worker, base: seed_worker(worker + base), base=2),
+    ],
+)
+def test_a_worker_init_fn_that_only_seeds_keeps_the_native_path(folder, function):
+    loader = DataLoader(ImageFolder(folder, crop_transform()), num_workers=1, worker_init_fn=function)
+    assert loader.explain().engine == "cpu"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"worker_init_fn": shrink_in_worker},
+        {"worker_init_fn": lambda worker: shrink_in_worker(worker)},
+        {"worker_init_fn": shrink_in_worker, "on_error": "skip"},
+        {"collate_fn": with_worker_id},
+    ],
+)
+def test_code_that_needs_real_workers_gets_them(folder, options):
+    dataset = ImageFolder(folder, crop_transform())
+    with pytest.warns(UserWarning, match="needs real workers"):
+        ours = epoch(DataLoader(dataset, 8, num_workers=2, **options))
+    stock_options = {name: value for name, value in options.items() if name != "on_error"}
+    assert_same(ours, epoch(StockLoader(dataset, 8, num_workers=2, **stock_options)))
