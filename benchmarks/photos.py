@@ -1,5 +1,6 @@
 """Folders of photos to measure on: the user's own, or generated ones."""
 
+import argparse
 import os
 from pathlib import Path
 
@@ -74,3 +75,14 @@ def prepare(folder: Path | None, scratch: Path, count: int) -> tuple[Path, str]:
         files = find(folder)
         origin = f"the {len(files)} images in {folder.resolve().name}/"
     return link(files, scratch / "linked", count), f"{count} links to {origin}"
+
+
+def positive(text: str) -> int:
+    if not text.isdigit() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text} is not a number from 1 up")
+    return int(text)
+
+
+def add_arguments(parser: argparse.ArgumentParser, images: int) -> None:
+    parser.add_argument("folder", nargs="?", type=Path, help="photos; without it, generate some")
+    parser.add_argument("--images", type=positive, default=images, help="images in an epoch")

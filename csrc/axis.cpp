@@ -131,8 +131,8 @@ void make_fixed(const Taps& taps, FixedTaps& fixed) {
   }
 }
 
-// When an output's centre falls exactly between two inputs, rounding error decides. So each of these
-// keeps its library's precision and order of operations.
+// When an output's centre falls exactly between two inputs, rounding error decides. So each of
+// these keeps its library's precision and order of operations.
 void nearest_sources(const Stretch& stretch, Filter filter, Span wanted,
                      std::vector<int>& sources) {
   sources.resize(wanted.count);

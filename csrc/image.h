@@ -42,7 +42,9 @@ struct Image {
   int pixel_bytes() const { return floats ? kLanes * sizeof(float) : kLanes; }
   uint8_t* row(int y) const { return data + y * stride; }
   float* float_row(int y) const { return reinterpret_cast<float*>(row(y)); }
-  Image rows(Span span) const { return {row(span.begin), stride, {size.width, span.count}, floats}; }
+  Image rows(Span span) const {
+    return {row(span.begin), stride, {size.width, span.count}, floats};
+  }
 };
 
 // Memory that is reused from one image to the next, because fresh pages cost more than the resize.

@@ -45,7 +45,8 @@ void RenderJob::run(size_t index) noexcept {
   } catch (const Unfit&) {
     samples_[index].outcome = Outcome::kUnfit;
   } catch (...) {
-    // The sample goes to Pillow, on a thread that can raise whatever is wrong, a lack of memory too.
+    // The sample goes to Pillow, on a thread that can raise whatever is wrong, a lack of memory
+    // too.
   }
   scratch.trim();
 }
@@ -55,7 +56,8 @@ void RenderJob::render_jpeg(size_t index, Bytes file, Size size) {
   Plan& plan = workspace().plan;
   draw(sample.program->operations, key_, sample.position, size, plan);
   const int reduction = sample.program->approximate_decode ? largest_reduction(plan) : 1;
-  if (reduction > 1) read_rescaled(plan, reduced(size, reduction), 1.0 / reduction, 1.0 / reduction);
+  if (reduction > 1)
+    read_rescaled(plan, reduced(size, reduction), 1.0 / reduction, 1.0 / reduction);
   JpegReader source(file, reduction, plan.window);
   render(index, plan, source);
 }

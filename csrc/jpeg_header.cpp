@@ -32,8 +32,8 @@ struct Frame {
 
 std::optional<Frame> ordinary_frame(uint8_t marker, Bytes body) {
   if (body.size < 9 || body.data[0] != 8) return {};
-  const Frame frame{{big_endian(body.data + 3), big_endian(body.data + 1)}, body.data[5],
-                    marker == kProgressive};
+  const Frame frame{
+      {big_endian(body.data + 3), big_endian(body.data + 1)}, body.data[5], marker == kProgressive};
   const auto [width, height] = frame.size;
   if (!width || !height || width > kLargestSide || height > kLargestSide) return {};
   if (body.size != 6 + size_t{3} * frame.components) return {};

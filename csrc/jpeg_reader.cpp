@@ -27,7 +27,8 @@ struct JpegReader::Decoder {
     std::longjmp(static_cast<Decoder*>(info->client_data)->escape, 1);
   }
 
-  // Versions of the library patch up damaged data differently, so Pillow's must be the one to do it.
+  // Versions of the library patch up damaged data differently, so Pillow's must be the one to do
+  // it.
   static void fail_on_warning(j_common_ptr info, int level) {
     if (level < 0) fail(info);
   }

@@ -87,7 +87,8 @@ AVX2 inline void across_rows(const Image& in, const ArrangedTaps& taps, const Im
         for (int r = 0; r < kRows; ++r) {
           const uint8_t* row = sources[r] + pair * 2 * kLanes;
           const __m256i pixels = load_halves(row + low, row + high);
-          __m256i sum = _mm256_madd_epi16(_mm256_shuffle_epi8(pixels, near), load(weights + 8 * pair));
+          __m256i sum =
+              _mm256_madd_epi16(_mm256_shuffle_epi8(pixels, near), load(weights + 8 * pair));
           if (pair + 1 < pairs) {
             sum = _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_shuffle_epi8(pixels, far),
                                                           load(weights + 8 * pair + 8)));
@@ -135,7 +136,8 @@ AVX2 void down(const Image& in, const FixedTaps& taps, const Image& out) {
         const __m256i weight = _mm256_broadcastd_epi32(_mm_loadu_si32(weights + 2 * pair));
         const __m256i low = _mm256_unpacklo_epi8(a, b), high = _mm256_unpackhi_epi8(a, b);
         const __m256i wide[4] = {_mm256_unpacklo_epi8(low, zero), _mm256_unpackhi_epi8(low, zero),
-                                 _mm256_unpacklo_epi8(high, zero), _mm256_unpackhi_epi8(high, zero)};
+                                 _mm256_unpacklo_epi8(high, zero),
+                                 _mm256_unpackhi_epi8(high, zero)};
         for (int j = 0; j < 4; ++j) {
           sums[j] = _mm256_add_epi32(sums[j], _mm256_madd_epi16(wide[j], weight));
         }
@@ -156,7 +158,8 @@ AVX2 void expand(const uint8_t* rgb, int count, uint8_t* pixels) {
                                           4, 5, 6, -1, 7, 8, 9, -1, 10, 11, 12, -1, 13, 14, 15, -1);
   int x = 0;
   for (; x + 8 <= count; x += 8) {
-    store(pixels + x * kLanes, _mm256_shuffle_epi8(load_halves(rgb + x * 3, rgb + x * 3 + 8), spread));
+    store(pixels + x * kLanes,
+          _mm256_shuffle_epi8(load_halves(rgb + x * 3, rgb + x * 3 + 8), spread));
   }
   if (x < count) portable_kernels().expand(rgb + x * 3, count - x, pixels + x * kLanes);
 }
@@ -178,10 +181,12 @@ AVX2 void split(const uint8_t* pixels, int count, bool mirror, uint8_t* planes, 
     for (int j = 0; j < 4; ++j) {
       v[j] = _mm256_shuffle_epi8(load_eight(pixels, count, mirror, x + 8 * j), by_channel);
     }
-    const __m256i rg01 = _mm256_unpacklo_epi32(v[0], v[1]), rg23 = _mm256_unpacklo_epi32(v[2], v[3]);
+    const __m256i rg01 = _mm256_unpacklo_epi32(v[0], v[1]),
+                  rg23 = _mm256_unpacklo_epi32(v[2], v[3]);
     const __m256i b01 = _mm256_unpackhi_epi32(v[0], v[1]), b23 = _mm256_unpackhi_epi32(v[2], v[3]);
     const __m256i channels[3] = {_mm256_unpacklo_epi64(rg01, rg23),
-                                 _mm256_unpackhi_epi64(rg01, rg23), _mm256_unpacklo_epi64(b01, b23)};
+                                 _mm256_unpackhi_epi64(rg01, rg23),
+                                 _mm256_unpacklo_epi64(b01, b23)};
     for (int c = 0; c < 3; ++c) {
       store(planes + c * plane_size + x, _mm256_permutevar8x32_epi32(channels[c], in_order));
     }

@@ -22,7 +22,8 @@ class Builder {
   Size size() const { return plan_.size; }
 
   void crop(int left, int top, Size size) {
-    if (left + size.width > plan_.size.width || top + size.height > plan_.size.height) throw Unfit{};
+    if (left + size.width > plan_.size.width || top + size.height > plan_.size.height)
+      throw Unfit{};
     Step& step = add(StepKind::kCrop, size);
     step.left = left;
     step.top = top;

@@ -120,7 +120,8 @@ void Renderer::render(const Program& program, const Plan& plan, RowReader& sourc
     if (mirror) image = mirrored(image);
     mirror = false;
     ImageReader rows(image);
-    image = filters ? resizer_.resize(program.kernels, step, rows, spare()) : rearrange(step, image);
+    image =
+        filters ? resizer_.resize(program.kernels, step, rows, spare()) : rearrange(step, image);
   }
   load();
   program.writer.write(image, mirror, bypass_cache, spare(), out);

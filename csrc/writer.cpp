@@ -48,7 +48,8 @@ void Writer::look_up(const uint8_t* levels, size_t count, int channel, uint8_t* 
 void Writer::convert(const uint8_t* levels, size_t count, int channel, bool bypass_cache,
                      uint8_t* out) const {
   if (by_formula_) {
-    kernels_.evaluate(levels, count, formulas_[channel], bypass_cache, reinterpret_cast<float*>(out));
+    kernels_.evaluate(levels, count, formulas_[channel], bypass_cache,
+                      reinterpret_cast<float*>(out));
   } else if (levels_.element_bytes == 2) {
     look_up<uint16_t>(levels, count, channel, out);
   } else if (levels_.element_bytes == 4) {

@@ -2,20 +2,10 @@ import os
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
 
 import stream_double
 from fastload._delivery import cuda
 from photos import photo_like
-
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("seeded")
 
 SIZES = [(160, 120), (97, 131), (200, 75), (64, 64), (129, 128), (320, 241)]
 STYLES = [{"subsampling": 0}, {"subsampling": 2}, {"subsampling": 1}, {"progressive": True}]

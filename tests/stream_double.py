@@ -138,7 +138,9 @@ class Queueing(TorchDispatchMode):
             operation, arguments, options = aten.copy_.default, (out, tensors[0]), {}
         elif operation is aten.copy_.default and not gpu.holds(arguments[1]):
             assert arguments[2:] == (True,), "this copy would block the host"
-            assert address(arguments[1]) in gpu.pinned_addresses, "this copy is from pageable memory"
+            assert address(arguments[1]) in gpu.pinned_addresses, (
+                "this copy is from pageable memory"
+            )
             gpu.uploads.append((arguments[1].dtype, tuple(arguments[1].shape)))
         if not operation._schema.is_mutable or not gpu.holds(options.get("out", arguments[0])):
             # Only the self-check reads values back, and that waits for the stream.

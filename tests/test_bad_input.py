@@ -187,13 +187,17 @@ def test_pillows_pixel_limit_is_the_one_in_force(folder, tmp_path, monkeypatch):
         [v1.ToTensor(), v1.RandomCrop(70, padding=64, padding_mode="reflect")],
     ],
 )
-def test_an_image_too_small_for_the_transform_raises_torchvisions_error(folder, tmp_path, engine, steps):
+def test_an_image_too_small_for_the_transform_raises_torchvisions_error(
+    folder, tmp_path, engine, steps
+):
     dataset = copy_of(folder, tmp_path, v1.Compose(steps))
     with pytest.raises((ValueError, RuntimeError)) as theirs:
         dataset[3]
     iterator = iter(DataLoader(dataset, 2, sampler=range(6), engine=engine))
     next(iterator)
-    with pytest.raises(theirs.type, match=re.escape(f"{theirs.value} (in {dataset.samples[3][0]})")):
+    with pytest.raises(
+        theirs.type, match=re.escape(f"{theirs.value} (in {dataset.samples[3][0]})")
+    ):
         next(iterator)
     assert labels_of(iterator) == [[4, 5]]
 
@@ -206,7 +210,9 @@ PATHS = [
 ]
 
 
-@pytest.mark.parametrize("options", PATHS, ids=lambda options: "-".join([*options, options["engine"]]))
+@pytest.mark.parametrize(
+    "options", PATHS, ids=lambda options: "-".join([*options, options["engine"]])
+)
 def test_skip_drops_bad_files_and_keeps_labels_and_batch_count(folder, tmp_path, options):
     dataset = copy_of(folder, tmp_path, crop_transform())
     expected = images_of(StockLoader(dataset, 24))

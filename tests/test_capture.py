@@ -53,7 +53,9 @@ UNDERSTOOD = {
     ),
     "different transforms": mixed,
     "nested wrappers": lambda root: data.Subset(mixed(root) + mixed(root), [-1, 30, 26, 0, 27]),
-    "a transform subclass that only sets up": lambda root: ImageFolder(root, then_tensor(SmallCrop())),
+    "a transform subclass that only sets up": lambda root: ImageFolder(
+        root, then_tensor(SmallCrop())
+    ),
     "Sequential": lambda root: ImageFolder(
         root, on_tensor(torch.nn.Sequential(v1.CenterCrop(5), torch.nn.Identity()))
     ),
@@ -222,7 +224,9 @@ def with_worker_id(samples):
     ],
 )
 def test_a_worker_init_fn_that_only_seeds_keeps_the_native_path(folder, function):
-    loader = DataLoader(ImageFolder(folder, crop_transform()), num_workers=1, worker_init_fn=function)
+    loader = DataLoader(
+        ImageFolder(folder, crop_transform()), num_workers=1, worker_init_fn=function
+    )
     assert loader.explain().engine == "cpu"
 
 

@@ -78,7 +78,10 @@ def test_three_epochs_equal_stocks_for_the_same_seed(dataset, name):
         next(iter(loader))
         return [batch for _ in range(3) for batch in loader], torch.rand(1)
 
-    (ours, our_next_draw), (theirs, their_next_draw) = run(DataLoader, engine="cpu"), run(StockLoader)
+    (ours, our_next_draw), (theirs, their_next_draw) = (
+        run(DataLoader, engine="cpu"),
+        run(StockLoader),
+    )
     assert_same(ours, theirs)
     assert our_next_draw == their_next_draw
 
@@ -275,7 +278,9 @@ def test_dtype_and_channels_last_apply_on_every_path(dataset, path, dtype):
     images, labels = next(iter(DataLoader(dataset, 5, dtype=dtype, channels_last=True, **options)))
     expected = next(iter(StockLoader(dataset, 5)))
     assert images.is_contiguous(memory_format=torch.channels_last)
-    torch.testing.assert_close([images, labels], [expected[0].to(dtype), expected[1]], atol=1e-6, rtol=0)
+    torch.testing.assert_close(
+        [images, labels], [expected[0].to(dtype), expected[1]], atol=1e-6, rtol=0
+    )
 
 
 @pytest.mark.parametrize("engine", ["cpu", "stock"])

@@ -45,12 +45,14 @@ def test_batches_are_right_whichever_stream_lags(dataset, late_gpu, path, first)
 
 
 @pytest.mark.parametrize("path", PATHS)
-@pytest.mark.parametrize(("omitted", "first"), [("wait_event", "training"), ("record_stream", "side")])
+@pytest.mark.parametrize(
+    ("omitted", "first"), [("wait_event", "training"), ("record_stream", "side")]
+)
 def test_the_double_catches_a_missing_step(dataset, late_gpu, monkeypatch, path, omitted, first):
     monkeypatch.setattr(late_gpu, omitted, lambda _: None)
     seen = train(DataLoader(dataset, 2, device="cuda", **PATHS[path]), late_gpu)
     late_gpu.synchronize(getattr(late_gpu, first), late_gpu.training)
-    with pytest.raises(AssertionError, match="not close|not equal"):
+    with pytest.raises(AssertionError, match=r"not close|not equal"):
         assert_right(seen, dataset)
 
 

@@ -1,5 +1,7 @@
 """The cpu engine gives torchvision's pixels."""
 
+import functools
+
 import numpy as np
 import pytest
 import torch
@@ -100,23 +102,34 @@ def test_ordinary_jpegs_never_reach_pillow(folder, monkeypatch):
     assert len(images_of(DataLoader(ImageFolder(folder, train_transform()), 8))) == 24
 
 
+seeded = functools.partial(settings, derandomize=True, deadline=None, database=None)
 sides = st.integers(1, 90)
 
 
-@settings(max_examples=150)
-@given(sides, sides, sides, sides, st.sampled_from([0, 1, 2]), st.booleans(), st.sampled_from(["RGB", "L"]))
+@seeded(max_examples=150)
+@given(
+    sides,
+    sides,
+    sides,
+    sides,
+    st.sampled_from([0, 1, 2]),
+    st.booleans(),
+    st.sampled_from(["RGB", "L"]),
+)
 def test_any_window_of_a_jpeg_equals_a_full_decode(
     tmp_path_factory, width, height, crop_width, crop_height, subsampling, progressive, mode
 ):
     root = tmp_path_factory.mktemp("window")
     noise = np.random.default_rng(width).integers(0, 256, (height, width, 3), dtype=np.uint8)
-    Image.fromarray(noise).convert(mode).save(root / "a.jpg", subsampling=subsampling, progressive=progressive)
+    Image.fromarray(noise).convert(mode).save(
+        root / "a.jpg", subsampling=subsampling, progressive=progressive
+    )
     crop = v1.RandomCrop((min(crop_height, height), min(crop_width, width)))
     dataset = dataset_of([root / "a.jpg"] * 8, v1.Compose([crop, v1.PILToTensor()]), root)
     assert_within_promise(dataset, most=0, batch_size=8)
 
 
-@settings(max_examples=300)
+@seeded(max_examples=300)
 @given(
     st.tuples(st.integers(1, 400), st.integers(1, 400)),
     st.tuples(st.integers(8, 130), st.integers(8, 130)),

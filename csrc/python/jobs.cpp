@@ -74,7 +74,8 @@ std::vector<size_t> samples_with(RenderHandle& handle, Outcome outcome) {
   return indices;
 }
 
-void render_pixels(RenderHandle& handle, size_t index, const py::bytes& rgb, int height, int width) {
+void render_pixels(RenderHandle& handle, size_t index, const py::bytes& rgb, int height,
+                   int width) {
   const std::string_view pixels = rgb;
   const Size size{width, height};
   if (width <= 0 || height <= 0 || pixels.size() != static_cast<size_t>(3 * size.area())) {
@@ -93,7 +94,8 @@ py::tuple take(RenderHandle& handle, size_t index) {
                         sample.size.height, sample.size.width);
 }
 
-std::unique_ptr<ReadHandle> start_read(PoolHandle& pool, const py::list& files, int64_t max_pixels) {
+std::unique_ptr<ReadHandle> start_read(PoolHandle& pool, const py::list& files,
+                                       int64_t max_pixels) {
   std::vector<std::string> paths;
   for (const py::handle file : files) paths.push_back(path_of(file));
   return std::make_unique<ReadHandle>(pool, std::make_shared<ReadJob>(paths, max_pixels));

@@ -41,7 +41,8 @@ Operation operation_of(py::handle op) {
   if (name == "CenterCrop") return CenterCrop{size_of(op), border_of(op)};
   if (name == "RandomCrop") {
     return RandomCrop{size_of(op), field<std::array<int, 4>>(op, "padding"),
-                      field<bool>(op, "pad_if_needed"), field<bool>(op, "pads_twice"), border_of(op)};
+                      field<bool>(op, "pad_if_needed"), field<bool>(op, "pads_twice"),
+                      border_of(op)};
   }
   if (name == "RandomResizedCrop") {
     return RandomResizedCrop{size_of(op), field<std::array<double, 2>>(op, "scale"),
@@ -93,10 +94,10 @@ struct StepRecord {
 
 StepRecord record_of(const Step& step) {
   const Window &gives = step.gives, &needs = step.needs;
-  return {static_cast<int32_t>(step.kind), {step.in.height, step.in.width},
+  return {static_cast<int32_t>(step.kind),   {step.in.height, step.in.width},
           {step.out.height, step.out.width}, {step.top, step.left},
-          {step.flip_y, step.flip_x},      {gives.y.begin, gives.x.begin},
-          {gives.y.count, gives.x.count},  {needs.y.begin, needs.x.begin},
+          {step.flip_y, step.flip_x},        {gives.y.begin, gives.x.begin},
+          {gives.y.count, gives.x.count},    {needs.y.begin, needs.x.begin},
           {needs.y.count, needs.x.count}};
 }
 

@@ -59,7 +59,9 @@ def _range(value: Sequence[float], what: str, least: float) -> tuple[float, floa
 
 def _resampler(step: Any, probe: Probe) -> ops.Resampler:
     mode = step.interpolation
-    name = _PILLOW_FILTERS.get(mode, mode) if isinstance(mode, int) else getattr(mode, "value", mode)
+    name = (
+        _PILLOW_FILTERS.get(mode, mode) if isinstance(mode, int) else getattr(mode, "value", mode)
+    )
     if isinstance(mode, str) and not _is_v2(step):
         raise Unsupported("names its interpolation by a string")
     if name in ("nearest", "nearest-exact"):
@@ -113,9 +115,9 @@ def _border(step: Any, probe: Probe) -> ops.Border:
         if probe.is_pillow and set(fills) != {"others"}:
             raise Unsupported("has a fill for each type")
     mode = ops.BorderMode[step.padding_mode.upper()]
-    if not (fill is None or isinstance(fill, Real) or probe.is_pillow):
-        if not _is_v2(step) or mode != ops.BorderMode.CONSTANT:
-            raise Unsupported("pads a tensor with a fill for each channel")
+    takes_colours = probe.is_pillow or (_is_v2(step) and mode == ops.BorderMode.CONSTANT)
+    if not (fill is None or isinstance(fill, Real) or takes_colours):
+        raise Unsupported("pads a tensor with a fill for each channel")
     if mode != ops.BorderMode.CONSTANT:
         return ops.Border(mode, repeats=probe.is_pillow)
     return ops.Border(fill=probe.fill_levels(_triple(0 if fill is None else fill, "fill")))
@@ -130,12 +132,16 @@ def _random_crop(step: Any, probe: Probe) -> list[ops.Operation]:
     border = _border(step, probe) if pads else ops.Border()
     twice = step.pad_if_needed and border.mode >= ops.BorderMode.REFLECT and not _is_v2(step)
     padding = (left, top, right, bottom)
-    return [ops.RandomCrop(_size(step.size), border, padding, bool(step.pad_if_needed), bool(twice))]
+    return [
+        ops.RandomCrop(_size(step.size), border, padding, bool(step.pad_if_needed), bool(twice))
+    ]
 
 
 def _random_resized_crop(step: Any, probe: Probe) -> list[ops.Operation]:
     scale, ratio = _range(step.scale, "scale", 0), _range(step.ratio, "ratio", 1e-9)
-    if _is_v2(step) and not torch.allclose(step._log_ratio.exp(), step._log_ratio.new_tensor(ratio)):
+    if _is_v2(step) and not torch.allclose(
+        step._log_ratio.exp(), step._log_ratio.new_tensor(ratio)
+    ):
         raise Unsupported("has had its ratio changed, which it only partly obeys")
     if isinstance(step.size, Integral):
         raise Unsupported("has had its size changed to one number, which means the short side")

@@ -1,5 +1,6 @@
 """The threads of one epoch. None of them refers to the iterator, so dropping that ends them."""
 
+import atexit
 import os
 import threading
 import time
@@ -14,6 +15,10 @@ T = TypeVar("T")
 _Task = tuple[Future[Any], Callable[..., Any], tuple[Any, ...]]
 
 _PATIENCE_SECONDS = 2.0
+
+# Once this is set, a daemon thread that still reads a loader is ended by a SystemExit, in silence.
+exiting = threading.Event()
+atexit.register(exiting.set)
 
 
 class Threads:
@@ -72,6 +77,8 @@ class Threads:
 
 class Crew:
     def __init__(self, threads: int) -> None:
+        if exiting.is_set() and threading.current_thread().daemon:
+            raise SystemExit
         self.pool = _core.Pool(threads)
         self.decoders = Threads(threads)  # Pillow, for the files that the pool hands back.
         # These wait for a batch's samples and send it on. With several, batches smaller than

@@ -31,7 +31,9 @@ def cgroup_quotas(
             continue
         path = Path(group.lstrip("/"))
         for folder in (mount / controllers / ancestor for ancestor in (path, *path.parents)):
-            version_1 = _read(folder / "cpu.cfs_quota_us") + " " + _read(folder / "cpu.cfs_period_us")
+            version_1 = (
+                _read(folder / "cpu.cfs_quota_us") + " " + _read(folder / "cpu.cfs_period_us")
+            )
             words = (_read(folder / "cpu.max") or version_1).split()
             if len(words) == 2 and all(word.isdigit() and int(word) for word in words):
                 yield int(words[0]) / int(words[1])

@@ -80,7 +80,9 @@ class DaliEngine:
         mine, others = np.flatnonzero(taken), np.flatnonzero(~taken)
         rest = self._cpu.start(work.select(others), crew) if len(others) else None
         try:
-            images = self._runner.run([job.contents(i) for i in mine], plans).to(self._form.dtype)
+            images = self._runner.run([job.contents(i) for i in mine.tolist()], plans).to(
+                self._form.dtype
+            )
         except RuntimeError as error:
             return self._recover(error, work, crew)
         if self.difference is None:

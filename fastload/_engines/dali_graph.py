@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.utils.dlpack import from_dlpack
 
 from fastload import _core
 from fastload._engines.engine import CannotServe
@@ -40,7 +41,11 @@ class Graph:
         fused = isinstance(last, ops.RandomFlip) and last.horizontal
         self._mirror_column = self._stages.pop()[0] if fused else None
         for _, op in self._stages:
-            if isinstance(op, ops.Resampler) and op.filter == ops.Filter.BICUBIC and not op.antialias:
+            if (
+                isinstance(op, ops.Resampler)
+                and op.filter == ops.Filter.BICUBIC
+                and not op.antialias
+            ):
                 raise CannotServe("DALI lacks the bicubic filter that antialias=False selects")
 
     def pipeline(self, *, gpu: bool, device_id: int | None, batch_size: int, threads: int) -> Any:
@@ -90,7 +95,7 @@ class Graph:
 
     def as_images(self, output: Any) -> torch.Tensor:
         """The pipeline's output as a tensor over the same memory."""
-        images = torch.from_dlpack(output.as_tensor())
+        images = from_dlpack(output.as_tensor())
         return images.permute(0, 3, 1, 2) if self._channels_last else images
 
     def feeds(self, plans: Plans) -> dict[str, NDArray[Any]]:
@@ -110,7 +115,9 @@ class Graph:
             if isinstance(op, ops.Resampler) and op.nearest:
                 steps = plans[:, column]
                 sizes = zip(steps["in_size"].tolist(), steps["out_size"].tolist(), strict=True)
-                result &= [all(map(_evenly_spaced, [op.filter] * 2, old, new)) for old, new in sizes]
+                result &= [
+                    all(map(_evenly_spaced, [op.filter] * 2, old, new)) for old, new in sizes
+                ]
         return result
 
 

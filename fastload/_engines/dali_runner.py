@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from fastload._delivery.crew import exiting
 from fastload._engines.dali_graph import Graph
 from fastload._recipe.recipe import Plans
 
@@ -27,7 +28,7 @@ class Runner:
     def run(self, files: list[Any], plans: Plans) -> torch.Tensor:
         """The images, which are complete on return and stay intact for as long as they are held."""
         with self._lock:
-            if _exiting.is_set():
+            if exiting.is_set():
                 raise SystemExit
             if self._pipeline is None or len(files) > self._batch_size:
                 self._build(max(len(files), self._batch_size))
@@ -71,7 +72,7 @@ class Runner:
 
 def _before_exit() -> None:
     """DALI shuts its pipelines down at exit, even under a thread that is running one."""
-    _exiting.set()
+    exiting.set()
     for runner in list(_runners):
         runner.close()
 
@@ -81,6 +82,5 @@ def _after_fork() -> None:
         runner.abandon()
 
 
-_exiting = threading.Event()
 _runners: "weakref.WeakSet[Runner]" = weakref.WeakSet()
 os.register_at_fork(after_in_child=_after_fork)

@@ -87,7 +87,9 @@ class BatchMaker:
         if good is None:
             return Attempt(failures=failures)
         index, position = pending.indices[good], pending.position
-        return Attempt(self._collate(pending, rendered), lambda: self._spare(index, position), failures)
+        return Attempt(
+            self._collate(pending, rendered), lambda: self._spare(index, position), failures
+        )
 
     def _user_code(self, stream: int, position: int, needed: bool = True) -> Any:
         if not needed:
@@ -137,7 +139,9 @@ class BatchMaker:
             good = [i for i, place in enumerate(pending.places) if place not in pending.failures]
             labels, parts = [labels[i] for i in good], [parts[i] for i in good]
         if isinstance(rendered.images, torch.Tensor):
-            return self._placement.assemble(rendered.images, rendered.ready, default_collate(labels))
+            return self._placement.assemble(
+                rendered.images, rendered.ready, default_collate(labels)
+            )
         kinds = [self._native.source.parts[part].transform.tensor_type for part in parts]
         samples = [
             (image if kind is torch.Tensor else image.as_subclass(kind), label)

@@ -61,7 +61,7 @@ class Prefetcher:
             except concurrent.futures.CancelledError:
                 pass
         if not self.close.alive:
-            raise SystemExit  # The interpreter is leaving. This ends a daemon thread in silence.
+            raise SystemExit  # Only the interpreter's exit closes an epoch that has batches left.
         pending = self._started.popleft()
         self._refill()
         if not self._started and not self._drawn and self._sampler is None:

@@ -50,7 +50,9 @@ class Skipper:
                 self._early.append(attempt_next())
             except StopIteration:
                 self._early.clear()
-                first = "; ".join(f"{name} ({why})" for name, why in [*attempt.failures.items()][:1])
+                first = "; ".join(
+                    f"{name} ({why})" for name, why in [*attempt.failures.items()][:1]
+                )
                 raise RuntimeError(
                     f"on_error='skip' found no sample that loads. The first to fail: {first}"
                 ) from None

@@ -16,7 +16,9 @@ from fastload._route import Route
 MakeIterator = Callable[[Any], _BaseDataLoaderIter]
 
 
-def stock_iterator(loader: Any, route: Route, notices: Notices, make: MakeIterator) -> Any:
+def stock_iterator(
+    loader: Any, route: Route, notices: Notices, make: MakeIterator
+) -> _BaseDataLoaderIter:
     """`make` is torch's _get_iterator. With nothing to add, its result is returned as it is."""
     if route.placement.is_stock and not route.skips_errors:
         return make(loader)

@@ -1,0 +1,71 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet
+ON_DATA := $(if $(DATA),"$(DATA)")
+
+CORE := $(wildcard csrc/*.cpp)
+NATIVE_TESTS := $(wildcard tests/native/*.cpp)
+HEADERS := $(wildcard csrc/*.h csrc/python/*.h tests/native/*.h)
+BINDINGS := $(wildcard csrc/python/*.cpp)
+
+.PHONY: install demo test lint sanitize bench clean
+
+install: $(VENV)/.fastload
+
+demo: install
+	$(BIN)/python benchmarks/demo.py $(ON_DATA)
+
+test: $(VENV)/.test
+	$(BIN)/python -m pytest -q --timeout 300
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(CORE) $(BINDINGS) $(NATIVE_TESTS) $(HEADERS)
+
+# ThreadSanitizer cannot start under the wide address randomisation of recent kernels.
+sanitize: build/tests-address build/tests-thread
+	build/tests-address
+	if setarch -R true 2>/dev/null; then setarch -R build/tests-thread; else build/tests-thread; fi
+
+bench: $(VENV)/.test $(VENV)/.peers
+	$(BIN)/python benchmarks/compare.py $(ON_DATA)
+
+clean:
+	rm -rf build fastload/*.so $(VENV)/.fastload
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.fastload: pyproject.toml setup.py $(CORE) $(BINDINGS) $(wildcard csrc/*.h csrc/*/*.h) | $(BIN)/python
+	scripts/install-libjpeg.sh
+	$(PIP) "pip>=25.1"
+	@echo "Building fastload into $(VENV). The first time, torch is a large download."
+	$(PIP) --editable .
+	touch $@
+
+$(VENV)/.test: pyproject.toml | install
+	$(PIP) --group test
+	$(BIN)/python scripts/install_dali.py
+	touch $@
+
+$(VENV)/.lint: pyproject.toml | install
+	$(PIP) --group lint
+	touch $@
+
+# Pillow-SIMD replaces Pillow, so it gets a folder of its own. Without it the benchmark says so.
+$(VENV)/.peers: | install
+	-CC="$(CC) -march=native" $(PIP) --no-deps --upgrade --target $(VENV)/peers/pillow-simd pillow-simd
+	touch $@
+
+SANITIZERS_address := address,undefined
+SANITIZERS_thread := thread
+
+build/tests-%: $(CORE) $(NATIVE_TESTS) $(HEADERS)
+	scripts/install-libjpeg.sh
+	mkdir -p build
+	$(CXX) -std=c++17 -O1 -g -Wall -Wextra -Werror -Wno-missing-field-initializers -pthread \
+	    -ffp-contract=off -DFASTLOAD_LIBJPEG -fsanitize=$(SANITIZERS_$*) -fno-sanitize-recover=all \
+	    -Icsrc $(CXXFLAGS) $(CORE) $(NATIVE_TESTS) $(LDFLAGS) -ljpeg -o $@

@@ -1,0 +1,146 @@
+"""The loaders that are compared, each set up as its own documentation advises.
+
+All do RandomResizedCrop(224), a horizontal flip and normalisation, and deliver float32 batches.
+"""
+
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+BATCH_SIZE = 64
+SIZE = 224
+MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+PILLOW_SIMD = Path(os.environ.get("FASTLOAD_PILLOW_SIMD", Path(sys.prefix, "peers/pillow-simd")))
+
+# One call is one epoch, and yields the images of each batch on the device.
+Epoch = Callable[[], Iterable[Any]]
+
+
+@dataclass(frozen=True)
+class Contender:
+    make: Callable[..., Epoch]  # Takes the folder, the device, and one of the settings.
+    settings: list[dict[str, Any]]  # Each is tried, and the fastest is the one that is measured.
+    missing: str | None = None  # Why it cannot run here.
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def folder_dataset(root: str) -> Any:
+    from torchvision import datasets
+    from torchvision import transforms as t
+
+    steps = [t.RandomResizedCrop(SIZE), t.RandomHorizontalFlip(), t.ToTensor()]
+    return datasets.ImageFolder(root, t.Compose([*steps, t.Normalize(MEAN, STD)]))
+
+
+def _epochs(loader: Any, device: str) -> Epoch:
+    return lambda: (images.to(device, non_blocking=True) for images, _ in loader)
+
+
+def _with_workers(dataset: Any, device: str, workers: int) -> Epoch:
+    from torch.utils.data import DataLoader
+
+    options: dict[str, Any] = {
+        "num_workers": workers,
+        "persistent_workers": True,
+        "pin_memory": device != "cpu",
+    }
+    return _epochs(DataLoader(dataset, BATCH_SIZE, shuffle=True, **options), device)
+
+
+def stock(root: str, device: str, workers: int) -> Epoch:
+    return _with_workers(folder_dataset(root), device, workers)
+
+
+def pillow_simd(root: str, device: str, workers: int) -> Epoch:
+    import PIL
+
+    if ".post" not in PIL.__version__:
+        raise RuntimeError(f"{PIL.__file__} is not Pillow-SIMD")
+    return stock(root, device, workers)
+
+
+def _read_tensor(path: str) -> Any:
+    from torchvision import io
+
+    return io.decode_image(io.read_file(path), io.ImageReadMode.RGB)
+
+
+def v2_tensors(root: str, device: str, workers: int) -> Epoch:
+    import torch
+    from torchvision import datasets
+    from torchvision.transforms import v2
+
+    steps = [v2.RandomResizedCrop(SIZE), v2.RandomHorizontalFlip()]
+    steps += [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD, inplace=True)]
+    dataset = datasets.ImageFolder(root, v2.Compose(steps), loader=_read_tensor)
+    return _with_workers(dataset, device, workers)
+
+
+def dali(root: str, device: str, threads: int, depth: int) -> Epoch:
+    from nvidia.dali import Pipeline, fn, types
+    from torch.utils.dlpack import from_dlpack
+
+    gpu = device != "cpu"
+    pipeline = Pipeline(BATCH_SIZE, threads, 0 if gpu else None, prefetch_queue_depth=depth)
+    with pipeline:
+        files, labels = fn.readers.file(file_root=root, shuffle_after_epoch=True, name="files")
+        images = fn.decoders.image_random_crop(
+            files,
+            device="mixed" if gpu else "cpu",
+            random_area=[0.08, 1.0],
+            random_aspect_ratio=[3 / 4, 4 / 3],
+            adjust_orientation=False,
+        )
+        images = fn.crop_mirror_normalize(
+            fn.resize(images, size=[SIZE, SIZE]),
+            mirror=fn.random.coin_flip(),
+            mean=[255 * x for x in MEAN],
+            std=[255 * x for x in STD],
+            dtype=types.FLOAT,
+        )
+        pipeline.set_outputs(images, labels)
+    pipeline.build()
+
+    def epoch() -> Iterator[Any]:
+        for _ in range(max(pipeline.epoch_size("files") // BATCH_SIZE, 1)):
+            yield from_dlpack(pipeline.run()[0].as_tensor())
+
+    return epoch
+
+
+def ours(root: str, device: str, **options: Any) -> Epoch:
+    from fastload import DataLoader
+
+    return _epochs(
+        DataLoader(folder_dataset(root), BATCH_SIZE, True, device=device, **options), device
+    )
+
+
+def contenders(device: str) -> dict[str, Contender]:
+    """The first is the baseline. fastload runs with its defaults, and is not tuned."""
+    n = cores()
+    counts = sorted({n, n * 3 // 2, n * 2} if n <= 4 else {n // 2, n})
+    workers = [{"workers": count} for count in counts]
+    has_dali = importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali")
+    no_dali = None if has_dali else "not installed"
+    no_simd = None if (PILLOW_SIMD / "PIL").is_dir() else "not installed"
+    simd_first = os.pathsep.join(filter(None, [str(PILLOW_SIMD), os.environ.get("PYTHONPATH")]))
+    pipelines = [{"threads": count, "depth": depth} for count in counts for depth in (2, 4)]
+    result = {
+        "stock": Contender(stock, workers),
+        "torchvision v2 tensors": Contender(v2_tensors, workers),
+        "Pillow-SIMD": Contender(pillow_simd, workers, no_simd, {"PYTHONPATH": simd_first}),
+        "DALI": Contender(dali, pipelines, no_dali),
+        "fastload": Contender(ours, [{"engine": "cpu"}]),
+    }
+    if device != "cpu":
+        result["fastload, dali engine"] = Contender(ours, [{"engine": "dali"}], no_dali)
+    return result

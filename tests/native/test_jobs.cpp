@@ -1,0 +1,122 @@
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "jobs.h"
+#include "jpegs.h"
+
+using namespace fastload;
+using check::between;
+
+namespace {
+
+constexpr Size kSize{24, 20};
+constexpr size_t kBytes = 3 * 24 * 20;
+constexpr int kFiles = 12;
+
+// The last of the files is missing.
+class Folder {
+ public:
+  Folder() {
+    std::filesystem::create_directories(root_);
+    for (int i = 0; i + 1 < kFiles; ++i) {
+      const std::vector<uint8_t> file = random_jpeg({between(8, 90), between(8, 90)});
+      std::ofstream(path(i), std::ios::binary)
+          .write(reinterpret_cast<const char*>(file.data()), file.size());
+    }
+  }
+  ~Folder() { std::filesystem::remove_all(root_); }
+
+  std::string path(int index) const { return root_ / std::to_string(index); }
+
+  std::shared_ptr<RenderJob> job(uint64_t key, std::vector<uint8_t>& out) const {
+    std::vector<Sample> samples(kFiles);
+    for (int i = 0; i < kFiles; ++i) {
+      samples[i].path = path(i);
+      samples[i].program = program_;
+      samples[i].position = i;
+    }
+    out.assign(kFiles * kBytes, 0);
+    return std::make_shared<RenderJob>(std::move(samples), key, 1 << 20, Batch{out.data(), kBytes});
+  }
+
+ private:
+  std::filesystem::path root_ =
+      std::filesystem::temp_directory_path() / ("fastload-test-" + std::to_string(getpid()));
+  std::shared_ptr<const Program> program_ = std::make_shared<Program>(
+      Program{{RandomResizedCrop{kSize, {0.08, 1}, {0.75, 1.33}, {}}, RandomFlip{}},
+              portable_kernels(),
+              Writer(portable_kernels(), {}, false)});
+};
+
+}  // namespace
+
+TEST(many_threads_give_what_one_gives) {
+  const Folder folder;
+  Pool pool(5);
+  std::vector<std::vector<uint8_t>> batches(40);
+  std::vector<std::shared_ptr<RenderJob>> jobs;
+  for (size_t key = 0; key < batches.size(); ++key) {
+    pool.submit(jobs.emplace_back(folder.job(key, batches[key])));
+  }
+  const std::vector<uint8_t> rgb = check::noise(3 * 30 * 30);
+  for (size_t key = 0; key < batches.size(); ++key) {
+    CHECK(jobs[key]->wait());
+    CHECK(jobs[key]->sample(0).outcome == Outcome::kDone);
+    CHECK(jobs[key]->sample(kFiles - 1).outcome == Outcome::kNeedsPillow);
+    jobs[key]->render_pixels(kFiles - 1, rgb.data(), {30, 30});
+    std::vector<uint8_t> expected;
+    const auto alone = folder.job(key, expected);
+    alone->work();
+    alone->render_pixels(kFiles - 1, rgb.data(), {30, 30});
+    CHECK(batches[key] == expected);
+  }
+}
+
+TEST(a_cancelled_job_never_touches_its_batch_again) {
+  const Folder folder;
+  Pool pool(4);
+  for (int round = 0; round < 300; ++round) {
+    std::vector<uint8_t> batch;
+    const auto job = folder.job(round, batch);
+    pool.submit(job);
+    usleep(between(0, 400));
+    job->cancel();
+    const std::vector<uint8_t> left = batch;
+    CHECK(!job->wait());
+    usleep(100);
+    CHECK(batch == left);
+  }
+}
+
+TEST(closing_the_pool_wakes_every_waiter) {
+  const Folder folder;
+  for (int round = 0; round < 60; ++round) {
+    std::vector<std::vector<uint8_t>> batches(5);
+    std::vector<std::thread> waiters;
+    Pool pool(between(1, 4));
+    for (auto& batch : batches) {
+      const auto job = folder.job(round, batch);
+      pool.submit(job);
+      waiters.emplace_back([job] { job->wait(); });
+    }
+    usleep(between(0, 1000));
+    pool.close();
+    for (std::thread& waiter : waiters) waiter.join();
+    const auto late = folder.job(round, batches[0]);
+    pool.submit(late);
+    CHECK(!late->wait());
+  }
+}
+
+TEST(a_read_job_keeps_ordinary_jpegs_and_only_those) {
+  const Folder folder;
+  Pool pool(3);
+  const std::vector<std::string> paths{folder.path(0), folder.path(kFiles - 1), "/"};
+  const auto job = std::make_shared<ReadJob>(paths, 1 << 20);
+  pool.submit(job);
+  CHECK(job->wait());
+  CHECK(job->file(0).contents.size == std::filesystem::file_size(paths[0]));
+  CHECK(!job->file(1).contents.size && !job->file(2).contents.size);
+}

@@ -1,0 +1,165 @@
+#include <algorithm>
+#include <cmath>
+
+#include "check.h"
+#include "render.h"
+
+using namespace fastload;
+using check::between;
+
+namespace {
+
+Size some_size() { return {between(1, 70), between(1, 70)}; }
+
+Resampler some_resampler() {
+  return {static_cast<Filter>(between(0, 4)), between(0, 3) > 0,
+          between(0, 3) ? Arithmetic::kBytes : Arithmetic::kRoundedFloats,
+          static_cast<DownFirst>(between(0, 2))};
+}
+
+Operation some_operation() {
+  const Border border{static_cast<BorderMode>(between(0, 3)), {9, 99, 199}};
+  switch (between(0, 5)) {
+    case 0:
+      return Resize{some_size(), 0, 0, some_resampler()};
+    case 1:
+      return Resize{{}, between(1, 40), 90, some_resampler()};
+    case 2:
+      return CenterCrop{some_size(), {}};
+    case 3:
+      return RandomCrop{some_size(),
+                        {between(0, 9), between(0, 9), between(0, 40), 2},
+                        true,
+                        between(0, 1) == 1,
+                        border};
+    case 4:
+      return RandomResizedCrop{some_size(), {0.08, 1}, {0.75, 1.33}, some_resampler()};
+    default:
+      return RandomFlip{between(0, 1) == 1, 0.7};
+  }
+}
+
+std::vector<Operation> some_recipe() {
+  std::vector<Operation> recipe(between(0, 4));
+  std::generate(recipe.begin(), recipe.end(), some_operation);
+  return recipe;
+}
+
+Levels normalising() {
+  Levels levels{sizeof(float), {}, {0.4f, 0.5f, 0.6f}, {0.2f, 0.3f, 0.25f}};
+  levels.table.resize(3 * 256 * sizeof(float));
+  for (int i = 0; i < 3 * 256; ++i) {
+    const float value = (i % 256 / 255.0f - levels.mean[i / 256]) / levels.deviation[i / 256];
+    std::memcpy(&levels.table[i * sizeof value], &value, sizeof value);
+  }
+  return levels;
+}
+
+// Fresh and exactly sized memory each time, so that AddressSanitizer sees any overrun.
+std::vector<uint8_t> run(const Plan& plan, const std::vector<uint8_t>& rgb, int width,
+                         const Kernels& kernels, const Levels& levels = {},
+                         bool channels_last = true) {
+  const Program program{{}, kernels, Writer(kernels, levels, channels_last)};
+  std::vector<uint8_t> out(program.writer.bytes(plan.size));
+  RgbReader source(kernels, rgb.data(), width, plan.window);
+  Renderer().render(program, plan, source, between(0, 1), out.data());
+  return out;
+}
+
+const Kernels& fastest() { return avx2_kernels() ? *avx2_kernels() : portable_kernels(); }
+
+template <typename Check>
+void for_many_plans(Check check) {
+  for (uint64_t position = 0; position < 2500; ++position) {
+    const Size size = some_size();
+    Plan plan;
+    try {
+      draw(some_recipe(), 7, position, size, plan);
+    } catch (const Unfit&) {
+      continue;
+    }
+    check(plan, check::noise(3 * size.area()), size);
+  }
+}
+
+}  // namespace
+
+TEST(vector_and_portable_kernels_give_the_same_bits) {
+  for_many_plans([](const Plan& plan, const std::vector<uint8_t>& rgb, Size size) {
+    const Levels levels = between(0, 1) ? normalising() : Levels{};
+    const bool last = between(0, 1);
+    CHECK(run(plan, rgb, size.width, fastest(), levels, last) ==
+          run(plan, rgb, size.width, portable_kernels(), levels, last));
+  });
+}
+
+TEST(computing_only_the_needed_windows_equals_computing_every_step_whole) {
+  for_many_plans([](const Plan& plan, const std::vector<uint8_t>& rgb, Size size) {
+    std::vector<uint8_t> image = rgb;
+    int resizes = 0;
+    for (Step step : plan.steps) {
+      step.gives = Window::all(step.out);
+      step.needs = Window::all(step.in);
+      if (step.kind == StepKind::kCrop) {
+        step.needs = {{step.left, step.out.width}, {step.top, step.out.height}};
+      } else if (step.kind == StepKind::kResize) {
+        step.needs = {resize_inputs(step.across, step.resampler, step.gives.x),
+                      resize_inputs(step.down, step.resampler, step.gives.y)};
+        resizes += !step.resampler.nearest();
+      }
+      image = run({{step}, step.out, step.needs}, image, step.in.width, portable_kernels());
+    }
+    // A window may hold smaller weights than the whole, and then gives them another bit.
+    const std::vector<uint8_t> windowed = run(plan, rgb, size.width, fastest());
+    CHECK(windowed.size() == image.size());
+    for (size_t i = 0; i < image.size(); ++i)
+      CHECK(std::abs(windowed[i] - image[i]) <= 2 * resizes);
+  });
+}
+
+TEST(a_flat_image_stays_flat_at_any_scale) {
+  for (int round = 0; round < 300; ++round) {
+    const Size size{between(1, 2000), between(1, 60)};
+    Plan plan;
+    draw({Resize{some_size(), 0, 0, some_resampler()}}, 0, 0, size, plan);
+    const uint8_t level = between(0, 1) ? 255 : between(0, 255);
+    const auto out = run(plan, std::vector<uint8_t>(3 * size.area(), level), size.width, fastest());
+    CHECK(std::all_of(out.begin(), out.end(), [&](uint8_t value) { return value == level; }));
+  }
+}
+
+TEST(a_plan_for_a_rescaled_copy_stays_inside_the_copy) {
+  int rescaled = 0;
+  for_many_plans([&](Plan plan, const std::vector<uint8_t>&, Size size) {
+    if (!spare_resolution(plan)) return;
+    const Size copy = some_size(), result = plan.size;
+    read_rescaled(plan, copy, 1.0 * copy.width / size.width, 1.0 * copy.height / size.height);
+    CHECK(plan.window.x.begin >= 0 && plan.window.x.end() <= copy.width);
+    CHECK(plan.window.y.begin >= 0 && plan.window.y.end() <= copy.height);
+    const auto out = run(plan, check::noise(3 * copy.area()), copy.width, fastest());
+    CHECK(out.size() == static_cast<size_t>(3 * result.area()));
+    ++rescaled;
+  });
+  CHECK(rescaled > 300);
+}
+
+TEST(floats_give_what_bytes_give_but_for_rounding) {
+  for (int round = 0; round < 300; ++round) {
+    const Size size = some_size(), out = some_size();
+    const std::vector<uint8_t> rgb = check::noise(3 * size.area());
+    const auto resized = [&](Arithmetic arithmetic, const Levels& levels) {
+      Plan plan;
+      const Resize resize{out, 0, 0, {Filter::kBilinear, true, arithmetic}};
+      draw({RandomFlip{true, 0.5}, resize, RandomFlip{true, 0.5}}, 0, round, size, plan);
+      return run(plan, rgb, size.width, fastest(), levels, round % 2);
+    };
+    if (size == out) continue;
+    const auto bytes = resized(Arithmetic::kBytes, {});
+    const auto floats = resized(Arithmetic::kFloats, normalising());
+    for (size_t i = 0; i < bytes.size(); ++i) {
+      float level;
+      std::memcpy(&level, &floats[i * sizeof level], sizeof level);
+      CHECK(std::abs(level - bytes[i]) < 1.05);
+    }
+  }
+}

@@ -1,0 +1,87 @@
+"""The demo, the example and the benchmarks run, on a few images. No speed is asserted."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from fastload._engines import dali
+
+CHECKOUT = Path(__file__).parent.parent
+
+
+def run(*arguments, cwd=CHECKOUT, **environment):
+    command = [sys.executable, *map(str, arguments)]
+    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": "", **environment}
+    return subprocess.run(command, cwd=cwd, env=environment, text=True, capture_output=True)
+
+
+def output_of(*arguments, **options):
+    result = run(*arguments, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_the_demo_says_that_it_generates_photos_and_prints_both_speeds():
+    output = output_of("benchmarks/demo.py", "--images", 8, "--epochs", 1)
+    assert "generated photo-like JPEGs" in output
+    assert output.count("images/s") == 2
+    assert "Engine: cpu" in output
+
+
+def test_a_wrong_folder_gets_one_line():
+    result = run("benchmarks/compare.py", "nowhere")
+    assert result.returncode == 1
+    assert result.stderr.startswith("nowhere is not a folder.")
+    assert result.stderr.count("\n") == 1
+
+
+def test_the_example_trains(folder, tmp_path):
+    for split in ("train", "val"):
+        (tmp_path / split).symlink_to(folder)
+    assert "epoch 1: accuracy" in output_of(
+        "examples/train.py", tmp_path, "--epochs", 1, "--size", 32
+    )
+
+
+def test_the_footprint_benchmark_runs(folder):
+    output = output_of("benchmarks/footprint.py", folder, "--images", 8, "--epochs", 1)
+    assert "Private memory" in output
+    assert "The stock path runs at" in output
+
+
+def test_the_gpu_report_runs_without_a_gpu_and_names_a_missing_peer(folder, tmp_path):
+    small = ["--images", 64, "--rounds", 1, "--no-tuning", "--cpu", "--out", tmp_path]
+    output_of("benchmarks/gpu_report.py", folder, *small, FASTLOAD_PILLOW_SIMD=str(tmp_path))
+    report = json.loads((tmp_path / "gpu_report.json").read_text())
+    assert "skipped" in report["tests"]
+    measured = {name for name, result in report["speed"].items() if result["timings"]}
+    assert measured - {"DALI"} == {"stock", "torchvision v2 tensors", "fastload"}
+    assert ("DALI" in measured) == dali.is_installed()
+    assert "| Pillow-SIMD | not installed |" in (tmp_path / "gpu_report.md").read_text("utf-8")
+
+
+WITHOUT_LIBJPEG = """
+import sys, torch, fastload
+from torchvision import datasets, transforms as T
+dataset = datasets.ImageFolder(sys.argv[1], T.Compose([T.CenterCrop(40), T.ToTensor()]))
+loader = fastload.DataLoader(dataset, 24)
+(ours,), (theirs,) = loader, torch.utils.data.DataLoader(dataset, 24)
+print(torch.equal(ours[0], theirs[0]), loader.explain())
+"""
+
+
+def test_a_build_without_libjpeg_gives_the_same_batches_and_says_so(folder, tmp_path):
+    pytest.importorskip("pybind11")
+    for name in ("csrc", "fastload"):
+        shutil.copytree(CHECKOUT / name, tmp_path / name, ignore=shutil.ignore_patterns("*.so"))
+    shutil.copy(CHECKOUT / "setup.py", tmp_path)
+    output_of("setup.py", "build_ext", "--build-lib", ".", cwd=tmp_path, FASTLOAD_LIBJPEG="none")
+    result = run("-c", WITHOUT_LIBJPEG, folder, cwd=tmp_path)
+    assert result.stdout.startswith("True Engine: cpu"), result.stderr
+    assert "decoded by Pillow" in result.stdout
+    assert "install-libjpeg.sh" in result.stderr
