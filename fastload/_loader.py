@@ -101,12 +101,13 @@ class DataLoader(data.DataLoader[T_co]):
 
     def __iter__(self) -> _BaseDataLoaderIter:
         # Under persistent_workers torch keeps its iterator. The dataset is read again all the same.
-        if isinstance(self._iterator, NativeIterator):
-            route = self._announced_route()
-            if route.native:
-                self._iterator.restart(self, route)
-                return self._iterator
-            self._iterator = None
+        if self._iterator is not None:
+            route, kept = self._announced_route(), self._iterator
+            if route.native and isinstance(kept, NativeIterator):
+                kept.restart(self, route)
+                return kept
+            if route.native or isinstance(kept, NativeIterator):
+                self._iterator = None
         return super().__iter__()
 
     def _get_iterator(self) -> _BaseDataLoaderIter:

@@ -183,6 +183,8 @@ def test_a_transform_assigned_between_epochs_takes_effect(dataset, options):
     dataset.transform = unknown(crop_transform(30))
     with pytest.warns(UserWarning, match="torch's own loader"):
         assert images_of(loader).shape[-1] == 30
+    dataset.transform = crop_transform(7)
+    assert images_of(loader).shape[-1] == 7
 
 
 @pytest.mark.parametrize("kind", [torch.Tensor, tv_tensors.Image])

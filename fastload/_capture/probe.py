@@ -1,6 +1,5 @@
 """Follows an image's type and values through a transform."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -35,9 +34,7 @@ class Probe:
     def convert(self, step: Callable[[Any], Any]) -> None:
         was_float = self.is_float
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                self.image = step(self.image)
+            self.image = step(self.image)
         except Exception as error:
             raise Unsupported(f"fails on an RGB image ({error})") from None
         if not (self.is_pillow or self.is_float) and (was_float or self.image.dtype != torch.uint8):
