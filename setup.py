@@ -1,6 +1,7 @@
 """Builds the C++ core, with libjpeg-turbo where its headers can be found."""
 
 import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -30,7 +31,7 @@ def candidates() -> list[Path | None]:
     """Prefixes to try, in order. None stands for the compiler's own search path."""
     chosen = os.environ.get("FASTLOAD_LIBJPEG")
     if chosen:
-        return [] if chosen == "none" else [Path(chosen)]
+        return [] if chosen == "none" else [Path(chosen).resolve()]
     others = [os.environ.get("CONDA_PREFIX"), "/opt/libjpeg-turbo", "/opt/homebrew/opt/jpeg-turbo"]
     return [None, *(Path(prefix) for prefix in others if prefix and Path(prefix).is_dir())]
 
@@ -64,13 +65,36 @@ class BuildCore(build_ext):
                 return False
         return True
 
-    @staticmethod
-    def use_libjpeg(core: Any, includes: list[str], libraries: list[str]) -> None:
+    def use_libjpeg(self, core: Any, includes: list[str], libraries: list[str]) -> None:
         core.define_macros.append(("FASTLOAD_LIBJPEG", "1"))
-        core.libraries.append("jpeg")
         core.include_dirs += includes
-        core.library_dirs += libraries
-        core.runtime_library_dirs += libraries
+        library = self.find_shared(libraries) if sys.platform == "linux" else None
+        if library is None:
+            core.libraries.append("jpeg")
+            core.library_dirs += libraries
+            core.runtime_library_dirs += libraries
+            return
+        # Some torchvision wheels bring an old library under the name libjpeg.so.62, and the first
+        # to be loaded serves everyone who asks by that name. So ask by path: the linker records the
+        # name that a library gives itself, and this empty one gives itself the real one's path.
+        source = Path(self.build_temp, "libjpeg_by_path.c")
+        source.parent.mkdir(parents=True, exist_ok=True)
+        source.write_text("typedef int nothing;\n")
+        alias = str(source.with_suffix(".so"))
+        objects = self.compiler.compile([str(source)], self.build_temp)
+        self.compiler.link_shared_object(objects, alias, extra_postargs=[f"-Wl,-soname,{library}"])
+        core.extra_link_args += ["-Wl,--no-as-needed", alias]
+
+    def find_shared(self, libraries: list[str]) -> Path | None:
+        """The path of libjpeg.so.N, which outlasts upgrades and the removal of the headers."""
+        compiler = self.compiler.compiler_so[0]  # type: ignore[attr-defined]
+        default = subprocess.getoutput(f"{compiler} -print-file-name=libjpeg.so")
+        for link in [*(Path(folder, "libjpeg.so") for folder in libraries), Path(default)]:
+            real = link.resolve()
+            path = real.with_name(".".join(real.name.split(".")[:3]))
+            if path.exists():
+                return path
+        return None
 
 
 ParallelCompile().install()

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from fastload._engines import dali
+from support import needs_libjpeg
 
 CHECKOUT = Path(__file__).parent.parent
 
@@ -63,6 +64,18 @@ def test_the_gpu_report_runs_without_a_gpu_and_names_a_missing_peer(folder, tmp_
     assert measured - {"DALI"} == {"stock", "torchvision v2 tensors", "fastload"}
     assert ("DALI" in measured) == dali.is_installed()
     assert "| Pillow-SIMD | not installed |" in (tmp_path / "gpu_report.md").read_text("utf-8")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="about Linux's dynamic loader")
+@needs_libjpeg
+def test_another_library_named_like_libjpeg_is_not_taken_for_it(tmp_path):
+    (tmp_path / "old.c").write_text("int jpeg_std_error;")
+    for version in (8, 62):
+        name = f"libjpeg.so.{version}"
+        command = ["cc", "-shared", "old.c", f"-Wl,-soname,{name}", "-o", name]
+        subprocess.run(command, cwd=tmp_path, check=True)
+    script = "import ctypes, sys; [ctypes.CDLL(name) for name in sys.argv[1:]]; import fastload"
+    assert output_of("-c", script, *tmp_path.glob("libjpeg*")) == ""
 
 
 WITHOUT_LIBJPEG = """
