@@ -87,7 +87,7 @@ class BuildCore(build_ext):
 
     def find_shared(self, libraries: list[str]) -> Path | None:
         """The path of libjpeg.so.N, which outlasts upgrades and the removal of the headers."""
-        compiler = self.compiler.compiler_so[0]  # type: ignore[attr-defined]
+        compiler = self.compiler.compiler_so[0]
         default = subprocess.getoutput(f"{compiler} -print-file-name=libjpeg.so")
         for link in [*(Path(folder, "libjpeg.so") for folder in libraries), Path(default)]:
             real = link.resolve()
