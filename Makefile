@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+WORKLOAD ?= originals
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 ON_DATA := $(if $(DATA),"$(DATA)")
@@ -31,7 +32,7 @@ sanitize: build/tests-address build/tests-thread
 	if setarch -R true 2>/dev/null; then setarch -R build/tests-thread; else build/tests-thread; fi
 
 bench: $(VENV)/.test $(VENV)/.peers
-	$(BIN)/python benchmarks/compare.py $(ON_DATA)
+	$(BIN)/python benchmarks/compare.py $(ON_DATA) --workload $(WORKLOAD)
 
 clean:
 	rm -rf build fastload/*.so $(VENV)/.fastload
@@ -55,9 +56,12 @@ $(VENV)/.lint: pyproject.toml | install
 	$(PIP) --group lint
 	touch $@
 
-# Pillow-SIMD replaces Pillow, so it gets a folder of its own. Without it the benchmark says so.
+# These would disturb the environment, so each gets a folder of its own. FFCV compiles against
+# OpenCV and libturbojpeg. Where one does not install, the benchmark says so.
 $(VENV)/.peers: | install
 	-CC="$(CC) -march=native" $(PIP) --no-deps --upgrade --target $(VENV)/peers/pillow-simd pillow-simd
+	-$(PIP) --no-deps --upgrade --target $(VENV)/peers/ffcv ffcv numba llvmlite \
+	    opencv-python-headless fastargs terminaltables pytorch_pfn_extras assertpy
 	touch $@
 
 SANITIZERS_address := address,undefined

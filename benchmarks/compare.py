@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import photos
-from contenders import BATCH_SIZE, SIZE, contenders
 from runner import Failed, Runner, Timing
+from workloads import WORKLOADS
 
 
 @dataclass
@@ -25,14 +25,14 @@ class Result:
         return statistics.median(timing.images_per_second for timing in self.timings)
 
 
-def measure(root: Path, device: str, rounds: int, tune: bool) -> dict[str, Result]:
+def measure(workload: str, root: Path, device: str, rounds: int, tune: bool) -> dict[str, Result]:
     results, runners = {}, {}
     with contextlib.ExitStack() as stack:
-        for name, contender in contenders(device).items():
+        for name, contender in WORKLOADS[workload].contenders(device).items():
             result = results[name] = Result(contender.settings[0], problem=contender.missing)
             if contender.missing:
                 continue
-            runner = runners[name] = Runner(name, contender, str(root), device)
+            runner = runners[name] = Runner(workload, name, contender, str(root), device)
             stack.callback(runner.close)
             if tune and len(contender.settings) > 1:
                 print(f"Finding the best setting for {name}", file=sys.stderr)
@@ -55,17 +55,19 @@ def table(results: dict[str, Result]) -> str:
         return f"{first.speed / second.speed:.2f}x" if first.timings and second.timings else "-"
 
     lines = [
-        "| Loader | Setting | Images/s | Range | Against stock | fastload's lead | CPU µs/image |",
-        "|---|---|--:|--:|--:|--:|--:|",
+        "| Loader | Setting | Epoch | Images/s | Range | Against stock | fastload's lead "
+        "| CPU µs/image |",
+        "|---|---|--:|--:|--:|--:|--:|--:|",
     ]
     for name, result in results.items():
         if result.problem:
-            lines.append(f"| {name} | {result.problem} | - | - | - | - | - |")
+            lines.append(f"| {name} | {result.problem} | - | - | - | - | - | - |")
             continue
         speeds = [timing.images_per_second for timing in result.timings]
         cells = [
             name,
             ", ".join(f"{key}={value}" for key, value in result.setting.items()),
+            f"{result.timings[0].images:,} in {result.timings[0].images / result.speed:.2f} s",
             f"{result.speed:,.0f}",
             f"{min(speeds):,.0f} to {max(speeds):,.0f}",
             ratio(result, results["stock"]),
@@ -76,27 +78,32 @@ def table(results: dict[str, Result]) -> str:
     return "\n".join(lines)
 
 
-def add_arguments(parser: argparse.ArgumentParser, images: int) -> None:
+def add_arguments(parser: argparse.ArgumentParser, images: int | None) -> None:
     photos.add_arguments(parser, images)
+    parser.add_argument("--workload", choices=WORKLOADS, default="originals")
     parser.add_argument("--rounds", type=photos.positive, default=5, help="timed epochs of each")
     parser.add_argument("--no-tuning", action="store_true", help="try one setting for each peer")
 
 
 def run(arguments: argparse.Namespace, device: str) -> tuple[str, dict[str, Result]]:
     """The report in Markdown, and its figures."""
+    workload = WORKLOADS[arguments.workload]
     with tempfile.TemporaryDirectory() as scratch:
-        root, origin = photos.prepare(arguments.folder, Path(scratch), arguments.images)
-        results = measure(root, device, arguments.rounds, not arguments.no_tuning)
+        count = arguments.images or workload.images
+        root, origin = workload.prepare(arguments.folder, Path(scratch), count)
+        results = measure(
+            arguments.workload, root, device, arguments.rounds, not arguments.no_tuning
+        )
     heading = (
-        f"RandomResizedCrop({SIZE}), flip and normalise to float32 on {device}, in batches of "
-        f"{BATCH_SIZE}, over {origin}. Medians of {arguments.rounds} epochs, taken in turns."
+        f"{workload.description}, on {device}, over {origin}. "
+        f"Medians of {arguments.rounds} epochs, taken in turns."
     )
     return f"{heading}\n\n{table(results)}", results
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    add_arguments(parser, images=3008)
+    add_arguments(parser, images=None)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     arguments = parser.parse_args()
     print(run(arguments, arguments.device)[0])

@@ -14,7 +14,7 @@ from typing import Any
 BATCH_SIZE = 64
 SIZE = 224
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-PILLOW_SIMD = Path(os.environ.get("FASTLOAD_PILLOW_SIMD", Path(sys.prefix, "peers/pillow-simd")))
+PEERS = Path(os.environ.get("FASTLOAD_PEERS", Path(sys.prefix, "peers")))
 
 # One call is one epoch, and yields the images of each batch on the device.
 Epoch = Callable[[], Iterable[Any]]
@@ -40,11 +40,11 @@ def folder_dataset(root: str) -> Any:
     return datasets.ImageFolder(root, t.Compose([*steps, t.Normalize(MEAN, STD)]))
 
 
-def _epochs(loader: Any, device: str) -> Epoch:
+def epochs_of(loader: Any, device: str) -> Epoch:
     return lambda: (images.to(device, non_blocking=True) for images, _ in loader)
 
 
-def _with_workers(dataset: Any, device: str, workers: int) -> Epoch:
+def with_workers(dataset: Any, device: str, workers: int, batch_size: int = BATCH_SIZE) -> Epoch:
     from torch.utils.data import DataLoader
 
     options: dict[str, Any] = {
@@ -52,11 +52,11 @@ def _with_workers(dataset: Any, device: str, workers: int) -> Epoch:
         "persistent_workers": True,
         "pin_memory": device != "cpu",
     }
-    return _epochs(DataLoader(dataset, BATCH_SIZE, shuffle=True, **options), device)
+    return epochs_of(DataLoader(dataset, batch_size, shuffle=True, **options), device)
 
 
 def stock(root: str, device: str, workers: int) -> Epoch:
-    return _with_workers(folder_dataset(root), device, workers)
+    return with_workers(folder_dataset(root), device, workers)
 
 
 def pillow_simd(root: str, device: str, workers: int) -> Epoch:
@@ -81,7 +81,7 @@ def v2_tensors(root: str, device: str, workers: int) -> Epoch:
     steps = [v2.RandomResizedCrop(SIZE), v2.RandomHorizontalFlip()]
     steps += [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD, inplace=True)]
     dataset = datasets.ImageFolder(root, v2.Compose(steps), loader=_read_tensor)
-    return _with_workers(dataset, device, workers)
+    return with_workers(dataset, device, workers)
 
 
 def dali(root: str, device: str, threads: int, depth: int) -> Epoch:
@@ -119,25 +119,32 @@ def dali(root: str, device: str, threads: int, depth: int) -> Epoch:
 def ours(root: str, device: str, **options: Any) -> Epoch:
     from fastload import DataLoader
 
-    return _epochs(
+    return epochs_of(
         DataLoader(folder_dataset(root), BATCH_SIZE, True, device=device, **options), device
     )
 
 
-def contenders(device: str) -> dict[str, Contender]:
+def apart(
+    peer: str, package: str, make: Callable[..., Epoch], settings: list[dict[str, Any]]
+) -> Contender:
+    """A peer that is installed in a folder of its own, because it would disturb the others."""
+    paths = os.pathsep.join(filter(None, [str(PEERS / peer), os.environ.get("PYTHONPATH")]))
+    missing = None if (PEERS / peer / package).is_dir() else "not installed"
+    return Contender(make, settings, missing, {"PYTHONPATH": paths})
+
+
+def on_originals(device: str) -> dict[str, Contender]:
     """The first is the baseline. fastload runs with its defaults, and is not tuned."""
     n = cores()
     counts = sorted({n, n * 3 // 2, n * 2} if n <= 4 else {n // 2, n})
     workers = [{"workers": count} for count in counts]
     has_dali = importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali")
     no_dali = None if has_dali else "not installed"
-    no_simd = None if (PILLOW_SIMD / "PIL").is_dir() else "not installed"
-    simd_first = os.pathsep.join(filter(None, [str(PILLOW_SIMD), os.environ.get("PYTHONPATH")]))
     pipelines = [{"threads": count, "depth": depth} for count in counts for depth in (2, 4)]
     result = {
         "stock": Contender(stock, workers),
         "torchvision v2 tensors": Contender(v2_tensors, workers),
-        "Pillow-SIMD": Contender(pillow_simd, workers, no_simd, {"PYTHONPATH": simd_first}),
+        "Pillow-SIMD": apart("pillow-simd", "PIL", pillow_simd, workers),
         "DALI": Contender(dali, pipelines, no_dali),
         "fastload": Contender(ours, [{"engine": "cpu"}]),
     }

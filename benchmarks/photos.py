@@ -83,6 +83,6 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_arguments(parser: argparse.ArgumentParser, images: int) -> None:
+def add_arguments(parser: argparse.ArgumentParser, images: int | None) -> None:
     parser.add_argument("folder", nargs="?", type=Path, help="photos; without it, generate some")
     parser.add_argument("--images", type=positive, default=images, help="images in an epoch")

@@ -16,11 +16,13 @@ from typing import Any
 
 import psutil
 
-from contenders import Contender, Epoch, contenders
+from contenders import Contender, Epoch
+from workloads import WORKLOADS
 
 
 @dataclass(frozen=True)
 class Timing:
+    images: int
     images_per_second: float
     cpu_microseconds: float  # For each image, over all of the contender's processes.
 
@@ -30,9 +32,11 @@ class Failed(Exception):
 
 
 class Runner:
-    def __init__(self, name: str, contender: Contender, root: str, device: str) -> None:
+    def __init__(
+        self, workload: str, name: str, contender: Contender, root: str, device: str
+    ) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, __file__, name, root, device],
+            [sys.executable, __file__, workload, name, root, device],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -58,7 +62,7 @@ def _cpu_seconds() -> float:
     return sum(sum(process.cpu_times()[:2]) for process in family)
 
 
-def _time(epoch: Epoch, device: str) -> tuple[float, float]:
+def _time(epoch: Epoch, device: str) -> tuple[int, float, float]:
     import torch
 
     cpu, start = _cpu_seconds(), time.perf_counter()
@@ -66,10 +70,10 @@ def _time(epoch: Epoch, device: str) -> tuple[float, float]:
     if device != "cpu":
         torch.cuda.synchronize()
     seconds = time.perf_counter() - start
-    return count / seconds, (_cpu_seconds() - cpu) / count * 1e6
+    return count, count / seconds, (_cpu_seconds() - cpu) / count * 1e6
 
 
-def _serve(name: str, root: str, device: str) -> None:
+def _serve(workload: str, name: str, root: str, device: str) -> None:
     warnings.simplefilter("ignore")
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # Whatever a library prints must not be taken for an answer.
@@ -81,7 +85,9 @@ def _serve(name: str, root: str, device: str) -> None:
                 gc.collect()
                 current, epoch = (
                     line,
-                    contenders(device)[name].make(root, device, **json.loads(line)),
+                    WORKLOADS[workload]
+                    .contenders(device)[name]
+                    .make(root, device, **json.loads(line)),
                 )
                 _time(epoch, device)
             answer: Any = _time(epoch, device)

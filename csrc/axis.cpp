@@ -26,7 +26,7 @@ class Kernel {
   }
 
   // Adds the weights of `output` to a zeroed array whose first element stands for input `origin`.
-  void weigh(int output, int origin, float* weights) const {
+  void weigh(int output, int origin, double* weights) const {
     const Span used = inputs(output);
     // Pillow leaves out the taps beyond the border. Without antialiasing, torch repeats the edge.
     const int begin = antialias_ ? used.begin : lowest(output);
@@ -35,10 +35,10 @@ class Kernel {
     double total = 0;
     for (int i = begin; i < end; ++i) {
       const double value = weight(std::abs(i - middle) * inverse_width_);
-      weights[std::clamp(i, used.begin, used.end() - 1) - origin] += static_cast<float>(value);
+      weights[std::clamp(i, used.begin, used.end() - 1) - origin] += value;
       total += value;
     }
-    const float inverse = static_cast<float>(1 / total);
+    const double inverse = 1 / total;
     for (int i = used.begin; i < used.end(); ++i) weights[i - origin] *= inverse;
   }
 
@@ -62,6 +62,25 @@ class Kernel {
   double scale_, radius_, inverse_width_;
   bool cubic_, antialias_;
 };
+
+// The bits that a sum of 8-bit levels, with bicubic's overshoot, leaves free in 32.
+constexpr int kMostPrecision = 22;
+
+template <typename Weight>
+void round_taps(const Taps& taps, int precision, IntegerTaps<Weight>& rounded) {
+  const double one = 1 << precision;
+  rounded.precision = precision;
+  rounded.count = taps.count + taps.count % 2;
+  rounded.first = taps.first;
+  rounded.weights.assign(taps.first.size() * rounded.count, 0);
+  for (size_t i = 0; i < taps.first.size(); ++i) {
+    for (int k = 0; k < taps.count; ++k) {
+      const double value = taps.weights[i * taps.count + k] * one;
+      rounded.weights[i * rounded.count + k] =
+          static_cast<Weight>(value + std::copysign(0.5, value));
+    }
+  }
+}
 
 int wrap(int value, int period) { return (value % period + period) % period; }
 
@@ -115,21 +134,13 @@ void make_taps(const Stretch& stretch, const Resampler& resampler, Span wanted, 
 }
 
 void make_fixed(const Taps& taps, FixedTaps& fixed) {
-  const float largest = *std::max_element(taps.weights.begin(), taps.weights.end());
-  // As many bits as the largest weight leaves in 16, and the sum leaves in 32.
-  fixed.precision = 22;
-  while (largest * static_cast<float>(1 << fixed.precision) > INT16_MAX - 1) --fixed.precision;
-  const float one = static_cast<float>(1 << fixed.precision);
-  fixed.count = taps.count + taps.count % 2;
-  fixed.first = taps.first;
-  fixed.weights.assign(taps.first.size() * fixed.count, 0);
-  for (size_t i = 0; i < taps.first.size(); ++i) {
-    for (int k = 0; k < taps.count; ++k) {
-      const float value = taps.weights[i * taps.count + k] * one;
-      fixed.weights[i * fixed.count + k] = static_cast<int16_t>(value + std::copysign(0.5f, value));
-    }
-  }
+  const double largest = *std::max_element(taps.weights.begin(), taps.weights.end());
+  int precision = kMostPrecision;
+  while (largest * (1 << precision) > INT16_MAX - 1) --precision;
+  round_taps(taps, precision, fixed);
 }
+
+void make_exact(const Taps& taps, ExactTaps& exact) { round_taps(taps, kMostPrecision, exact); }
 
 // When an output's centre falls exactly between two inputs, rounding error decides. So each of
 // these keeps its library's precision and order of operations.
@@ -138,7 +149,8 @@ void nearest_sources(const Stretch& stretch, Filter filter, Span wanted,
   sources.resize(wanted.count);
   const double step = stretch.scale();
   const float scale = static_cast<float>(stretch.in) / static_cast<float>(stretch.out);
-  double running = step * 0.5;
+  double running = stretch.offset + step * 0.5;
+  if (!stretch.is_whole()) filter = Filter::kNearestPillow;  // A rescaled copy has no ties to keep.
   for (int i = 0; i < wanted.end(); ++i, running += step) {
     if (i < wanted.begin) continue;
     int source = static_cast<int>(running);

@@ -8,6 +8,11 @@
 
 namespace fastload {
 
+struct Bytes {
+  const uint8_t* data = nullptr;
+  size_t size = 0;
+};
+
 struct Size {
   int width = 0, height = 0;
   bool operator==(const Size& other) const {
@@ -16,6 +21,8 @@ struct Size {
   bool operator!=(const Size& other) const { return !(*this == other); }
   int64_t area() const { return int64_t{width} * height; }
 };
+
+constexpr int kLargestJpegSide = 65500;  // libjpeg's limit.
 
 // A run of positions along one axis.
 struct Span {
@@ -98,5 +105,8 @@ class RowReader {
 
 // The file is not one that this code decodes. Pillow then gives its pixels or its error.
 struct Undecodable {};
+
+// A record of the cache is not what was written.
+struct Damaged {};
 
 }  // namespace fastload

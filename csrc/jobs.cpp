@@ -4,6 +4,8 @@
 
 #include "file.h"
 #include "jpeg_reader.h"
+#include "jpeg_writer.h"
+#include "tiles.h"
 
 namespace fastload {
 namespace {
@@ -12,7 +14,7 @@ namespace {
 constexpr size_t kCacheableBytes = size_t{4} << 20;
 
 struct Workspace {
-  Scratch file;
+  Scratch jpeg;
   Plan plan;
   Renderer renderer;
 };
@@ -22,92 +24,113 @@ Workspace& workspace() {
   return instance;
 }
 
-int largest_reduction(const Plan& plan) {
-  const double spare = spare_resolution(plan);
-  return spare >= 8 ? 8 : spare >= 4 ? 4 : spare >= 2 ? 2 : 1;
-}
+int largest_reduction(double spare) { return spare >= 8 ? 8 : spare >= 4 ? 4 : spare >= 2 ? 2 : 1; }
 
 }  // namespace
 
-RenderJob::RenderJob(std::vector<Sample> samples, uint64_t key, int64_t max_pixels, Batch batch)
-    : Job(samples.size()),
-      samples_(std::move(samples)),
-      key_(key),
-      max_pixels_(max_pixels),
-      batch_(batch) {}
+Plan& SampleJob::plan_for(Sample& sample, Size original, Size stored) const {
+  Plan& plan = workspace().plan;
+  sample.original = original;
+  draw(sample.program->operations, work_.key, sample.position, original, plan);
+  if (stored != original) read_rescaled(plan, stored, stored, original);
+  return plan;
+}
 
-void RenderJob::run(size_t index) noexcept {
-  if (!libjpeg_version()) return;
-  Scratch& scratch = workspace().file;
+void SampleJob::run(size_t index) noexcept {
+  Sample& sample = work_.samples[index];
+  Scratch& scratch = workspace().jpeg;
   try {
-    const Bytes file = read_jpeg_file(samples_[index].path, scratch);
-    if (const auto size = ordinary_jpeg_size(file, max_pixels_)) render_jpeg(index, file, *size);
+    if (sample.record.kind != kFile) {
+      const Access access(*this);
+      if (!access) return;
+      sample.record.check();
+      from_record(index, sample.record);
+    } else if (takes_files()) {
+      const Bytes file = read_jpeg_file(sample.path, scratch);
+      if (const auto size = ordinary_jpeg_size(file, work_.max_pixels)) {
+        const Access access(*this);
+        if (access) from_file(index, file, *size);
+      }
+    }
   } catch (const Unfit&) {
-    samples_[index].outcome = Outcome::kUnfit;
+    sample.outcome = Outcome::kUnfit;
+  } catch (const Damaged&) {
+    sample.outcome = Outcome::kDamaged;
   } catch (...) {
-    // The sample goes to Pillow, on a thread that can raise whatever is wrong, a lack of memory
-    // too.
+    // The sample goes to Pillow, on a thread that can raise whatever is wrong with it.
   }
   scratch.trim();
 }
 
-void RenderJob::render_jpeg(size_t index, Bytes file, Size size) {
-  const Sample& sample = samples_[index];
-  Plan& plan = workspace().plan;
-  draw(sample.program->operations, key_, sample.position, size, plan);
-  const int reduction = sample.program->approximate_decode ? largest_reduction(plan) : 1;
-  if (reduction > 1)
-    read_rescaled(plan, reduced(size, reduction), 1.0 / reduction, 1.0 / reduction);
-  JpegReader source(file, reduction, plan.window);
+bool RenderJob::takes_files() const { return libjpeg_version(); }
+
+void RenderJob::from_file(size_t index, Bytes jpeg, Size size) {
+  Plan& plan = plan_for(sample(index), size, size);
+  const double margin = sample(index).program->reduction_margin;
+  const int reduction = margin ? largest_reduction(spare_resolution(plan) / margin) : 1;
+  if (reduction > 1) read_rescaled(plan, reduced(size, reduction), {1, 1}, {reduction, reduction});
+  JpegReader source(jpeg, reduction, plan.window);
+  render(index, plan, source);
+}
+
+void RenderJob::from_record(size_t index, const Record& record) {
+  const Plan& plan = plan_for(sample(index), record.original(), record.stored());
+  if (record.kind != kTiles) {
+    PixelReader source(sample(index).program->kernels, record, plan.window);
+    return render(index, plan, source);
+  }
+  const auto [x, y] = plan.window;
+  const Piece piece = splice_tiles(record.bytes(), record.stored(), plan.window, workspace().jpeg);
+  JpegReader source(piece.jpeg, 1,
+                    {{x.begin - piece.left, x.count}, {y.begin - piece.top, y.count}});
   render(index, plan, source);
 }
 
 void RenderJob::render_pixels(size_t index, const uint8_t* rgb, Size size) {
-  Sample& sample = samples_.at(index);
-  Plan& plan = workspace().plan;
+  const Access access(*this);
+  if (!access) return;
+  const Record& record = sample(index).record;
   try {
-    draw(sample.program->operations, key_, sample.position, size, plan);
+    from_record(index, packed_pixels(rgb, size, record.kind == kFile ? size : record.original()));
   } catch (const Unfit&) {
-    sample.outcome = Outcome::kUnfit;
-    return;
+    sample(index).outcome = Outcome::kUnfit;
   }
-  RgbReader source(sample.program->kernels, rgb, size.width, plan.window);
-  render(index, plan, source);
 }
 
 void RenderJob::render(size_t index, const Plan& plan, RowReader& source) {
-  const Access access(*this);
-  if (!access) return;
-  Sample& sample = samples_[index];
-  const size_t bytes = sample.program->writer.bytes(plan.size);
+  Sample& sample = this->sample(index);
+  const Program& program = *sample.program;
+  const size_t bytes = program.writer.bytes(plan.size);
   if (!batch_.data) {
-    sample.own_pixels.reset(new uint8_t[bytes]);
+    sample.contents.resize(bytes);
   } else if (bytes != batch_.image_bytes) {
     throw std::logic_error("the recipe's result does not fit its place in the batch");
   }
-  uint8_t* out = batch_.data ? batch_.data + index * bytes : sample.own_pixels.get();
+  uint8_t* out = batch_.data ? batch_.data + index * bytes : sample.contents.data();
   const bool bypass_cache = batch_.image_bytes * count() > kCacheableBytes;
-  workspace().renderer.render(*sample.program, plan, source, bypass_cache, out);
+  workspace().renderer.render(program, plan, source, bypass_cache, out);
+  if (program.tile_quality) sample.contents = encode_tiles(out, plan.size, program.tile_quality);
   sample.size = plan.size;
   sample.outcome = Outcome::kDone;
 }
 
-ReadJob::ReadJob(const std::vector<std::string>& paths, int64_t max_pixels)
-    : Job(paths.size()), files_(paths.size()), max_pixels_(max_pixels) {
-  for (size_t i = 0; i < paths.size(); ++i) files_[i].path = paths[i];
+void ReadJob::from_file(size_t index, Bytes jpeg, Size size) {
+  Sample& sample = this->sample(index);
+  sample.contents.assign(jpeg.data, jpeg.data + jpeg.size);
+  sample.original = sample.size = size;
+  sample.outcome = Outcome::kDone;
 }
 
-void ReadJob::run(size_t index) noexcept {
-  File& file = files_[index];
-  try {
-    const Bytes contents = read_jpeg_file(file.path, file.memory);
-    if (const auto size = ordinary_jpeg_size(contents, max_pixels_)) {
-      file.contents = contents;
-      file.size = *size;
-    }
-  } catch (const std::bad_alloc&) {
-    // Left to the CPU path, like any file that cannot be read here.
-  }
+void ReadJob::from_record(size_t index, const Record& record) {
+  if (record.kind != kTiles) return;
+  Sample& sample = this->sample(index);
+  const Plan& plan = plan_for(sample, record.original(), record.stored());
+  const Piece piece = splice_tiles(record.bytes(), record.stored(), plan.window, workspace().jpeg);
+  sample.contents.assign(piece.jpeg.data, piece.jpeg.data + piece.jpeg.size);
+  sample.size = record.stored();
+  sample.left = piece.left;
+  sample.top = piece.top;
+  sample.outcome = Outcome::kDone;
 }
 
 }  // namespace fastload

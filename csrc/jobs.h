@@ -3,22 +3,31 @@
 
 #include <string>
 
-#include "jpeg_header.h"
 #include "pool.h"
+#include "record.h"
 #include "render.h"
 
 namespace fastload {
 
-enum class Outcome : uint8_t { kDone, kNeedsPillow, kUnfit };
+enum class Outcome : uint8_t { kDone, kNeedsPillow, kUnfit, kDamaged };
 
 struct Sample {
-  std::string path;
-  std::shared_ptr<const Program> program;
+  Record record{};
+  std::string path;  // Where the record's kind is kFile.
+  const Program* program = nullptr;
   uint64_t position = 0;
 
   Outcome outcome = Outcome::kNeedsPillow;
-  Size size;
-  std::unique_ptr<uint8_t[]> own_pixels;  // Where there is no batch to write into.
+  Size original, size;            // Of the source, and of the result.
+  std::vector<uint8_t> contents;  // The result, where there is no batch to write into.
+  int left = 0, top = 0;          // Of a ReadJob's JPEG, within the stored image.
+};
+
+struct Work {
+  std::vector<std::shared_ptr<const Program>> programs;  // Those that the samples point to.
+  std::vector<Sample> samples;
+  uint64_t key = 0;
+  int64_t max_pixels = 0;
 };
 
 // Equal images, one after another. Without `data`, each sample gets memory of its own.
@@ -27,44 +36,49 @@ struct Batch {
   size_t image_bytes = 0;
 };
 
-class RenderJob : public Job {
+// Sorts out where each sample comes from, and how it went.
+class SampleJob : public Job {
  public:
-  RenderJob(std::vector<Sample> samples, uint64_t key, int64_t max_pixels, Batch batch);
-
+  explicit SampleJob(Work work) : Job(work.samples.size()), work_(std::move(work)) {}
   // After wait().
-  Sample& sample(size_t index) { return samples_.at(index); }
+  Sample& sample(size_t index) { return work_.samples.at(index); }
+
+ protected:
+  // The plan that reads a sample's pixels from an image of the `stored` size.
+  Plan& plan_for(Sample& sample, Size original, Size stored) const;
+
+ private:
+  void run(size_t index) noexcept final;
+  virtual bool takes_files() const { return true; }
+  virtual void from_file(size_t index, Bytes jpeg, Size size) = 0;
+  virtual void from_record(size_t index, const Record& record) = 0;
+
+  Work work_;
+};
+
+class RenderJob : public SampleJob {
+ public:
+  RenderJob(Work work, Batch batch) : SampleJob(std::move(work)), batch_(batch) {}
   // Renders a sample from packed RGB that was decoded elsewhere, on the calling thread.
   void render_pixels(size_t index, const uint8_t* rgb, Size size);
 
  private:
-  void run(size_t index) noexcept override;
-  void render_jpeg(size_t index, Bytes file, Size size);
+  bool takes_files() const override;
+  void from_file(size_t index, Bytes jpeg, Size size) override;
+  void from_record(size_t index, const Record& record) override;
   void render(size_t index, const Plan& plan, RowReader& source);
 
-  std::vector<Sample> samples_;
-  uint64_t key_;
-  int64_t max_pixels_;
   Batch batch_;
 };
 
-class ReadJob : public Job {
+// Gives each sample that it can as an ordinary JPEG: a whole file, or the tiles under its crop.
+class ReadJob : public SampleJob {
  public:
-  struct File {
-    std::string path;
-    Scratch memory;
-    Bytes contents;  // Empty unless this is an ordinary JPEG.
-    Size size;
-  };
-
-  ReadJob(const std::vector<std::string>& paths, int64_t max_pixels);
-  // After wait().
-  const File& file(size_t index) const { return files_.at(index); }
+  using SampleJob::SampleJob;
 
  private:
-  void run(size_t index) noexcept override;
-
-  std::vector<File> files_;
-  int64_t max_pixels_;
+  void from_file(size_t index, Bytes jpeg, Size size) override;
+  void from_record(size_t index, const Record& record) override;
 };
 
 }  // namespace fastload

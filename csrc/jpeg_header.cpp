@@ -20,8 +20,6 @@ enum Marker : uint8_t {
   kComment = 0xfe,
 };
 
-constexpr int kLargestSide = 65500;  // libjpeg's limit.
-
 int big_endian(const uint8_t* bytes) { return bytes[0] << 8 | bytes[1]; }
 
 struct Frame {
@@ -35,7 +33,7 @@ std::optional<Frame> ordinary_frame(uint8_t marker, Bytes body) {
   const Frame frame{
       {big_endian(body.data + 3), big_endian(body.data + 1)}, body.data[5], marker == kProgressive};
   const auto [width, height] = frame.size;
-  if (!width || !height || width > kLargestSide || height > kLargestSide) return {};
+  if (!width || !height || width > kLargestJpegSide || height > kLargestJpegSide) return {};
   if (body.size != 6 + size_t{3} * frame.components) return {};
   const uint8_t* component = body.data + 6;  // An identifier, the sampling, a table.
   const uint8_t luma = component[1];

@@ -7,11 +7,6 @@
 
 namespace fastload {
 
-struct Bytes {
-  const uint8_t* data = nullptr;
-  size_t size = 0;
-};
-
 inline bool starts_like_jpeg(Bytes file) {
   return file.size >= 3 && file.data[0] == 0xff && file.data[1] == 0xd8 && file.data[2] == 0xff;
 }

@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "plain_passes.h"
+
 #define AVX2 __attribute__((target("avx2,fma")))
 
 namespace fastload {
@@ -153,6 +155,35 @@ AVX2 void resample_down(const Image& in, const FixedTaps& taps, const Image& out
   kByPairs[pairs <= 3 ? pairs : 0](in, taps, out);
 }
 
+AVX2 void exact_across(const Image& in, const ExactTaps& taps, const Image& out) {
+  const __m256i twice = _mm256_setr_epi32(0, 0, 0, 0, 1, 1, 1, 1);
+  const __m128i half = _mm_set1_epi32(1 << (taps.precision - 1));
+  const int count = taps.count, precision = taps.precision, width = out.size.width;
+  for (int y = 0; y < out.size.height; ++y) {
+    const uint8_t* row = in.row(y);
+    uint8_t* target = out.row(y);
+    const int32_t *first = taps.first.data(), *weights = taps.weights.data();
+    for (int x = 0; x < width; ++x, weights += count) {
+      __m256i sums = _mm256_setzero_si256();
+      for (int k = 0; k < count; k += 2) {
+        const __m256i pixels = _mm256_cvtepu8_epi32(_mm_loadu_si64(row + (first[x] + k) * kLanes));
+        const __m256i pair = _mm256_castsi128_si256(_mm_loadu_si64(weights + k));
+        sums = _mm256_add_epi32(
+            sums, _mm256_mullo_epi32(pixels, _mm256_permutevar8x32_epi32(pair, twice)));
+      }
+      __m128i sum = _mm_add_epi32(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1));
+      sum = _mm_srai_epi32(_mm_add_epi32(sum, half), precision);
+      sum = _mm_packs_epi32(sum, sum);
+      const int32_t levels = _mm_cvtsi128_si32(_mm_packus_epi16(sum, sum));
+      std::memcpy(target + x * kLanes, &levels, kLanes);
+    }
+  }
+}
+
+AVX2 void exact_down(const Image& in, const ExactTaps& taps, const Image& out) {
+  plain_down(in, taps, out);
+}
+
 AVX2 void expand(const uint8_t* rgb, int count, uint8_t* pixels) {
   const __m256i spread = _mm256_setr_epi8(0, 1, 2, -1, 3, 4, 5, -1, 6, 7, 8, -1, 9, 10, 11, -1,  //
                                           4, 5, 6, -1, 7, 8, 9, -1, 10, 11, 12, -1, 13, 14, 15, -1);
@@ -238,8 +269,8 @@ void fence() { _mm_sfence(); }
 }  // namespace
 
 const Kernels* avx2_kernels() {
-  static const Kernels kernels{"AVX2", arrange, resample_across, resample_down, expand,
-                               split,  pack,    evaluate,        fence};
+  static const Kernels kernels{arrange, resample_across, resample_down, exact_across, exact_down,
+                               expand,  split,           pack,          evaluate,     fence};
   return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &kernels : nullptr;
 }
 

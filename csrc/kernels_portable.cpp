@@ -1,53 +1,14 @@
 // Plain loops, shaped so that a compiler can vectorise them for any processor.
-#include <algorithm>
-
 #include "kernels.h"
+#include "plain_passes.h"
 
 namespace fastload {
 namespace {
 
-uint8_t to_level(int32_t sum, int precision) {
-  return static_cast<uint8_t>(std::clamp(sum >> precision, 0, 255));
-}
-
 void arrange(const FixedTaps& taps, ArrangedTaps& arranged) { arranged.taps = &taps; }
 
 void resample_across(const Image& in, const ArrangedTaps& arranged, const Image& out) {
-  const FixedTaps& taps = *arranged.taps;
-  const int count = taps.count, precision = taps.precision;
-  for (int y = 0; y < out.size.height; ++y) {
-    uint8_t* __restrict target = out.row(y);
-    for (int x = 0; x < out.size.width; ++x) {
-      const uint8_t* pixels = in.row(y) + taps.first[x] * kLanes;
-      const int16_t* weights = &taps.weights[static_cast<size_t>(x) * count];
-      int32_t sums[kLanes];
-      std::fill_n(sums, kLanes, 1 << (precision - 1));
-      for (int k = 0; k < count; ++k) {
-        for (int c = 0; c < kLanes; ++c) sums[c] += weights[k] * pixels[k * kLanes + c];
-      }
-      for (int c = 0; c < kLanes; ++c) target[x * kLanes + c] = to_level(sums[c], precision);
-    }
-  }
-}
-
-void resample_down(const Image& in, const FixedTaps& taps, const Image& out) {
-  constexpr int kChunk = 256;
-  const int length = out.size.width * kLanes, precision = taps.precision;
-  for (int y = 0; y < out.size.height; ++y) {
-    const int16_t* weights = &taps.weights[static_cast<size_t>(y) * taps.count];
-    const int rows = std::min(taps.count, in.size.height - taps.first[y]);
-    for (int begin = 0; begin < length; begin += kChunk) {
-      const int count = std::min(kChunk, length - begin);
-      int32_t sums[kChunk];
-      std::fill_n(sums, count, 1 << (precision - 1));
-      for (int k = 0; k < rows; ++k) {
-        const uint8_t* levels = in.row(taps.first[y] + k) + begin;
-        for (int i = 0; i < count; ++i) sums[i] += weights[k] * levels[i];
-      }
-      uint8_t* target = out.row(y) + begin;
-      for (int i = 0; i < count; ++i) target[i] = to_level(sums[i], precision);
-    }
-  }
+  plain_across(in, *arranged.taps, out);
 }
 
 void expand(const uint8_t* rgb, int count, uint8_t* pixels) {
@@ -77,8 +38,16 @@ void pack(const uint8_t* pixels, int count, bool mirror, uint8_t* rgb) {
 }  // namespace
 
 const Kernels& portable_kernels() {
-  static const Kernels kernels{"portable", arrange, resample_across, resample_down, expand,
-                               split,      pack,    nullptr,         nullptr};
+  static const Kernels kernels{arrange,
+                               resample_across,
+                               plain_down<int16_t>,
+                               plain_across<int32_t>,
+                               plain_down<int32_t>,
+                               expand,
+                               split,
+                               pack,
+                               nullptr,
+                               nullptr};
   return kernels;
 }
 

@@ -9,7 +9,7 @@
 namespace fastload {
 
 enum class Filter { kNearestPillow, kNearestFloor, kNearestExact, kBilinear, kBicubic };
-enum class Arithmetic { kBytes, kRoundedFloats, kFloats };
+enum class Arithmetic { kBytes, kRoundedFloats, kFloats, kExactBytes };
 enum class DownFirst { kNever, kForSlivers, kWhenHeightShrinksMost };
 
 struct Resampler {
@@ -33,6 +33,7 @@ struct Resize {
   Size size;
   int short_side = 0, max_side = 0;
   Resampler resampler;
+  bool enlarges = true, keeps_a_pixel = false;
 };
 
 struct CenterCrop {

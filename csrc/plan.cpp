@@ -49,12 +49,11 @@ class Builder {
     step.flip_y = y;
   }
 
-  Step& resize(Size size, const Resampler& resampler) {
+  void resize(Size size, const Resampler& resampler) {
     Step& step = add(StepKind::kResize, size);
     step.across = Stretch::whole(step.in.width, size.width);
     step.down = Stretch::whole(step.in.height, size.height);
     step.resampler = resampler;
-    return step;
   }
 
  private:
@@ -86,10 +85,11 @@ void apply(const Resize& op, Random&, Builder& image) {
       shorter = op.short_side;
     }
     if (op.max_side && (!op.short_side || longer > op.max_side)) {
-      shorter = scaled_side(op.max_side, shorter, longer);
+      shorter = std::max(scaled_side(op.max_side, shorter, longer), op.keeps_a_pixel ? 1 : 0);
       longer = op.max_side;
     }
     size = width <= height ? Size{shorter, longer} : Size{longer, shorter};
+    if (!op.enlarges && longer > std::max(width, height)) size = image.size();
   }
   image.resize(size, op.resampler);
 }
@@ -204,13 +204,34 @@ std::vector<Step>::const_iterator first_change(const Plan& plan) {
   });
 }
 
-// The whole pixels of a rescaled axis under `box`, and where the box lies within them.
-std::pair<Span, Stretch> rescale(Span box, double scale, int length, int out) {
-  const double low = box.begin * scale, high = std::min<double>(box.end() * scale, length);
-  const int begin = std::min(static_cast<int>(low), length - 1);
-  const int count = std::max(static_cast<int>(std::ceil(high)) - begin, 1);
-  return {{begin, count}, {count, out, low - begin, high - low}};
-}
+// One axis of a rescaled copy: whole pixels, and the part of them that stands for the true image.
+class RescaledAxis {
+ public:
+  RescaledAxis(int original, int copy, int numerator, int denominator)
+      : numerator_(numerator), denominator_(denominator), part_{copy, 0, 0, scaled(original)} {}
+
+  int length() const { return part_.in; }
+  void flip() { part_.offset = part_.in - part_.offset - part_.extent; }
+  Stretch stretched_to(int out) const { return {part_.in, out, part_.offset, part_.extent}; }
+
+  // Takes the true image's pixels `box`, and returns where the whole pixels under them begin.
+  int crop(Span box) {
+    const double low = part_.offset + scaled(box.begin), extent = scaled(box.count);
+    const int begin = std::clamp(static_cast<int>(low), 0, part_.in - 1);
+    const int end = std::clamp(static_cast<int>(std::ceil(low + extent)), begin + 1, part_.in);
+    part_ = {end - begin, 0, low - begin, extent};
+    return begin;
+  }
+
+ private:
+  // In this order, so that the whole original scales to exactly the whole copy.
+  double scaled(int pixels) const {
+    return static_cast<double>(pixels) * numerator_ / denominator_;
+  }
+
+  int numerator_, denominator_;
+  Stretch part_;
+};
 
 }  // namespace
 
@@ -246,29 +267,27 @@ double spare_resolution(const Plan& plan) {
   return std::min(step->across.scale(), step->down.scale());
 }
 
-void read_rescaled(Plan& plan, Size copy, double scale_x, double scale_y) {
+void read_rescaled(Plan& plan, Size copy, Size numerator, Size denominator) {
   const auto resize = first_change(plan);
-  Window box = Window::all(plan.steps.front().in);
-  bool flip_x = false, flip_y = false;
-  for (auto step = plan.steps.cbegin(); step != resize; ++step) {
-    const Span x = mirrored({step->left, step->out.width}, box.x.count, flip_x);
-    const Span y = mirrored({step->top, step->out.height}, box.y.count, flip_y);
-    box = {{box.x.begin + x.begin, x.count}, {box.y.begin + y.begin, y.count}};
-    flip_x ^= step->flip_x;
-    flip_y ^= step->flip_y;
+  if (resize == plan.steps.end() || resize->kind != StepKind::kResize) throw Unfit{};
+  const Size original = plan.steps.front().in;
+  RescaledAxis x(original.width, copy.width, numerator.width, denominator.width);
+  RescaledAxis y(original.height, copy.height, numerator.height, denominator.height);
+  for (Step& step : plan.steps) {
+    step.in = {x.length(), y.length()};
+    if (step.kind == StepKind::kResize) {
+      step.across = x.stretched_to(step.out.width);
+      step.down = y.stretched_to(step.out.height);
+      break;
+    }
+    if (step.kind == StepKind::kCrop) {
+      step.left = x.crop({step.left, step.out.width});
+      step.top = y.crop({step.top, step.out.height});
+    }
+    if (step.flip_x) x.flip();
+    if (step.flip_y) y.flip();
+    step.out = {x.length(), y.length()};
   }
-  const auto [x, across] = rescale(box.x, scale_x, copy.width, resize->out.width);
-  const auto [y, down] = rescale(box.y, scale_y, copy.height, resize->out.height);
-
-  Plan head;
-  Builder image(head, copy);
-  image.crop(x.begin, y.begin, {x.count, y.count});
-  Step& step = image.resize(resize->out, resize->resampler);
-  step.across = across;
-  step.down = down;
-  image.flip(flip_x, flip_y);
-  plan.steps.erase(plan.steps.begin(), resize + 1);
-  plan.steps.insert(plan.steps.begin(), head.steps.begin(), head.steps.end());
   trace_windows(plan);
 }
 

@@ -43,7 +43,8 @@ void draw(const std::vector<Operation>& recipe, uint64_t key, uint64_t position,
 // counts source pixels: it has no filtered resize, or pads before it.
 double spare_resolution(const Plan& plan);
 
-// Rewrites a plan with spare_resolution() > 0 to read a rescaled copy of its source.
-void read_rescaled(Plan& plan, Size copy, double scale_x, double scale_y);
+// Makes a plan read a copy of its source, rescaled by numerator / denominator on each axis. Its
+// crops become a fractional box. Throws Unfit if the plan has no resize, or pads before it.
+void read_rescaled(Plan& plan, Size copy, Size numerator, Size denominator);
 
 }  // namespace fastload

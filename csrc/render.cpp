@@ -44,21 +44,6 @@ void count_from(int origin, std::vector<int>& sources) {
 
 }  // namespace
 
-RgbReader::RgbReader(const Kernels& kernels, const uint8_t* rgb, int image_width, Window window)
-    : kernels_(kernels),
-      rgb_(rgb),
-      stride_(size_t{3} * image_width),
-      offset_(window.y.begin * stride_ + size_t{3} * window.x.begin),
-      width_(window.x.count) {}
-
-Image RgbReader::read(int count, Scratch& scratch) {
-  const Image rows = scratch.image({width_, count});
-  for (int y = 0; y < count; ++y, offset_ += stride_) {
-    kernels_.expand(rgb_ + offset_, width_, rows.row(y));
-  }
-  return rows;
-}
-
 // Each step reads what the one before it wrote, so two buffers take turns.
 Scratch& Renderer::spare() { return images_[turn_ ^= 1]; }
 

@@ -12,20 +12,10 @@ struct Program {
   std::vector<Operation> operations;
   const Kernels& kernels;
   Writer writer;
-  bool approximate_decode = false;
-};
-
-// The rows of a window of packed RGB in memory.
-class RgbReader : public RowReader {
- public:
-  RgbReader(const Kernels& kernels, const uint8_t* rgb, int image_width, Window window);
-  Image read(int count, Scratch& scratch) override;
-
- private:
-  const Kernels& kernels_;
-  const uint8_t* rgb_;
-  size_t stride_, offset_;
-  int width_;
+  // A JPEG may be decoded at a reduced size that is still this many times the size needed. 0:
+  // never.
+  double reduction_margin = 0;
+  int tile_quality = 0;  // If set, the result is packed RGB, and is encoded as a cache's record.
 };
 
 // Holds one thread's working memory.

@@ -24,10 +24,11 @@ void across_floats(const Image& in, const Taps& taps, const Image& out) {
     const Level* row = reinterpret_cast<const Level*>(in.row(y));
     for (int x = 0; x < out.size.width; ++x) {
       const Level* pixels = row + taps.first[x] * kLanes;
-      const float* weights = &taps.weights[static_cast<size_t>(x) * taps.count];
+      const double* weights = &taps.weights[static_cast<size_t>(x) * taps.count];
       float sums[kLanes] = {};
       for (int k = 0; k < taps.count; ++k) {
-        for (int c = 0; c < kLanes; ++c) sums[c] += weights[k] * pixels[k * kLanes + c];
+        for (int c = 0; c < kLanes; ++c)
+          sums[c] += static_cast<float>(weights[k]) * pixels[k * kLanes + c];
       }
       std::copy_n(sums, kLanes, out.float_row(y) + x * kLanes);
     }
@@ -38,7 +39,7 @@ void down_floats(const Image& in, const Taps& taps, int y, float* __restrict sum
   const int length = in.size.width * kLanes;
   std::fill_n(sums, length, 0.0f);
   for (int k = 0; k < taps.count; ++k) {
-    const float weight = taps.weights[static_cast<size_t>(y) * taps.count + k];
+    const auto weight = static_cast<float>(taps.weights[static_cast<size_t>(y) * taps.count + k]);
     const float* levels = in.float_row(taps.first[y] + k);
     for (int i = 0; i < length; ++i) sums[i] += weight * levels[i];
   }
@@ -68,27 +69,41 @@ Image Resizer::across(const Step& step, RowReader& in, bool floats, Pass pass) {
 Image Resizer::resize(const Kernels& kernels, const Step& step, RowReader& in, Scratch& out) {
   const Arithmetic arithmetic = step.resampler.arithmetic;
   const Image result = out.image(step.gives.size(), arithmetic == Arithmetic::kFloats);
-  return arithmetic == Arithmetic::kBytes ? resize_bytes(kernels, step, in, result)
-                                          : resize_floats(step, in, result);
+  if (arithmetic == Arithmetic::kBytes) {
+    make_taps(step.across, step.resampler, step.gives.x, taps_);
+    make_fixed(taps_, across_);
+    kernels.arrange(across_, arranged_);
+    make_taps(step.down, step.resampler, step.gives.y, taps_);
+    make_fixed(taps_, down_);
+    return resize_bytes(
+        step, in, result,
+        [&](const Image& from, const Image& to) { kernels.resample_across(from, arranged_, to); },
+        [&](const Image& from, const Image& to) { kernels.resample_down(from, down_, to); });
+  }
+  if (arithmetic == Arithmetic::kExactBytes) {
+    ExactTaps x, y;
+    make_taps(step.across, step.resampler, step.gives.x, taps_);
+    make_exact(taps_, x);
+    make_taps(step.down, step.resampler, step.gives.y, taps_);
+    make_exact(taps_, y);
+    return resize_bytes(
+        step, in, result,
+        [&](const Image& from, const Image& to) { kernels.exact_across(from, x, to); },
+        [&](const Image& from, const Image& to) { kernels.exact_down(from, y, to); });
+  }
+  return resize_floats(step, in, result);
 }
 
-Image Resizer::resize_bytes(const Kernels& kernels, const Step& step, RowReader& in,
-                            const Image& result) {
-  make_taps(step.across, step.resampler, step.gives.x, taps_);
-  make_fixed(taps_, across_);
-  kernels.arrange(across_, arranged_);
-  make_taps(step.down, step.resampler, step.gives.y, taps_);
-  make_fixed(taps_, down_);
+template <typename Across, typename Down>
+Image Resizer::resize_bytes(const Step& step, RowReader& in, const Image& result,
+                            Across pass_across, Down pass_down) {
   if (goes_down_first(step)) {
     const Image between = between_.image({step.needs.x.count, step.gives.y.count});
-    kernels.resample_down(in.read(step.needs.y.count, strip_), down_, between);
-    kernels.resample_across(between, arranged_, result);
-    return result;
+    pass_down(in.read(step.needs.y.count, strip_), between);
+    pass_across(between, result);
+  } else {
+    pass_down(across(step, in, false, pass_across), result);
   }
-  const Image between = across(step, in, false, [&](const Image& from, const Image& to) {
-    kernels.resample_across(from, arranged_, to);
-  });
-  kernels.resample_down(between, down_, result);
   return result;
 }
 

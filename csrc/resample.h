@@ -13,7 +13,9 @@ class Resizer {
   void trim();
 
  private:
-  Image resize_bytes(const Kernels& kernels, const Step& step, RowReader& in, const Image& result);
+  template <typename Across, typename Down>
+  Image resize_bytes(const Step& step, RowReader& in, const Image& result, Across pass_across,
+                     Down pass_down);
   Image resize_floats(const Step& step, RowReader& in, const Image& result);
   template <typename Pass>
   Image across(const Step& step, RowReader& in, bool floats, Pass pass);

@@ -5,8 +5,11 @@
 
 namespace fastload {
 
-Writer::Writer(const Kernels& kernels, Levels levels, bool channels_last)
-    : kernels_(kernels), levels_(std::move(levels)), channels_last_(channels_last) {
+Writer::Writer(const Kernels& kernels, Levels levels, bool channels_last, int channels)
+    : kernels_(kernels),
+      levels_(std::move(levels)),
+      channels_(channels),
+      channels_last_(channels_last && channels > 1) {
   if (!kernels.evaluate || levels_.element_bytes != sizeof(float)) return;
   // torchvision v1 divides by 255, v2 multiplies by the rounded inverse, and either may not scale.
   constexpr float kInverse = static_cast<float>(1.0 / 255);
@@ -50,6 +53,8 @@ void Writer::convert(const uint8_t* levels, size_t count, int channel, bool bypa
   if (by_formula_) {
     kernels_.evaluate(levels, count, formulas_[channel], bypass_cache,
                       reinterpret_cast<float*>(out));
+  } else if (levels_.table.empty()) {
+    std::memcpy(out, levels, count);
   } else if (levels_.element_bytes == 2) {
     look_up<uint16_t>(levels, count, channel, out);
   } else if (levels_.element_bytes == 4) {
@@ -64,7 +69,7 @@ void Writer::write_floats(const Image& image, bool mirror, float* out) const {
   const size_t pixel_step = channels_last_ ? 3 : 1;
   const size_t channel_step = channels_last_ ? 1 : image.size.area();
   for (int y = 0; y < height; ++y) {
-    for (int c = 0; c < 3; ++c) {
+    for (int c = 0; c < channels_; ++c) {
       const float* levels = image.float_row(y) + c;
       float* __restrict values = out + c * channel_step + y * pixel_step * width;
       const float scale = levels_.scale[c], bias = levels_.bias[c];
@@ -88,7 +93,7 @@ void Writer::write(const Image& image, bool mirror, bool bypass_cache, Scratch& 
       }
     }
   };
-  if (levels_.table.empty()) return lay_out(image, out);
+  if (levels_.table.empty() && channels_ == 3) return lay_out(image, out);
 
   // Sixteen rows stay in the first-level cache, and fill whole cache lines at any width.
   constexpr int kRows = 16;
@@ -102,7 +107,7 @@ void Writer::write(const Image& image, bool mirror, bool bypass_cache, Scratch& 
       convert(levels, count * 3, kAllChannels, bypass_cache, out + y * width * 3 * element);
       continue;
     }
-    for (int c = 0; c < 3; ++c) {
+    for (int c = 0; c < channels_; ++c) {
       convert(levels + c * count, count, c, bypass_cache, out + (c * area + y * width) * element);
     }
   }

@@ -21,9 +21,9 @@ struct Levels {
 
 class Writer {
  public:
-  Writer(const Kernels& kernels, Levels levels, bool channels_last);
+  Writer(const Kernels& kernels, Levels levels, bool channels_last, int channels = 3);
 
-  size_t bytes(Size size) const { return 3 * size.area() * levels_.element_bytes; }
+  size_t bytes(Size size) const { return channels_ * size.area() * levels_.element_bytes; }
   // `bypass_cache` is for a batch so large that it would only push the working set out.
   void write(const Image& image, bool mirror, bool bypass_cache, Scratch& scratch,
              uint8_t* out) const;
@@ -40,6 +40,7 @@ class Writer {
 
   const Kernels& kernels_;
   Levels levels_;
+  int channels_;  // With 1, the red channel is written.
   bool channels_last_, by_formula_ = false;
   Formula formulas_[kAllChannels + 1];
 };

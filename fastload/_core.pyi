@@ -4,21 +4,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastload._engines.engine import Work
 from fastload._recipe.levels import Levels
 from fastload._recipe.operations import Operation
+
+RECORD: np.dtype[np.void]
 
 def libjpeg_version() -> str | None:
     """None in a build without libjpeg-turbo, which leaves every file to Pillow."""
 
 def has_avx2() -> bool: ...
 def draw(
-    operations: Sequence[Operation], key: int, positions: NDArray[np.uint64], sizes: NDArray[Any]
+    operations: Sequence[Operation],
+    key: int,
+    positions: NDArray[np.uint64],
+    sizes: NDArray[Any],
+    stored_sizes: NDArray[Any],
 ) -> tuple[NDArray[np.void], NDArray[np.bool_]]:
     """The plans for images of `sizes` (height, width), and which images the recipe fits.
 
-    The plans have a row for each image that fits and a column for each step. The fields are `kind`
-    and the (y, x) pairs `in_size`, `out_size`, `origin`, `flip`, `gives_at`, `gives_size`,
-    `needs_at` and `needs_size`; see Step in csrc/plan.h.
+    They read copies of `stored_sizes`, and have a row for each image that fits and a column for
+    each step. The fields are `kind` and the (y, x) pairs `in_size`, `out_size`, `origin`, `flip`,
+    `gives_at`, `gives_size`, `needs_at`, `needs_size`, `box_at` and `box_size`; see csrc/plan.h.
     """
 
 def nearest_inputs(filter: int, length: int, new_length: int) -> NDArray[np.int32]:
@@ -30,42 +37,58 @@ class Program:
         operations: Sequence[Operation],
         levels: Levels | None,
         *,
+        channels: int,
         channels_last: bool,
-        approximate_decode: bool,
+        reduction_margin: float,
         avx2: bool,
+        tile_quality: int = 0,
     ) -> None: ...
 
 class Pool:
     def __init__(self, threads: int) -> None: ...
     def close(self) -> None: ...
 
-class RenderJob:
-    """Starts at once, and is cancelled when it is dropped. File i is run by programs[parts[i]]."""
+class _SampleJob:
+    """Starts at once, and is cancelled when it is dropped."""
 
-    def __init__(
-        self,
-        pool: Pool,
-        files: list[Any],
-        programs: Sequence[Program],
-        parts: NDArray[np.int32],
-        key: int,
-        positions: NDArray[np.uint64],
-        max_pixels: int,
-        out: NDArray[np.uint8] | None,
-    ) -> None: ...
     def wait(self) -> bool:
         """False if the pool was closed first."""
 
+    def geometry(self) -> NDArray[np.int32]:
+        """3 x samples x (y, x): the original's size, the result's, and a ReadJob's JPEG's origin.
+
+        Zeros for a sample that is not done.
+        """
+
+    def take(self, index: int) -> NDArray[np.uint8]:
+        """The bytes of one result that has no place in a batch."""
+
+class RenderJob(_SampleJob):
+    def __init__(
+        self,
+        pool: Pool,
+        work: Work,
+        programs: Sequence[Program],
+        max_pixels: int,
+        out: NDArray[np.uint8] | None,
+    ) -> None: ...
     def undecoded(self) -> list[int]: ...
     def unfit(self) -> list[int]: ...
+    def damaged(self) -> list[int]: ...
     def render_pixels(self, index: int, rgb: bytes, height: int, width: int) -> None: ...
-    def take(self, index: int) -> tuple[NDArray[np.uint8], int, int]:
-        """Without `out`: the bytes of one result, its height and its width."""
 
-class ReadJob:
-    def __init__(self, pool: Pool, files: list[Any], max_pixels: int) -> None: ...
-    def wait(self) -> bool: ...
-    def sizes(self) -> NDArray[np.int32]:
-        """(height, width) for each ordinary JPEG, and zeros for any other file."""
+class ReadJob(_SampleJob):
+    """Each result is an ordinary JPEG, and its size is that of the image that it is a part of."""
 
-    def contents(self, index: int) -> NDArray[np.uint8]: ...
+    def __init__(
+        self, pool: Pool, work: Work, programs: Sequence[Program], max_pixels: int
+    ) -> None: ...
+
+class Mapping:
+    address: int
+    size: int
+    def __init__(self, path: Any) -> None: ...
+
+def stamps(pool: Pool, files: list[str]) -> NDArray[np.int64]: ...
+def read_ahead(pool: Pool, records: NDArray[np.void]) -> None: ...
+def index_tiles(jpeg: bytes, height: int, width: int) -> NDArray[np.uint8]: ...

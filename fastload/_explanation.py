@@ -1,6 +1,6 @@
 """The answer to DataLoader.explain()."""
 
-from fastload._route import Route
+from fastload._route import Images, Route
 
 _LISTED = 10
 
@@ -9,15 +9,21 @@ class Explanation:
     """`engine` is the name of the engine in use. `str()` says what runs where, and why."""
 
     def __init__(self, route: Route, skipped: dict[str, str]) -> None:
-        self.engine: str = route.native.engine.name if route.native else "stock"
+        native = route.native
+        self.engine: str = (
+            native.engine.name if isinstance(native, Images) else "cpu" if native else "stock"
+        )
         lines = [f"Engine: {self.engine}, because {route.reason}."]
-        if route.native:
-            lines.append(f"Work: {route.native.engine.describe()}")
-            lines.append(f"Threads: {route.native.threads}, and no worker processes.")
-            transforms = (", ".join(part.transform.names) for part in route.native.source.parts)
+        lines += [f"Cache: {text}." for text in dict.fromkeys(route.caches)]
+        if isinstance(native, Images):
+            lines.append(f"Work: {native.engine.describe()}")
+            lines.append(f"Threads: {route.threads}, and no worker processes.")
+            transforms = (", ".join(part.transform.names) for part in native.source.parts)
             lines += [f"Transform: {names}." for names in dict.fromkeys(transforms)]
-            if not route.native.stacks:
+            if not native.stacks:
                 lines.append("Collation: collate_fn runs in your thread, inside next().")
+        elif native:
+            lines.append("Work: each batch is one gather from each tensor, on a background thread.")
         else:
             lines.append("Work: torch's own loader runs the dataset as it is written.")
         lines.append(f"Delivery: {_delivery(route)}.")

@@ -28,6 +28,8 @@ class DataLoader(data.DataLoader[T_co]):
             `pin_memory` is set, and everything else stays on the host. Any other device receives
             the whole batch.
         engine: "auto", "cpu", "dali" or "stock". One that is named raises if it cannot serve.
+        cache: A folder of pre-resized images to take the pixels from. What it lacks for this
+            dataset and transform is built first.
         dtype: A floating-point type to cast the images to.
         channels_last: Deliver the images in `torch.channels_last` memory format.
         approximate_decode: Allow decoding large JPEGs at a reduced size. That is faster, but the
@@ -58,6 +60,7 @@ class DataLoader(data.DataLoader[T_co]):
         in_order: bool = True,
         device: str | int | torch.device = "auto",
         engine: str = "auto",
+        cache: str | os.PathLike[str] | None = None,
         dtype: torch.dtype | None = None,
         channels_last: bool = False,
         approximate_decode: bool = False,
@@ -86,6 +89,7 @@ class DataLoader(data.DataLoader[T_co]):
         # Lightning rebuilds a loader from the attributes that are named like its arguments.
         self.device = device
         self.engine = engine
+        self.cache = cache
         self.dtype = dtype
         self.channels_last = channels_last
         self.approximate_decode = approximate_decode

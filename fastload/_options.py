@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils.data import IterableDataset
+
+from fastload._cache.api import cache_path
 
 _ENGINES = ("auto", "cpu", "dali", "stock")
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
@@ -20,6 +23,7 @@ class Options:
     approximate_decode: bool
     skips_errors: bool
     threads: int | None
+    cache: Path | None
 
     @classmethod
     def of(cls, loader: Any) -> "Options":
@@ -43,6 +47,7 @@ class Options:
             bool(_one_of(loader, "approximate_decode", (False, True))),
             skips,
             None if threads is None else int(threads),
+            None if loader.cache is None else cache_path(loader.cache, "cache"),
         )
 
 

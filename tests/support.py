@@ -97,7 +97,8 @@ def with_torchvisions(dataset, **options):
 def plans_of(transform, size, key, positions):
     operations = capture_transform(transform).recipe.operations
     positions = np.asarray(positions, np.uint64)
-    return _core.draw(operations, key, positions, np.tile(size, (len(positions), 1)))[0]
+    sizes = np.tile(size, (len(positions), 1))
+    return _core.draw(operations, key, positions, sizes, sizes)[0]
 
 
 def replay(transform, image, key, position):

@@ -134,7 +134,7 @@ LOOK_ALIKES = {
     "WithIndex loads": lambda root: data.Subset(WithIndex(root, crop_transform()), [1, 2]),
     "Batched loads": lambda root: Batched(root, crop_transform()),
     "open_grey": lambda root: ImageFolder(root, then_tensor(), loader=open_grey),
-    "TensorDataset loads": lambda root: data.TensorDataset(torch.arange(9)),
+    "list loads": lambda root: list(range(9)),
     "Stream loads": lambda root: Stream(),
     "different dtypes": lambda root: (
         ImageFolder(root, crop_transform())

@@ -39,8 +39,8 @@ def through_dali(monkeypatch):
     """The number of images in each run of the pipeline."""
     counts, run = [], Runner.run
 
-    def counted(self, files, plans):
-        images = run(self, files, plans)
+    def counted(self, files, *plans):
+        images = run(self, files, *plans)
         counts.append(len(images))
         return images
 
@@ -118,8 +118,8 @@ def test_a_file_that_dali_rejects_keeps_its_place(folder, tmp_path, monkeypatch,
     with open(dataset.samples[index][0], "rb") as file:
         rejected, run = file.read(), Runner.run
 
-    def spoiled(self, files, plans):
-        return run(self, [x[:50] if x.tobytes() == rejected else x for x in files], plans)
+    def spoiled(self, files, *plans):
+        return run(self, [x[:50] if x.tobytes() == rejected else x for x in files], *plans)
 
     monkeypatch.setattr(Runner, "run", spoiled)
     with pytest.warns(UserWarning, match="DALI failed on the batch"):

@@ -16,6 +16,8 @@ import torch
 from torchvision.datasets import ImageFolder
 
 from fastload import DataLoader, _core
+from fastload._engines.engine import Work
+from fastload._source import Store
 from support import (
     ENGINES,
     StockLoader,
@@ -138,13 +140,16 @@ def test_no_process_and_no_shared_memory_is_used(folder):
 
 @needs_libjpeg
 def test_the_pool_works_while_python_holds_the_gil(folder):
-    program = _core.Program([], None, channels_last=False, approximate_decode=False, avx2=True)
+    program = _core.Program(
+        [], None, channels=3, channels_last=False, reduction_margin=0, avx2=True
+    )
     out, pool = np.zeros((2, 3 * 120 * 160), np.uint8), _core.Pool(2)
-    files, parts = [folder / "00/image.jpg"] * 2, np.zeros(2, np.int32)
+    store = Store([folder / "00/image.jpg"], np.zeros(1, np.int32))
+    work = Work(store, np.zeros(2, np.int64), np.zeros(2, np.uint64), key=0)
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1000)  # No other thread gets the GIL until this one gives it up.
     try:
-        job = _core.RenderJob(pool, files, [program], parts, 0, np.zeros(2, np.uint64), 10**9, out)
+        job = _core.RenderJob(pool, work, [program], 10**9, out)
         view, deadline = out.data, time.monotonic() + 30
         while not (view[0, 57599] and view[1, 57599]) and time.monotonic() < deadline:
             pass

@@ -57,7 +57,7 @@ def test_the_footprint_benchmark_runs(folder):
 
 def test_the_gpu_report_runs_without_a_gpu_and_names_a_missing_peer(folder, tmp_path):
     small = ["--images", 64, "--rounds", 1, "--no-tuning", "--cpu", "--out", tmp_path]
-    output_of("benchmarks/gpu_report.py", folder, *small, FASTLOAD_PILLOW_SIMD=str(tmp_path))
+    output_of("benchmarks/gpu_report.py", folder, *small, FASTLOAD_PEERS=str(tmp_path))
     report = json.loads((tmp_path / "gpu_report.json").read_text())
     assert "skipped" in report["tests"]
     measured = {name for name, result in report["speed"].items() if result["timings"]}

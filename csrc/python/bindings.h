@@ -16,6 +16,11 @@ namespace py = pybind11;
 template <typename T>
 using Array = py::array_t<T, py::array::c_style | py::array::forcecast>;
 
+template <typename T>
+T field(py::handle object, const char* name) {
+  return object.attr(name).cast<T>();
+}
+
 void bind_programs(py::module_& module);
 void bind_jobs(py::module_& module);
 

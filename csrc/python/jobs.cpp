@@ -2,6 +2,8 @@
 // cancels its job before it lets them go.
 #include "../jobs.h"
 
+#include "../storage.h"
+#include "../tiles.h"
 #include "bindings.h"
 
 namespace fastload {
@@ -34,6 +36,7 @@ class JobHandle : public ProcessOwned<T> {
 
 using RenderHandle = JobHandle<RenderJob>;
 using ReadHandle = JobHandle<ReadJob>;
+using Programs = std::vector<std::shared_ptr<Program>>;
 
 // Empty for something that is no path. Opening it then fails, here and with Python's own error.
 std::string path_of(py::handle object) {
@@ -45,95 +48,146 @@ std::string path_of(py::handle object) {
   return {};
 }
 
-std::unique_ptr<RenderHandle> start_render(PoolHandle& pool, const py::list& files,
-                                           const std::vector<std::shared_ptr<Program>>& programs,
-                                           const Array<int32_t>& parts, uint64_t key,
-                                           const Array<uint64_t>& positions, int64_t max_pixels,
-                                           std::optional<py::array> out) {
-  std::vector<Sample> samples(files.size());
-  for (size_t i = 0; i < samples.size(); ++i) {
-    samples[i].path = path_of(files[i]);
-    samples[i].program = programs.at(parts.at(i));
-    samples[i].position = positions.at(i);
+Work work_of(const py::object& batch, const Programs& programs, int64_t max_pixels) {
+  const py::object store = batch.attr("store");
+  const auto files = field<py::list>(store, "files");
+  const auto parts = field<Array<int32_t>>(store, "parts");
+  const auto records = field<std::optional<Array<Record>>>(store, "records");
+  const auto rows = field<Array<int64_t>>(batch, "rows");
+  const auto positions = field<Array<uint64_t>>(batch, "positions");
+  Work work{{programs.begin(), programs.end()},
+            std::vector<Sample>(rows.size()),
+            field<uint64_t>(batch, "key"),
+            max_pixels};
+  // The rows are scattered over a large table, so their cache misses are made to overlap.
+  for (py::ssize_t i = 0; records && i < rows.size(); ++i) {
+    __builtin_prefetch(records->data(rows.at(i)));
   }
-  Batch batch;
-  if (out && !samples.empty()) {
-    if (!(out->flags() & py::array::c_style)) throw py::value_error("out must be contiguous");
-    batch = {static_cast<uint8_t*>(out->mutable_data()), out->nbytes() / samples.size()};
+  for (py::ssize_t i = 0; i < rows.size(); ++i) {
+    Sample& sample = work.samples[i];
+    const int64_t row = rows.at(i);
+    if (records) sample.record = records->at(row);
+    if (sample.record.kind == kFile) sample.path = path_of(files[row]);
+    sample.program = programs.at(programs.size() == 1 ? 0 : parts.at(row)).get();
+    sample.position = positions.at(i);
   }
-  return std::make_unique<RenderHandle>(
-      pool, std::make_shared<RenderJob>(std::move(samples), key, max_pixels, batch),
-      out ? py::object(*out) : py::object());
+  return work;
 }
 
-std::vector<size_t> samples_with(RenderHandle& handle, Outcome outcome) {
+std::unique_ptr<RenderHandle> start_render(PoolHandle& pool, const py::object& work,
+                                           const Programs& programs, int64_t max_pixels,
+                                           std::optional<py::array> out) {
+  Work native = work_of(work, programs, max_pixels);
+  Batch batch;
+  if (out && !native.samples.empty()) {
+    if (!(out->flags() & py::array::c_style)) throw py::value_error("out must be contiguous");
+    batch = {static_cast<uint8_t*>(out->mutable_data()), out->nbytes() / native.samples.size()};
+  }
+  return std::make_unique<RenderHandle>(pool, std::make_shared<RenderJob>(std::move(native), batch),
+                                        py::make_tuple(work, out));
+}
+
+template <Outcome kOutcome>
+std::vector<size_t> samples_with(RenderHandle& handle) {
   std::vector<size_t> indices;
   for (size_t i = 0; i < handle.get()->count(); ++i) {
-    if (handle.get()->sample(i).outcome == outcome) indices.push_back(i);
+    if (handle.get()->sample(i).outcome == kOutcome) indices.push_back(i);
   }
   return indices;
 }
 
+Bytes bytes_of(const py::bytes& object) {
+  const std::string_view view = object;
+  return {reinterpret_cast<const uint8_t*>(view.data()), view.size()};
+}
+
 void render_pixels(RenderHandle& handle, size_t index, const py::bytes& rgb, int height,
                    int width) {
-  const std::string_view pixels = rgb;
+  const Bytes pixels = bytes_of(rgb);
   const Size size{width, height};
-  if (width <= 0 || height <= 0 || pixels.size() != static_cast<size_t>(3 * size.area())) {
+  if (width <= 0 || height <= 0 || pixels.size != static_cast<size_t>(3 * size.area())) {
     throw py::value_error("the pixels do not match the size");
   }
-  const auto* data = reinterpret_cast<const uint8_t*>(pixels.data());
-  without_gil([&] { handle.get()->render_pixels(index, data, size); });
+  without_gil([&] { handle.get()->render_pixels(index, pixels.data, size); });
 }
 
-py::tuple take(RenderHandle& handle, size_t index) {
-  Sample& sample = handle.get()->sample(index);
-  if (!sample.own_pixels) throw py::value_error("the sample has no pixels of its own");
-  uint8_t* pixels = sample.own_pixels.release();
-  const py::capsule owner(pixels, [](void* memory) { delete[] static_cast<uint8_t*>(memory); });
-  return py::make_tuple(Array<uint8_t>(sample.program->writer.bytes(sample.size), pixels, owner),
-                        sample.size.height, sample.size.width);
+Array<uint8_t> as_array(std::vector<uint8_t> bytes) {
+  auto* kept = new std::vector<uint8_t>(std::move(bytes));
+  const py::capsule owner(kept, [](void* memory) { delete static_cast<decltype(kept)>(memory); });
+  return Array<uint8_t>(kept->size(), kept->data(), owner);
 }
 
-std::unique_ptr<ReadHandle> start_read(PoolHandle& pool, const py::list& files,
-                                       int64_t max_pixels) {
+template <typename Handle>
+py::class_<Handle> bind_sample_job(py::module_& module, const char* name) {
+  const auto geometry = [](Handle& handle) {
+    SampleJob& job = *handle.get();
+    Array<int32_t> result({size_t{3}, job.count(), size_t{2}});
+    for (size_t i = 0; i < job.count(); ++i) {
+      const Sample& sample = job.sample(i);
+      const Size pairs[] = {sample.original, sample.size, {sample.left, sample.top}};
+      for (int k = 0; k < 3; ++k) {
+        const Size pair = sample.outcome == Outcome::kDone ? pairs[k] : Size{};
+        result.mutable_at(k, i, 0) = pair.height;
+        result.mutable_at(k, i, 1) = pair.width;
+      }
+    }
+    return result;
+  };
+  const auto take = [](Handle& handle, size_t index) {
+    return as_array(std::move(handle.get()->sample(index).contents));
+  };
+  py::class_<Handle> bound(module, name);
+  return bound.def("wait", &Handle::wait).def("geometry", geometry).def("take", take);
+}
+
+Array<int64_t> stamps(PoolHandle& pool, const py::list& files) {
   std::vector<std::string> paths;
   for (const py::handle file : files) paths.push_back(path_of(file));
-  return std::make_unique<ReadHandle>(pool, std::make_shared<ReadJob>(paths, max_pixels));
-}
-
-Array<int32_t> sizes(ReadHandle& handle) {
-  const ReadJob& job = *handle.get();
-  Array<int32_t> result({job.count(), size_t{2}});
-  for (size_t i = 0; i < job.count(); ++i) {
-    result.mutable_at(i, 0) = job.file(i).size.height;
-    result.mutable_at(i, 1) = job.file(i).size.width;
-  }
-  return result;
-}
-
-Array<uint8_t> contents(const py::object& self, size_t index) {
-  const Bytes bytes = self.cast<ReadHandle&>().get()->file(index).contents;
-  return Array<uint8_t>(bytes.size, bytes.data, self);
+  JobHandle<StatJob> job(pool, std::make_shared<StatJob>(std::move(paths)));
+  if (!job.wait()) throw std::runtime_error("the pool is closed");
+  return Array<int64_t>({files.size(), size_t{2}},
+                        reinterpret_cast<const int64_t*>(job.get()->stamps().data()));
 }
 
 }  // namespace
 
 void bind_jobs(py::module_& module) {
+  PYBIND11_NUMPY_DTYPE(Record, address, length, checksum, original_size, size, strides, kind);
+  module.attr("RECORD") = py::dtype::of<Record>();
   py::class_<PoolHandle>(module, "Pool").def(py::init<int>()).def("close", [](PoolHandle& pool) {
     if (!pool.inherited()) without_gil([&] { pool.get()->close(); });
   });
-  py::class_<RenderHandle>(module, "RenderJob")
+  bind_sample_job<RenderHandle>(module, "RenderJob")
       .def(py::init(&start_render))
-      .def("wait", &RenderHandle::wait)
-      .def("undecoded", [](RenderHandle& job) { return samples_with(job, Outcome::kNeedsPillow); })
-      .def("unfit", [](RenderHandle& job) { return samples_with(job, Outcome::kUnfit); })
-      .def("render_pixels", &render_pixels)
-      .def("take", &take);
-  py::class_<ReadHandle>(module, "ReadJob")
-      .def(py::init(&start_read))
-      .def("wait", &ReadHandle::wait)
-      .def("sizes", &sizes)
-      .def("contents", &contents);
+      .def("undecoded", &samples_with<Outcome::kNeedsPillow>)
+      .def("unfit", &samples_with<Outcome::kUnfit>)
+      .def("damaged", &samples_with<Outcome::kDamaged>)
+      .def("render_pixels", &render_pixels);
+  bind_sample_job<ReadHandle>(module, "ReadJob")
+      .def(py::init([](PoolHandle& pool, const py::object& work, const Programs& programs,
+                       int64_t max_pixels) {
+        auto job = std::make_shared<ReadJob>(work_of(work, programs, max_pixels));
+        return std::make_unique<ReadHandle>(pool, std::move(job), work);
+      }));
+
+  module.def("stamps", &stamps);
+  module.def("read_ahead", [](PoolHandle& pool, const Array<Record>& records) {
+    const std::vector<Record> copy(records.data(), records.data() + records.size());
+    pool.get()->submit(std::make_shared<ReadAheadJob>(copy));
+  });
+  module.def("index_tiles", [](const py::bytes& jpeg, int height, int width) {
+    try {
+      return as_array(index_tiles(bytes_of(jpeg), {width, height}));
+    } catch (const Damaged&) {
+      throw py::value_error("the JPEG lacks a restart marker after each tile");
+    }
+  });
+  py::class_<Mapping>(module, "Mapping")
+      .def(py::init([](py::handle path) { return std::make_unique<Mapping>(path_of(path)); }))
+      .def_property_readonly(
+          "address",
+          [](const Mapping& map) { return reinterpret_cast<uint64_t>(map.bytes().data); })
+      .def_property_readonly("size", [](const Mapping& map) { return map.bytes().size; });
 }
 
 }  // namespace fastload

@@ -1,14 +1,11 @@
 // Recipes from Python, and their plans back as arrays.
+#include <algorithm>
+
 #include "../render.h"
 #include "bindings.h"
 
 namespace fastload {
 namespace {
-
-template <typename T>
-T field(py::handle object, const char* name) {
-  return object.attr(name).cast<T>();
-}
 
 template <typename Enum>
 Enum choice(py::handle object, const char* name) {
@@ -35,8 +32,8 @@ Border border_of(py::handle op) {
 Operation operation_of(py::handle op) {
   const auto name = field<std::string>(py::type::of(op), "__name__");
   if (name == "Resize") {
-    return Resize{size_of(op), field<int>(op, "short_side"), field<int>(op, "max_side"),
-                  resampler_of(op)};
+    return Resize{size_of(op),      field<int>(op, "short_side"), field<int>(op, "max_side"),
+                  resampler_of(op), field<bool>(op, "enlarges"),  field<bool>(op, "keeps_a_pixel")};
   }
   if (name == "CenterCrop") return CenterCrop{size_of(op), border_of(op)};
   if (name == "RandomCrop") {
@@ -78,11 +75,13 @@ Levels levels_of(py::handle object) {
 }
 
 std::shared_ptr<Program> make_program(const py::sequence& operations, py::handle levels,
-                                      bool channels_last, bool approximate_decode, bool avx2) {
+                                      int channels, bool channels_last, double reduction_margin,
+                                      bool avx2, int tile_quality) {
+  if (channels != 1 && channels != 3) throw py::value_error("an image has 1 or 3 channels");
   const Kernels& kernels = avx2 && avx2_kernels() ? *avx2_kernels() : portable_kernels();
-  return std::make_shared<Program>(Program{operations_of(operations), kernels,
-                                           Writer(kernels, levels_of(levels), channels_last),
-                                           approximate_decode});
+  return std::make_shared<Program>(Program{
+      operations_of(operations), kernels,
+      Writer(kernels, levels_of(levels), channels_last, channels), reduction_margin, tile_quality});
 }
 
 // One step of one image, as a row of a NumPy record array. Pairs are (y, x).
@@ -90,19 +89,26 @@ struct StepRecord {
   int32_t kind;
   int32_t in_size[2], out_size[2], origin[2], flip[2];
   int32_t gives_at[2], gives_size[2], needs_at[2], needs_size[2];
+  double box_at[2], box_size[2];
 };
 
 StepRecord record_of(const Step& step) {
   const Window &gives = step.gives, &needs = step.needs;
-  return {static_cast<int32_t>(step.kind),   {step.in.height, step.in.width},
-          {step.out.height, step.out.width}, {step.top, step.left},
-          {step.flip_y, step.flip_x},        {gives.y.begin, gives.x.begin},
-          {gives.y.count, gives.x.count},    {needs.y.begin, needs.x.begin},
-          {needs.y.count, needs.x.count}};
+  return {static_cast<int32_t>(step.kind),
+          {step.in.height, step.in.width},
+          {step.out.height, step.out.width},
+          {step.top, step.left},
+          {step.flip_y, step.flip_x},
+          {gives.y.begin, gives.x.begin},
+          {gives.y.count, gives.x.count},
+          {needs.y.begin, needs.x.begin},
+          {needs.y.count, needs.x.count},
+          {step.down.offset, step.across.offset},
+          {step.down.extent, step.across.extent}};
 }
 
 py::tuple draw_plans(const py::sequence& operations, uint64_t key, const Array<uint64_t>& positions,
-                     const Array<int32_t>& sizes) {
+                     const Array<int32_t>& sizes, const Array<int32_t>& stored_sizes) {
   const std::vector<Operation> recipe = operations_of(operations);
   const py::ssize_t count = positions.size();
   Array<bool> fits(count);
@@ -111,10 +117,12 @@ py::tuple draw_plans(const py::sequence& operations, uint64_t key, const Array<u
   Plan plan;
   for (py::ssize_t i = 0; i < count; ++i) {
     const Size size{sizes.at(i, 1), sizes.at(i, 0)};
+    const Size stored{stored_sizes.at(i, 1), stored_sizes.at(i, 0)};
     fits.mutable_at(i) = false;
-    if (size.width <= 0 || size.height <= 0) continue;
+    if (std::min({size.width, size.height, stored.width, stored.height}) <= 0) continue;
     try {
       draw(recipe, key, positions.at(i), size, plan);
+      if (stored != size) read_rescaled(plan, stored, stored, size);
     } catch (const Unfit&) {
       continue;
     }
@@ -137,10 +145,11 @@ Array<int> nearest_inputs(int filter, int in, int out) {
 
 void bind_programs(py::module_& module) {
   PYBIND11_NUMPY_DTYPE(StepRecord, kind, in_size, out_size, origin, flip, gives_at, gives_size,
-                       needs_at, needs_size);
+                       needs_at, needs_size, box_at, box_size);
   py::class_<Program, std::shared_ptr<Program>>(module, "Program")
       .def(py::init(&make_program), py::arg("operations"), py::arg("levels"), py::kw_only(),
-           py::arg("channels_last"), py::arg("approximate_decode"), py::arg("avx2"));
+           py::arg("channels"), py::arg("channels_last"), py::arg("reduction_margin"),
+           py::arg("avx2"), py::arg("tile_quality") = 0);
   module.def("draw", &draw_plans);
   module.def("nearest_inputs", &nearest_inputs);
 }

@@ -21,6 +21,14 @@ def is_function(function: object, name: str) -> bool:
     )
 
 
+def reads_like(dataset: object, owner: str) -> bool:
+    """Whether a dataset's samples come from the very methods of the class `owner`."""
+    batched = getattr(dataset, "__getitems__", None)
+    return is_function(getattr(type(dataset), "__getitem__", None), f"{owner}.__getitem__") and (
+        not batched or is_function(getattr(batched, "__func__", None), f"{owner}.__getitems__")
+    )
+
+
 _HARMLESS = {"__init__", "__repr__", "__str__", "extra_repr", "__annotate_func__"}
 
 

@@ -18,14 +18,20 @@ class Probe:
     reject, such as Normalize on a PIL image, is left for it to reject.
     """
 
-    def __init__(self) -> None:
-        self.image: Any = Image.frombytes("L", (256, 1), bytes(range(256))).convert("RGB")
+    def __init__(self, channels: int) -> None:
+        self.image: Any = Image.frombytes("L", (256, 1), bytes(range(256)))
+        if channels == 3:
+            self.image = self.image.convert("RGB")
         self.mean: Triple = (0.0, 0.0, 0.0)
         self.deviation: Triple = (1.0, 1.0, 1.0)
 
     @property
     def is_pillow(self) -> bool:
         return isinstance(self.image, Image.Image)
+
+    @property
+    def channels(self) -> int:
+        return len(self.image.getbands() if self.is_pillow else self.image)
 
     @property
     def is_float(self) -> bool:
@@ -36,14 +42,14 @@ class Probe:
         try:
             self.image = step(self.image)
         except Exception as error:
-            raise Unsupported(f"fails on an RGB image ({error})") from None
+            raise Unsupported(f"fails on such an image ({error})") from None
         if not (self.is_pillow or self.is_float) and (was_float or self.image.dtype != torch.uint8):
             raise Unsupported(f"converts to {self.image.dtype}")
 
     def levels(self) -> Levels | None:
         if not self.is_float:
             return None
-        values = self.image.as_subclass(torch.Tensor).detach().reshape(3, 256)
+        values = self.image.as_subclass(torch.Tensor).detach().reshape(-1, 256).expand(3, 256)
         if not values.isfinite().all():
             raise Unsupported("gives values that are not finite")
         return Levels.of(values, self.mean, self.deviation)

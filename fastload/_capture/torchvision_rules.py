@@ -66,12 +66,13 @@ def _resampler(step: Any, probe: Probe) -> ops.Resampler:
         raise Unsupported("names its interpolation by a string")
     if name in ("nearest", "nearest-exact"):
         on_tensors = ops.Filter.NEAREST_FLOOR if name == "nearest" else ops.Filter.NEAREST_EXACT
-        return ops.Resampler(ops.Filter.NEAREST_PILLOW if probe.is_pillow else on_tensors)
+        kind = ops.Filter.NEAREST_PILLOW if probe.is_pillow else on_tensors
+        return ops.Resampler(kind, on_pillow=probe.is_pillow)
     if name not in ("bilinear", "bicubic"):
         raise Unsupported(f"uses {name} interpolation, not nearest, bilinear or bicubic")
     kind = ops.Filter[name.upper()]
     if probe.is_pillow:
-        return ops.Resampler(kind, down_first=pillow_resize.down_first())
+        return ops.Resampler(kind, down_first=pillow_resize.down_first(), on_pillow=True)
     if probe.is_float:
         if probe.image.element_size() < 4:
             raise Unsupported(f"resizes in {probe.image.dtype}")
@@ -118,6 +119,8 @@ def _border(step: Any, probe: Probe) -> ops.Border:
     takes_colours = probe.is_pillow or (_is_v2(step) and mode == ops.BorderMode.CONSTANT)
     if not (fill is None or isinstance(fill, Real) or takes_colours):
         raise Unsupported("pads a tensor with a fill for each channel")
+    if probe.channels == 1 and isinstance(fill, Sequence) and len(fill) > 1:
+        raise Unsupported("pads a grey image with a colour")
     if mode != ops.BorderMode.CONSTANT:
         return ops.Border(mode, repeats=probe.is_pillow)
     return ops.Border(fill=probe.fill_levels(_triple(0 if fill is None else fill, "fill")))

@@ -20,10 +20,10 @@ class CapturedTransform:
     names: tuple[str, ...] = field(compare=False)
 
 
-def capture_transform(transform: Any) -> CapturedTransform:
+def capture_transform(transform: Any, channels: int = 3) -> CapturedTransform:
     """Raises Unsupported."""
     steps = [] if transform is None else list(_flatten(transform))
-    probe = Probe()
+    probe = Probe(channels)
     operations: list[Operation] = []
     levels = None
     for number, step in enumerate(steps, start=1):
@@ -37,7 +37,7 @@ def capture_transform(transform: Any) -> CapturedTransform:
             ) from None
     if probe.is_pillow:
         raise Unsupported("the transform leaves the image as a PIL image. End it with ToTensor().")
-    recipe = Recipe(tuple(operations), levels)
+    recipe = Recipe(tuple(operations), levels, probe.channels)
     return CapturedTransform(recipe, type(probe.image), tuple(_name(step) for step in steps))
 
 

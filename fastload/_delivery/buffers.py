@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from fastload._delivery.upload import Uploader
+
 Shape = tuple[int, int, int, int]  # Images, channels, height, width.
 
 # A loop lets go of one batch as it takes the next, so few need to wait here.
@@ -24,7 +26,15 @@ class BufferPool:
     def __init__(self) -> None:
         self._idle: deque[mmap.mmap] = deque(maxlen=_IDLE_BLOCKS)
 
-    def lend(self, size: int) -> NDArray[np.uint8]:
+    def allocate(self, size: int, uploader: Uploader | None, pinned: bool) -> torch.Tensor:
+        """Bytes for a batch. Pinned ones come from torch's allocator, which waits for copies."""
+        if uploader:
+            return uploader.cuda.pinned(size)
+        if pinned:
+            return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
+        return torch.from_numpy(self._lend(size))
+
+    def _lend(self, size: int) -> NDArray[np.uint8]:
         block = self._take(size)
         loan = np.frombuffer(block, np.uint8, count=size)
         weakref.finalize(loan, self._idle.append, block).atexit = False

@@ -85,7 +85,13 @@ class Crew:
         # the crew still keep the decoders busy.
         self.finishers = Threads(min(threads + 1, 8))
         self.gpu_decoder = Threads(1)
+        self._read_ahead: _core.Pool | None = None
         self._process = os.getpid()
+
+    def read_ahead_pool(self) -> _core.Pool:
+        """Apart from the others, because it must run well ahead of them."""
+        self._read_ahead = self._read_ahead or _core.Pool(2)
+        return self._read_ahead
 
     @property
     def inherited(self) -> bool:
@@ -98,7 +104,8 @@ class Crew:
         groups = (self.gpu_decoder, self.finishers, self.decoders)
         for group in groups:
             group.stop()
-        self.pool.close()
+        for pool in filter(None, (self.pool, self._read_ahead)):
+            pool.close()
         deadline = time.monotonic() + _PATIENCE_SECONDS
         for group in groups:
             group.join(deadline)

@@ -25,7 +25,7 @@ class Uploader:
             precision = torch.promote_types(levels.dtype, torch.float32)
             line = torch.tensor([levels.scale, levels.bias], dtype=precision, device="cpu")
             self._lines[levels] = self.upload(line.view(2, 3, 1, 1))
-        scale, bias = self._lines[levels]
+        scale, bias = self._lines[levels][:, : host.shape[1]]
         images = self.upload(host)
         return torch.addcmul(bias, images, scale, out=self.cuda.empty_like(images, levels.dtype))
 

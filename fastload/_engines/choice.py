@@ -9,6 +9,7 @@ from fastload._delivery.crew import Crew
 from fastload._engines import dali
 from fastload._engines.cpu import CpuEngine
 from fastload._engines.engine import CannotServe, Engine, Form, Work
+from fastload._recipe.operations import Size
 from fastload._recipe.recipe import Recipe
 
 
@@ -21,6 +22,7 @@ class Request:
     threads: int
     batch_size: int
     approximate_decode: bool
+    size: Size | None  # Of every result, where that is known from the sources.
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,8 @@ class Choice:
 class Chooser:
     """Remembers its last choice, because starting and checking a GPU engine takes a while."""
 
-    def __init__(self) -> None:
-        self._buffers = BufferPool()
+    def __init__(self, buffers: BufferPool) -> None:
+        self._buffers = buffers
         self._last: tuple[Request, Choice] | None = None
 
     def choose(self, request: Request, trial: Callable[[], Work]) -> Choice:
@@ -45,7 +47,9 @@ class Chooser:
         return self._last[1]
 
     def _choose(self, request: Request, trial: Callable[[], Work]) -> Choice:
-        cpu = CpuEngine(request.recipes, request.form, self._buffers, request.approximate_decode)
+        cpu = CpuEngine(
+            request.recipes, request.form, self._buffers, request.approximate_decode, request.size
+        )
         if request.name == "cpu":
             return Choice(cpu, "it was asked for")
         if request.name == "auto" and not request.wants_gpu:
@@ -76,7 +80,7 @@ class Chooser:
         stacked = dataclasses.replace(request.form, stacked=True)
         cpu = CpuEngine(request.recipes, stacked, self._buffers, approximate_decode=False)
         engine = dali.DaliEngine(recipe, request.form, cpu, request.threads, request.batch_size)
-        if trial.files:
+        if len(trial.rows):
             crew = Crew(request.threads)
             try:
                 engine.start(trial, crew).result()

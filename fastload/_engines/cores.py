@@ -1,4 +1,4 @@
-"""How many threads this process should use."""
+"""This process's place among the ranks, and its share of the machine."""
 
 import math
 import os
@@ -10,11 +10,22 @@ import torch
 _LOCAL_SIZE_VARIABLES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 
 
-def default_threads() -> int:
-    """The cores that affinity and the cgroup quota allow, shared among this machine's ranks."""
+def usable_cores() -> int:
+    """As many as CPU affinity and the cgroup quota allow."""
     has_affinity = hasattr(os, "sched_getaffinity")
     cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-    cores = min([cores, *(math.ceil(quota) for quota in cgroup_quotas())])
+    return min([cores, *(math.ceil(quota) for quota in cgroup_quotas())])
+
+
+def rank_and_world() -> tuple[int, int]:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return _number("RANK") or 0, _number("WORLD_SIZE") or 1
+
+
+def default_threads() -> int:
+    """This rank's share of the usable cores."""
+    cores = usable_cores()
     per_task = _number("SLURM_CPUS_PER_TASK")
     if per_task and (_number("SLURM_NTASKS") or 1) > 1 and not _number("LOCAL_WORLD_SIZE"):
         return min(cores, per_task)  # Each rank is a task, which has been given its share already.
@@ -44,8 +55,7 @@ def _local_ranks() -> int:
         if ranks := _number(name):
             return ranks
     # mp.spawn and Lightning do not say. A machine rarely runs more ranks than it has GPUs.
-    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    world = torch.distributed.get_world_size() if distributed else _number("WORLD_SIZE") or 1
+    _, world = rank_and_world()
     return world if world == 1 else min(world, torch.cuda.device_count() or world)
 
 

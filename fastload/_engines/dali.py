@@ -56,7 +56,7 @@ class DaliEngine:
         return text
 
     def start(self, work: Work, crew: Crew) -> Future[Rendered]:
-        job = _core.ReadJob(crew.pool, work.files, pillow.max_pixels())
+        job = _core.ReadJob(crew.pool, work, self._cpu.programs, pillow.max_pixels())
         return crew.gpu_decoder.submit(self._finish, job, work, crew)
 
     def _finish(self, job: _core.ReadJob, work: Work, crew: Crew) -> Rendered:
@@ -71,7 +71,9 @@ class DaliEngine:
         return result
 
     def _render(self, job: _core.ReadJob, work: Work, crew: Crew) -> Rendered:
-        plans, taken = _core.draw(self._recipe.operations, work.key, work.positions, job.sizes())
+        originals, sizes, origins = job.geometry()
+        operations = self._recipe.operations
+        plans, taken = _core.draw(operations, work.key, work.positions, originals, sizes)
         if len(plans):
             followed = self._graph.can_follow(plans)
             plans, taken[taken.copy()] = plans[followed], followed
@@ -80,9 +82,9 @@ class DaliEngine:
         mine, others = np.flatnonzero(taken), np.flatnonzero(~taken)
         rest = self._cpu.start(work.select(others), crew) if len(others) else None
         try:
-            images = self._runner.run([job.contents(i) for i in mine.tolist()], plans).to(
-                self._form.dtype
-            )
+            images = self._runner.run(
+                [job.take(i) for i in mine.tolist()], plans, origins[mine]
+            ).to(self._form.dtype)
         except RuntimeError as error:
             return self._recover(error, work, crew)
         if self.difference is None:
@@ -101,10 +103,10 @@ class DaliEngine:
         if self.difference is None:
             # It has never worked. If it cannot run a sound file either, the fault is its own.
             file, plans = selfcheck.sound_file(self._recipe)
-            self._runner.run([file], plans)
+            self._runner.run([file], plans, np.zeros((1, 2), np.int32))
         result = self._cpu.start(work, crew).result()
         result.notices["dali failed"] = (
-            f"DALI failed on the batch that starts with {work.files[0]}, so the CPU decoded it. "
+            f"DALI failed on the batch that starts with {work.file(0)}, so the CPU decoded it. "
             f"If that is frequent, engine='cpu' is faster. DALI said: {str(error).strip()[:300]}"
         )
         return result
@@ -113,7 +115,7 @@ class DaliEngine:
         expected = self._cpu.start(work, crew).result()
         if isinstance(expected.images, torch.Tensor) and not expected.failures:
             levels = self._recipe.levels_as(self._form.dtype)
-            self.difference = selfcheck.compare(images, expected.images, levels, work.files)
+            self.difference = selfcheck.compare(images, expected.images, levels, work)
 
     def _interleave(
         self, first: torch.Tensor, second: torch.Tensor, from_first: NDArray[np.bool_]

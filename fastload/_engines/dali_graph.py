@@ -98,9 +98,12 @@ class Graph:
         images = from_dlpack(output.as_tensor())
         return images.permute(0, 3, 1, 2) if self._channels_last else images
 
-    def feeds(self, plans: Plans) -> dict[str, NDArray[Any]]:
-        """Every input of the pipeline but "jpeg"."""
-        feeds = {"window_at": plans["needs_at"][:, 0], "window_size": plans["needs_size"][:, 0]}
+    def feeds(self, plans: Plans, origins: NDArray[np.int32]) -> dict[str, NDArray[Any]]:
+        """Every input but "jpeg". `origins` say where each JPEG lies in its whole image."""
+        feeds = {
+            "window_at": plans["needs_at"][:, 0] - origins,
+            "window_size": plans["needs_size"][:, 0],
+        }
         for column, op in self._stages:
             arguments = _arguments(plans[:, column], op)
             feeds.update({f"{name}_{column}": value for name, value in arguments.items()})
@@ -114,6 +117,7 @@ class Graph:
         for column, op in self._stages:
             if isinstance(op, ops.Resampler) and op.nearest:
                 steps = plans[:, column]
+                result &= (steps["box_size"] == steps["in_size"]).all(axis=1)
                 sizes = zip(steps["in_size"].tolist(), steps["out_size"].tolist(), strict=True)
                 result &= [
                     all(map(_evenly_spaced, [op.filter] * 2, old, new)) for old, new in sizes
@@ -169,8 +173,8 @@ def _arguments(steps: Plans, op: _Stage) -> dict[str, NDArray[Any]]:
     if isinstance(op, ops.Border):
         start = steps["gives_at"] - steps["origin"] - steps["needs_at"]
         return {"start": start, "shape": steps["gives_size"]}
-    scale = steps["in_size"] / steps["out_size"]
-    start = steps["gives_at"] * scale - steps["needs_at"]
+    scale = steps["box_size"] / steps["out_size"]
+    start = steps["box_at"] + steps["gives_at"] * scale - steps["needs_at"]
     if op.nearest:
         start += _nearest_shift(op.filter, scale, steps["out_size"])
     region = {

@@ -25,7 +25,7 @@ class Runner:
         self._lock = threading.Lock()  # Two iterators of one loader share the pipeline.
         _runners.add(self)
 
-    def run(self, files: list[Any], plans: Plans) -> torch.Tensor:
+    def run(self, files: list[Any], plans: Plans, origins: Any) -> torch.Tensor:
         """The images, which are complete on return and stay intact for as long as they are held."""
         with self._lock:
             if exiting.is_set():
@@ -34,7 +34,7 @@ class Runner:
                 self._build(max(len(files), self._batch_size))
             try:
                 self._pipeline.feed_input("jpeg", files)
-                for name, values in self._graph.feeds(plans).items():
+                for name, values in self._graph.feeds(plans, origins).items():
                     self._pipeline.feed_input(name, values)
                 (output,) = self._pipeline.run()
             except BaseException:

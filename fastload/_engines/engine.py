@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fastload._delivery.crew import Crew
 from fastload._delivery.upload import Uploader
+from fastload._source import Rows, Store
 
 
 class CannotServe(Exception):
@@ -35,14 +36,16 @@ class Form:
 class Work:
     """The samples of one batch. Their random choices follow from `key` and `positions` alone."""
 
-    files: list[Any]
-    parts: NDArray[np.int32]  # The recipe of each.
+    store: Store
+    rows: Rows
     positions: NDArray[np.uint64]
     key: int
 
     def select(self, samples: NDArray[np.intp]) -> "Work":
-        files = [self.files[i] for i in samples]
-        return Work(files, self.parts[samples], self.positions[samples], self.key)
+        return Work(self.store, self.rows[samples], self.positions[samples], self.key)
+
+    def file(self, sample: int) -> Any:
+        return self.store.files[self.rows[sample]]
 
 
 @dataclass

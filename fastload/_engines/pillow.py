@@ -1,9 +1,12 @@
 """Decodes what the native decoder leaves alone, as torchvision's pil_loader does."""
 
+import io
 from dataclasses import dataclass
 from typing import Any
 
 from PIL import Image
+
+TILE_HEIGHT, TILE_WIDTH = 16, 32
 
 
 @dataclass(frozen=True)
@@ -27,3 +30,10 @@ def decode(file: Any) -> Pixels:
         rgb = image if image.mode == "RGB" else image.convert("RGB")
         wide = image.mode.startswith("I") and rgb.getextrema()[0][1] == 255  # type: ignore[index]
         return Pixels(rgb.tobytes(), rgb.height, rgb.width, wide)
+
+
+def decode_tiles(record: bytes, height: int, width: int) -> Image.Image:
+    """The whole image of a cache's JPEG record."""
+    tiles = -(-height // TILE_HEIGHT) * -(-width // TILE_WIDTH)
+    image = Image.open(io.BytesIO(record[4 * (tiles + 1) :]), formats=["JPEG"])
+    return image.crop((0, 0, width, height))

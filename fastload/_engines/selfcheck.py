@@ -1,13 +1,13 @@
 """Compares a GPU engine with the cpu engine on the user's own machine and files."""
 
 import io
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
 
+from fastload._engines.engine import Work
 from fastload._recipe.levels import Levels
 from fastload._recipe.recipe import Plans, Recipe, plan_for, roomy_side
 
@@ -21,7 +21,7 @@ class Mismatch(RuntimeError):
 
 
 def compare(
-    images: torch.Tensor, expected: torch.Tensor, levels: Levels | None, files: list[Any]
+    images: torch.Tensor, expected: torch.Tensor, levels: Levels | None, work: Work
 ) -> float:
     """The mean difference in levels. Raises Mismatch."""
     if images.shape != expected.shape or images.dtype != expected.dtype:
@@ -32,7 +32,7 @@ def compare(
     if not (mean <= _MOST_FOR_ALL and by_image[worst] <= _MOST_FOR_ONE):
         raise Mismatch(
             f"the self-check found pixels {mean:.1f} levels from the cpu engine's on "
-            f"average, and {by_image[worst]:.1f} for {files[worst]}"
+            f"average, and {by_image[worst]:.1f} for {work.file(worst)}"
         )
     return mean
 

@@ -9,13 +9,17 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate, default_convert
 
+from fastload._cache.catalog import Maps
+from fastload._capture.source import Part
 from fastload._delivery.crew import Crew
 from fastload._delivery.placement import Placement
 from fastload._engines.engine import Rendered, Unfit, Work
 from fastload._iteration import seeds
+from fastload._iteration.read_ahead import ReadAhead
 from fastload._iteration.skipping import Attempt, describe_failure
 from fastload._notices import Notices
-from fastload._route import Native
+from fastload._route import Images
+from fastload._source import Rows
 
 # Separate random streams for the user's functions.
 _LABELS, _COLLATE, _STOCK = range(3)
@@ -32,20 +36,23 @@ class Failure:
 class Pending:
     position: int  # Of its first sample in the epoch.
     indices: list[Any]
-    # For each sample that went to the engine: its place in `indices`, and what was looked up.
-    places: list[int] = field(default_factory=list)
-    files: list[Any] = field(default_factory=list)
-    labels: list[Any] = field(default_factory=list)
-    parts: list[int] = field(default_factory=list)
+    rows: Rows  # For each index.
+    places: Rows  # For each sample that went to the engine, its place in `indices`.
+    labels: dict[int, Any] = field(default_factory=dict)  # From target_transform, by place.
     failures: dict[int, Failure] = field(default_factory=dict)  # By place.
-    images: Future[Rendered] | None = None
+    result: Future[Rendered] | None = None
+
+    def good_places(self) -> Rows:
+        return (
+            self.places[~np.isin(self.places, [*self.failures])] if self.failures else self.places
+        )
 
 
 class BatchMaker:
     """All of it runs on the caller's thread, so the user's own functions do too."""
 
     def __init__(
-        self, loader: Any, native: Native, placement: Placement, notices: Notices, key: int
+        self, loader: Any, native: Images, placement: Placement, notices: Notices, key: int
     ) -> None:
         self._dataset = loader.dataset
         self._collate_fn = loader.collate_fn
@@ -53,16 +60,29 @@ class BatchMaker:
         self._placement = placement
         self._notices = notices
         self._key = key
-        self._transforms_labels = any(part.target_transform for part in native.source.parts)
+        self._source = native.source
+        self._transforms_labels = any(x.target_transform is not None for x in self._source.parts)
+        on_disk = any(isinstance(memory, Maps) for memory in self._source.store.memories)
+        sampler = getattr(loader.batch_sampler, "sampler", None)
+        self._read_ahead = ReadAhead(self._source, sampler) if on_disk else None
 
     def start(self, indices: list[Any], position: int, crew: Crew) -> Pending:
-        pending = Pending(position, indices)
-        with self._user_code(_LABELS, position, self._transforms_labels):
-            self._look_up(pending)
-        if pending.files:
-            positions = np.array(pending.places, dtype=np.uint64) + np.uint64(position)
-            work = Work(pending.files, np.array(pending.parts, np.int32), positions, self._key)
-            pending.images = self._native.engine.start(work, crew)
+        rows = self._source.indexing.resolve(indices)
+        pending = Pending(position, indices, rows, np.arange(len(rows)))
+        for place in np.flatnonzero(rows < 0).tolist():
+            error = self._stock_error(indices[place], position)
+            pending.failures[place] = Failure(indices[place], None, error)
+        if self._transforms_labels:
+            with self._user_code(_LABELS, position):
+                self._transform_labels(pending)
+        places = pending.places = pending.good_places()
+        if len(places):
+            work = Work(
+                self._source.store, rows[places], (places + position).view(np.uint64), self._key
+            )
+            if self._read_ahead:
+                self._read_ahead.request(indices, work.rows, crew)
+            pending.result = self._native.engine.start(work, crew)
         return pending
 
     def finish(self, pending: Pending) -> Any:
@@ -83,10 +103,10 @@ class BatchMaker:
             describe_failure(failure.file, failure.index, failure.error)
             for _, failure in sorted(pending.failures.items())
         )
-        good = next((place for place in pending.places if place not in pending.failures), None)
-        if good is None:
+        good = pending.good_places()
+        if not len(good):
             return Attempt(failures=failures)
-        index, position = pending.indices[good], pending.position
+        index, position = pending.indices[good[0]], pending.position
         return Attempt(
             self._collate(pending, rendered), lambda: self._spare(index, position), failures
         )
@@ -96,56 +116,63 @@ class BatchMaker:
             return contextlib.nullcontext()
         return seeds.as_in_a_worker(seeds.derive(self._key, position, stream))
 
-    def _look_up(self, pending: Pending) -> None:
-        source = self._native.source
-        for place, index in enumerate(pending.indices):
-            file = None
+    def _label(self, row: int) -> Any:
+        labels = self._source.labels
+        return labels[row] if isinstance(labels, list) else int(labels[row])
+
+    def _part(self, row: int) -> Part:
+        return self._source.parts[int(self._source.store.parts[row])]
+
+    def _transform_labels(self, pending: Pending) -> None:
+        for place in pending.good_places().tolist():
+            row = pending.rows[place]
+            label, transform = self._label(row), self._part(row).target_transform
             try:
-                file, label, part = source.locate(index)
-                if (transform := source.parts[part].target_transform) is not None:
-                    label = transform(label)
+                pending.labels[place] = label if transform is None else transform(label)
             except Exception as error:
-                pending.failures[place] = Failure(index, file, error)
-                continue
-            pending.places.append(place)
-            pending.files.append(file)
-            pending.labels.append(label)
-            pending.parts.append(part)
+                self._fail(pending, place, error)
+
+    def _fail(self, pending: Pending, place: int, error: Exception) -> None:
+        file = self._source.store.files[pending.rows[place]]
+        pending.failures[place] = Failure(pending.indices[place], file, error)
 
     def _collect(self, pending: Pending) -> Rendered:
-        rendered = pending.images.result() if pending.images else Rendered([])
+        rendered = pending.result.result() if pending.result else Rendered([])
         for topic, text in rendered.notices.items():
             self._notices.once(topic, text)
-        for sample in rendered.failures:
-            place, error = pending.places[sample], rendered.failures[sample]
-            index = pending.indices[place]
+        for sample, error in rendered.failures.items():
+            place = int(pending.places[sample])
             if isinstance(error, Unfit):
-                error = self._transform_error(index, pending.position)
-            pending.failures[place] = Failure(index, pending.files[sample], error)
+                error = self._stock_error(pending.indices[place], pending.position)
+            self._fail(pending, place, error)
         rendered.failures.clear()
         return rendered
 
-    def _transform_error(self, index: Any, position: int) -> Exception:
+    def _stock_error(self, index: Any, position: int) -> Exception:
+        """The dataset's own error, for a bad index or an image that the transform does not fit."""
         try:
             with self._user_code(_STOCK, position):
                 self._dataset[index]
         except Exception as error:
             return error
-        return ValueError("the transform does not fit an image of this size")
+        return ValueError(f"sample {index!r} does not fit the transform. Use engine='stock'.")
 
     def _collate(self, pending: Pending, rendered: Rendered) -> Any:
-        labels, parts = pending.labels, pending.parts
-        if pending.failures:
-            good = [i for i, place in enumerate(pending.places) if place not in pending.failures]
-            labels, parts = [labels[i] for i in good], [parts[i] for i in good]
-        if isinstance(rendered.images, torch.Tensor):
-            return self._placement.assemble(
-                rendered.images, rendered.ready, default_collate(labels)
-            )
-        kinds = [self._native.source.parts[part].transform.tensor_type for part in parts]
+        places = pending.good_places()
+        rows, images = pending.rows[places], rendered.images
+        if self._transforms_labels:
+            labels = [pending.labels[place] for place in places.tolist()]
+        elif isinstance(images, torch.Tensor) and isinstance(self._source.labels, np.ndarray):
+            numbers = torch.from_numpy(self._source.labels[rows]).clone()
+            return self._placement.assemble(images, rendered.ready, numbers)
+        else:
+            labels = [self._label(row) for row in rows]
+        if isinstance(images, torch.Tensor):
+            return self._placement.assemble(images, rendered.ready, default_collate(labels))
+        kinds = [self._part(row).transform.tensor_type for row in rows]
         samples = [
             (image if kind is torch.Tensor else image.as_subclass(kind), label)
-            for image, kind, label in zip(rendered.images, kinds, labels, strict=True)
+            for image, kind, label in zip(images, kinds, labels, strict=True)
         ]
         return self._collate_samples(samples, pending.position)
 

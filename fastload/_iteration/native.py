@@ -4,12 +4,14 @@ from typing import Any
 
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from fastload._engines.cores import rank_and_world
 from fastload._iteration import seeds
 from fastload._iteration.batches import BatchMaker
 from fastload._iteration.prefetch import Prefetcher
 from fastload._iteration.skipping import Skipper
+from fastload._iteration.tensors import TensorBatchMaker
 from fastload._notices import Notices
-from fastload._route import Route
+from fastload._route import Images, Route
 
 
 class NativeIterator(_BaseDataLoaderIter):
@@ -33,11 +35,17 @@ class NativeIterator(_BaseDataLoaderIter):
         if loader.num_workers > 0:
             super()._reset(loader)  # With workers, torch opens the sampler a second time.
             ahead = loader.num_workers * (loader.prefetch_factor or 2)
-        key = seeds.derive(int(self._base_seed), self._epoch, seeds.rank())
-        self._maker = BatchMaker(loader, route.native, route.placement, self._notices, key)
-        self._skipper = Skipper(self._notices) if route.skips_errors else None
+        # Many scripts give all ranks one seed, and their augmentations must still differ.
+        key = seeds.derive(int(self._base_seed), self._epoch, rank_and_world()[0])
+        self._maker: Any
+        if isinstance(route.native, Images):
+            self._maker = BatchMaker(loader, route.native, route.placement, self._notices, key)
+        else:
+            self._maker = TensorBatchMaker(loader, route.native, route.placement, route.buffers)
+        skips = route.skips_errors and isinstance(route.native, Images)
+        self._skipper = Skipper(self._notices) if skips else None
         self._prefetcher = Prefetcher(
-            self._sampler_iter, self._auto_collation, self._maker, route.native.threads, ahead
+            self._sampler_iter, self._auto_collation, self._maker.start, route.threads, ahead
         )
 
     def _next_data(self) -> Any:

@@ -3,13 +3,21 @@
 import concurrent.futures
 import weakref
 from collections import deque
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
 
 from fastload._delivery.crew import Crew
-from fastload._iteration.batches import BatchMaker, Pending
 
 _LEAST_DEPTH = 3
+
+
+class Pending(Protocol):
+    @property
+    def result(self) -> concurrent.futures.Future[Any] | None: ...
+
+
+# Starts the batch with these indices, whose first sample has this position in the epoch.
+Start = Callable[[list[Any], int, Crew], Pending]
 
 
 class Prefetcher:
@@ -20,7 +28,7 @@ class Prefetcher:
     """
 
     def __init__(
-        self, sampler: Iterator[Any], batched: bool, maker: BatchMaker, threads: int, ahead: int
+        self, sampler: Iterator[Any], batched: bool, start: Start, threads: int, ahead: int
     ) -> None:
         """`ahead` is how many batches of indices torch's workers would hold, or 0 without any.
 
@@ -28,7 +36,7 @@ class Prefetcher:
         """
         self._sampler: Iterator[Any] | None = sampler
         self._batched = batched
-        self._maker = maker
+        self._start_batch = start
         self._threads = threads
         self._ahead = ahead
         self._depth = _LEAST_DEPTH
@@ -41,7 +49,7 @@ class Prefetcher:
         self._refill()
 
     def next(self, timeout: float) -> Pending:
-        """The next batch, with its images done. After a timeout or Ctrl-C it is still the next."""
+        """The next batch, with its work done. After a timeout or Ctrl-C it is still the next."""
         if self._crew.inherited:
             raise RuntimeError(
                 "this iterator was started before the process forked. Call iter(loader) again."
@@ -52,10 +60,10 @@ class Prefetcher:
                 raise self._drawn.popleft()  # type: ignore[misc]
             self.close()
             raise StopIteration
-        images = self._started[0].images
-        if images:
+        result = self._started[0].result
+        if result:
             try:
-                images.exception(timeout or None)
+                result.exception(timeout or None)
             except concurrent.futures.TimeoutError:
                 raise RuntimeError(f"DataLoader timed out after {timeout} seconds") from None
             except concurrent.futures.CancelledError:
@@ -89,7 +97,7 @@ class Prefetcher:
             return False
         # Small batches need a deeper queue to keep every thread busy.
         self._depth = max(_LEAST_DEPTH, 2 * self._threads // max(len(indices), 1))
-        self._started.append(self._maker.start(indices, self._position, self._crew))
+        self._started.append(self._start_batch(indices, self._position, self._crew))
         self._drawn.popleft()
         self._position += len(indices)
         return True

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import os
 import random
 from collections.abc import Iterator
 
@@ -14,14 +13,6 @@ def derive(*numbers: int) -> int:
     """64 bits that depend on every one of `numbers`."""
     digest = hashlib.blake2b(repr(numbers).encode(), digest_size=8).digest()
     return int.from_bytes(digest, "little")
-
-
-def rank() -> int:
-    """Many scripts give all ranks one seed, and their augmentations must still differ."""
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank()
-    text = os.environ.get("RANK", "")
-    return int(text) if text.isdigit() else 0
 
 
 @contextlib.contextmanager

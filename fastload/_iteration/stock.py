@@ -12,6 +12,7 @@ from fastload._capture.datasets import file_of
 from fastload._iteration.skipping import Attempt, Skipper, describe_failure
 from fastload._notices import Notices
 from fastload._route import Route
+from fastload._source import CacheError
 
 MakeIterator = Callable[[Any], _BaseDataLoaderIter]
 
@@ -121,6 +122,8 @@ class _Tolerant:
         for index in indices:
             try:
                 fetched.samples.append(fetch(index))
+            except CacheError:
+                raise
             except Exception as error:
                 file = file_of(self._fastload_dataset, index)
                 fetched.failures.update([describe_failure(file, index, error)])

@@ -19,6 +19,7 @@ class Arithmetic(IntEnum):
     BYTES = 0  # Rounded and clipped after each pass.
     ROUNDED_FLOATS = 1  # Rounded and clipped at the end.
     FLOATS = 2  # Neither.
+    EXACT_BYTES = 3  # As BYTES, with weights as precise as Pillow's: its very bits, more slowly.
 
 
 class DownFirst(IntEnum):
@@ -37,6 +38,7 @@ class Resampler:
     antialias: bool = True
     arithmetic: Arithmetic = Arithmetic.BYTES
     down_first: DownFirst = DownFirst.NEVER
+    on_pillow: bool = False
 
     @property
     def nearest(self) -> bool:
@@ -69,6 +71,8 @@ class Resize:
     resampler: Resampler
     short_side: int = 0
     max_side: int = 0
+    enlarges: bool = True
+    keeps_a_pixel: bool = False  # Where `max_side` leaves none, torchvision raises.
 
 
 @dataclass(frozen=True)

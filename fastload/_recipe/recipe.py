@@ -37,6 +37,7 @@ class StepKind(IntEnum):
 class Recipe:
     operations: tuple[Operation, ...]
     levels: Levels | None  # None leaves the image as uint8.
+    channels: int = 3  # Of the result. A grey image is worked on as three equal channels.
 
     @property
     def dtype(self) -> torch.dtype:
@@ -47,9 +48,12 @@ class Recipe:
         """Of the result, or None where it depends on the file."""
         for number, op in reversed(list(enumerate(self.operations))):
             if not isinstance(op, RandomFlip) and op.size:
-                plan = plan_for(self.operations[number + 1 :], op.size)
-                return tuple(plan["out_size"][0, -1].tolist()) if plan.size else op.size
+                return _size_after(self.operations[number + 1 :], op.size)
         return None
+
+    def size_for(self, source: Size) -> Size | None:
+        """None if the recipe does not fit such an image."""
+        return _size_after(self.operations, source)
 
     @property
     def fractional(self) -> bool:
@@ -64,7 +68,15 @@ class Recipe:
 
 def plan_for(operations: Sequence[Operation], size: Size) -> Plans:
     """The plan, as a batch of one, for some image of this size. Empty if it does not fit."""
-    return _core.draw(operations, 0, np.zeros(1, np.uint64), np.array([size]))[0]
+    sizes = np.array([size])
+    return _core.draw(operations, 0, np.zeros(1, np.uint64), sizes, sizes)[0]
+
+
+def _size_after(operations: Sequence[Operation], size: Size) -> Size | None:
+    if not operations:
+        return size
+    plan = plan_for(operations, size)
+    return tuple(plan["out_size"][0, -1].tolist()) if len(plan) else None
 
 
 def roomy_side(operations: Sequence[Operation]) -> int:

@@ -1,0 +1,7 @@
+"""`python -m fastload`, which is also how torchrun starts it."""
+
+import sys
+
+from fastload._cli import main
+
+sys.exit(main())

@@ -1,0 +1,31 @@
+"""The `fastload` command."""
+
+import argparse
+import io
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from fastload._cli import cache
+from fastload._source import CacheError
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}. See {self.prog} --help.\n")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A file's name may be any bytes.
+    parser = _Parser(prog="fastload", description="Tools of the fastload data loader.")
+    cache.add_commands(parser.add_subparsers(required=True, metavar="COMMAND"))
+    options = parser.parse_args(arguments)
+    try:
+        return int(options.run(options))
+    except (CacheError, OSError, ValueError) as error:
+        print(f"fastload: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("fastload: interrupted. The same command carries on from here.", file=sys.stderr)
+        return 130

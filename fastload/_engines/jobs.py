@@ -1,0 +1,65 @@
+"""Sees a native job through, with Pillow for the samples that it hands back."""
+
+import ctypes
+import os
+from concurrent.futures import CancelledError
+
+from fastload import _core
+from fastload._delivery.crew import Crew
+from fastload._engines import pillow
+from fastload._engines.engine import Rendered, Unfit, Work
+from fastload._source import RecordKind
+
+
+def uses_avx2() -> bool:
+    return _core.has_avx2() and os.environ.get("FASTLOAD_SIMD") != "portable"
+
+
+def complete(job: _core.RenderJob, work: Work, crew: Crew) -> Rendered:
+    """The failures and the notices. The images are in the job."""
+    if not job.wait():
+        raise CancelledError
+    result = Rendered([])
+    for decode in [crew.decoders.submit(_decode, job, i, work, result) for i in job.undecoded()]:
+        decode.result()
+    for sample in job.damaged():
+        raise work.store.damage(int(work.rows[sample]))
+    result.failures.update((sample, Unfit()) for sample in job.unfit())
+    return result
+
+
+def _decode(job: _core.RenderJob, sample: int, work: Work, result: Rendered) -> None:
+    row, records = int(work.rows[sample]), work.store.records
+    if records is not None and records["kind"][row] != RecordKind.FILE:
+        return _decode_record(job, sample, work)
+    try:
+        pixels = pillow.decode(work.file(sample))
+        job.render_pixels(sample, pixels.rgb, pixels.height, pixels.width)
+    except Exception as error:
+        # Without this frame, which would tie the error and the batch's memory into a cycle.
+        traceback = error.__traceback__ and error.__traceback__.tb_next
+        result.failures[sample] = error.with_traceback(traceback)
+        del job, result
+        return
+    if pixels.clipped:
+        result.notices["clipped"] = (
+            f"{work.file(sample)} has more than 8 bits a pixel. Pillow's convert('RGB') clips such "
+            "images to white instead of scaling them, here as in torch's loader. Convert them to "
+            "8 bits."
+        )
+
+
+def _decode_record(job: _core.RenderJob, sample: int, work: Work) -> None:
+    """For a build without libjpeg-turbo. The job has checked the record."""
+    assert work.store.records is not None
+    row = int(work.rows[sample])
+    record = work.store.records[row]
+    if record["kind"] != RecordKind.TILES:
+        raise MemoryError("no memory is left for transforming an image")
+    height, width = record["size"].tolist()
+    try:
+        contents = ctypes.string_at(int(record["address"]), int(record["length"]))
+        image = pillow.decode_tiles(contents, height, width)
+    except OSError:
+        raise work.store.damage(row) from None
+    job.render_pixels(sample, image.tobytes(), height, width)

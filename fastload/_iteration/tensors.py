@@ -1,0 +1,68 @@
+"""Batches of a TensorDataset: one gather for each tensor, in place of a Python call per sample."""
+
+import math
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from fastload._capture.source import Tensors
+from fastload._delivery.buffers import BufferPool
+from fastload._delivery.crew import Crew
+from fastload._delivery.placement import Placement
+from fastload._source import Rows
+
+_WORTH_POOLING = 1 << 16
+
+
+@dataclass
+class Gathering:
+    indices: list[Any]
+    rows: Rows
+    result: Future[list[torch.Tensor]] | None  # None where an index is bad.
+
+
+class TensorBatchMaker:
+    def __init__(
+        self, loader: Any, source: Tensors, placement: Placement, buffers: BufferPool
+    ) -> None:
+        self._dataset = loader.dataset
+        self._collate_fn = loader.collate_fn
+        self._source = source
+        self._placement = placement
+        self._buffers = buffers
+
+    def start(self, indices: list[Any], position: int, crew: Crew) -> Gathering:
+        rows = self._source.indexing.resolve(indices)
+        usable = len(rows) and rows.min() >= 0
+        return Gathering(
+            indices, rows, crew.finishers.submit(self._gather, rows) if usable else None
+        )
+
+    def finish(self, pending: Gathering) -> Any:
+        if pending.result is None:  # torch's own way raises the error, or takes an unusual index.
+            batch = self._collate_fn([self._dataset[index] for index in pending.indices])
+            return self._placement.place(batch)
+        return self._placement.place(pending.result.result())
+
+    def _gather(self, rows: Rows) -> list[torch.Tensor]:
+        return [self._rows_of(tensor, rows) for tensor in self._source.tensors]
+
+    def _rows_of(self, tensor: torch.Tensor, rows: Rows) -> torch.Tensor:
+        shape, size = (len(rows), *tensor.shape[1:]), len(rows) * tensor[0].nbytes
+        if (
+            size < _WORTH_POOLING
+            or not tensor.is_contiguous()
+            or tensor.is_conj()
+            or tensor.is_neg()
+        ):
+            return tensor.index_select(0, torch.from_numpy(rows)).contiguous()
+        memory = self._buffers.allocate(size, self._placement.uploader, self._placement.pins)
+        # NumPy copies on this thread alone, where torch would start a team of its own.
+        table = tensor.view(len(tensor), -1).view(torch.uint8).numpy()
+        np.take(table, rows, axis=0, out=memory.numpy().reshape(len(rows), -1), mode="clip")
+        batch = torch.empty(0, dtype=tensor.dtype, device="cpu")
+        strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        return batch.set_(memory.untyped_storage(), 0, shape, strides)
