@@ -1,5 +1,7 @@
 #include "checksum.h"
 
+#include <algorithm>
+
 #if defined(__x86_64__)
 #include <immintrin.h>
 #endif
@@ -39,27 +41,58 @@ uint32_t advance(uint32_t remainder, const uint8_t* data, size_t size) {
 }
 
 #if defined(__x86_64__)
-constexpr int kChains = 8, kStride = 16 * kChains;
+// Folding replaces each 16 bytes by an equivalent polynomial kStride bytes later, until few are
+// left.
+constexpr int kStride = 128;
+constexpr int64_t factor(int bits) { return int64_t{times_x_to_the(bits, 1u << 31)} << 1; }
 
-// Replaces each 16 bytes by an equivalent polynomial, kStride bytes later, until few are left.
-__attribute__((target("pclmul"))) uint32_t folded_crc32(Bytes bytes) {
-  constexpr int64_t kLow = int64_t{times_x_to_the(8 * kStride + 32, 1u << 31)} << 1;
-  constexpr int64_t kHigh = int64_t{times_x_to_the(8 * kStride - 32, 1u << 31)} << 1;
-  const __m128i factors = _mm_set_epi64x(kHigh, kLow);
-  const __m128i* next = reinterpret_cast<const __m128i*>(bytes.data);
-  __m128i chains[kChains];
-  for (__m128i& chain : chains) chain = _mm_loadu_si128(next++);
-  chains[0] = _mm_xor_si128(chains[0], _mm_cvtsi32_si128(-1));
-  size_t left = bytes.size - kStride;
-  for (; left >= kStride; left -= kStride) {
-    for (__m128i& chain : chains) {
-      const __m128i moved = _mm_xor_si128(_mm_clmulepi64_si128(chain, factors, 0x00),
-                                          _mm_clmulepi64_si128(chain, factors, 0x11));
-      chain = _mm_xor_si128(moved, _mm_loadu_si128(next++));
+__attribute__((target("pclmul"))) inline __m128i fold(__m128i chain, __m128i factors,
+                                                      __m128i next) {
+  return _mm_clmulepi64_si128(chain, factors, 0x00) ^ _mm_clmulepi64_si128(chain, factors, 0x11) ^
+         next;
+}
+
+// Twice as fast, on processors from 2019 on. Returns the bytes that it has folded in.
+__attribute__((target("avx2,vpclmulqdq"))) size_t fold_wide(Bytes bytes, __m128i factors,
+                                                            __m128i* chains) {
+  const __m256i both = _mm256_broadcastsi128_si256(factors);
+  __m256i wide[kStride / 32];
+  std::memcpy(wide, chains, kStride);
+  size_t done = 0;
+  for (; done + kStride <= bytes.size; done += kStride) {
+#pragma GCC unroll 4
+    for (int i = 0; i < kStride / 32; ++i) {
+      wide[i] = _mm256_clmulepi64_epi128(wide[i], both, 0x00) ^
+                _mm256_clmulepi64_epi128(wide[i], both, 0x11) ^
+                _mm256_loadu_si256(reinterpret_cast<const __m256i*>(bytes.data + done) + i);
     }
   }
-  const uint32_t remainder = advance(0, reinterpret_cast<const uint8_t*>(chains), kStride);
-  return ~advance(remainder, reinterpret_cast<const uint8_t*>(next), left);
+  std::memcpy(chains, wide, kStride);
+  return done;
+}
+
+__attribute__((target("pclmul"))) uint32_t folded_crc32(Bytes bytes) {
+  constexpr int64_t kFar[] = {factor(8 * kStride - 32), factor(8 * kStride + 32)};
+  constexpr int64_t kNear[] = {factor(128 - 32), factor(128 + 32)};
+  const __m128i far = _mm_set_epi64x(kFar[0], kFar[1]), near = _mm_set_epi64x(kNear[0], kNear[1]);
+  const auto* blocks = reinterpret_cast<const __m128i*>(bytes.data);
+  __m128i chains[kStride / 16];
+  std::memcpy(chains, bytes.data, kStride);
+  chains[0] ^= _mm_cvtsi32_si128(-1);
+  size_t done = kStride;
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("vpclmulqdq")) {
+    // It leaves a stride for the loop below, so that both are tested wherever it runs.
+    const size_t most = bytes.size - std::min<size_t>(bytes.size, 2 * kStride);
+    done += fold_wide({bytes.data + done, most}, far, chains);
+  }
+  for (; done + kStride <= bytes.size; done += kStride) {
+    for (int i = 0; i < kStride / 16; ++i)
+      chains[i] = fold(chains[i], far, _mm_loadu_si128(blocks + done / 16 + i));
+  }
+  __m128i last = chains[0];
+  for (int i = 1; i < kStride / 16; ++i) last = fold(last, near, chains[i]);
+  const uint32_t remainder = advance(0, reinterpret_cast<const uint8_t*>(&last), sizeof last);
+  return ~advance(remainder, bytes.data + done, bytes.size - done);
 }
 #endif
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <optional>
 
 namespace fastload {
 
@@ -45,12 +46,13 @@ struct Image {
   ptrdiff_t stride = 0;  // Negative after a vertical flip.
   Size size;
   bool floats = false;
+  bool packed = false;  // Three bytes to a pixel, and no slack. Only the writer takes these.
 
   int pixel_bytes() const { return floats ? kLanes * sizeof(float) : kLanes; }
   uint8_t* row(int y) const { return data + y * stride; }
   float* float_row(int y) const { return reinterpret_cast<float*>(row(y)); }
   Image rows(Span span) const {
-    return {row(span.begin), stride, {size.width, span.count}, floats};
+    return {row(span.begin), stride, {size.width, span.count}, floats, packed};
   }
 };
 
@@ -101,6 +103,8 @@ class RowReader {
   virtual ~RowReader() = default;
   // The next `count` rows, stored in `scratch`. Throws Undecodable.
   virtual Image read(int count, Scratch& scratch) = 0;
+  // The whole window where it lies, if that is in memory as packed RGB.
+  virtual std::optional<Image> packed() const { return {}; }
 };
 
 // The file is not one that this code decodes. Pillow then gives its pixels or its error.

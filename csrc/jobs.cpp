@@ -1,5 +1,6 @@
 #include "jobs.h"
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "file.h"
@@ -26,7 +27,19 @@ Workspace& workspace() {
 
 int largest_reduction(double spare) { return spare >= 8 ? 8 : spare >= 4 ? 4 : spare >= 2 ? 2 : 1; }
 
+// A small image takes microseconds, and is best fetched while the one before it is written.
+size_t run_length(const std::vector<Sample>& samples) {
+  const bool light = std::all_of(samples.begin(), samples.end(), [](const Sample& sample) {
+    return sample.record.kind == kArray ||
+           (sample.record.kind == kRaw && sample.record.length < 65536);
+  });
+  return light ? 16 : 1;
+}
+
 }  // namespace
+
+SampleJob::SampleJob(Work work)
+    : Job(work.samples.size(), run_length(work.samples)), work_(std::move(work)) {}
 
 Plan& SampleJob::plan_for(Sample& sample, Size original, Size stored) const {
   Plan& plan = workspace().plan;
@@ -107,8 +120,9 @@ void RenderJob::render(size_t index, const Plan& plan, RowReader& source) {
     throw std::logic_error("the recipe's result does not fit its place in the batch");
   }
   uint8_t* out = batch_.data ? batch_.data + index * bytes : sample.contents.data();
-  const bool bypass_cache = batch_.image_bytes * count() > kCacheableBytes;
-  workspace().renderer.render(program, plan, source, bypass_cache, out);
+  const MemoryHints hints{batch_.image_bytes * count() > kCacheableBytes,
+                          continues(index) ? this->sample(index + 1).record.bytes() : Bytes{}};
+  workspace().renderer.render(program, plan, source, hints, out);
   if (program.tile_quality) sample.contents = encode_tiles(out, plan.size, program.tile_quality);
   sample.size = plan.size;
   sample.outcome = Outcome::kDone;

@@ -39,7 +39,7 @@ struct Batch {
 // Sorts out where each sample comes from, and how it went.
 class SampleJob : public Job {
  public:
-  explicit SampleJob(Work work) : Job(work.samples.size()), work_(std::move(work)) {}
+  explicit SampleJob(Work work);
   // After wait().
   Sample& sample(size_t index) { return work_.samples.at(index); }
 

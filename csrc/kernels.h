@@ -30,9 +30,9 @@ struct Kernels {
   void (*exact_down)(const Image& in, const ExactTaps& taps, const Image& out);
   // Packed RGB to pixels. Reads nothing past the end of `rgb`.
   void (*expand)(const uint8_t* rgb, int count, uint8_t* pixels);
-  // Pixels to three planes, or to packed RGB. These write nothing past `count` pixels.
-  void (*split)(const uint8_t* pixels, int count, bool mirror, uint8_t* planes, size_t plane_size);
-  void (*pack)(const uint8_t* pixels, int count, bool mirror, uint8_t* rgb);
+  // An image to three planes, or to packed RGB. These write nothing past its last pixel.
+  void (*split)(const Image& in, bool mirror, uint8_t* planes);
+  void (*pack)(const Image& in, bool mirror, uint8_t* rgb);
   // Null where a table is faster. `bypass_cache` needs a fence() before another thread reads `out`.
   void (*evaluate)(const uint8_t* levels, size_t count, const Formula& formula, bool bypass_cache,
                    float* out);

@@ -184,25 +184,32 @@ AVX2 void exact_down(const Image& in, const ExactTaps& taps, const Image& out) {
   plain_down(in, taps, out);
 }
 
-AVX2 void expand(const uint8_t* rgb, int count, uint8_t* pixels) {
+// Eight pixels of kBytes each, with a lane for each.
+template <int kBytes>
+AVX2 inline __m256i load_pixels(const uint8_t* from) {
+  if (kBytes == kLanes) return load(from);
   const __m256i spread = _mm256_setr_epi8(0, 1, 2, -1, 3, 4, 5, -1, 6, 7, 8, -1, 9, 10, 11, -1,  //
                                           4, 5, 6, -1, 7, 8, 9, -1, 10, 11, 12, -1, 13, 14, 15, -1);
+  return _mm256_shuffle_epi8(load_halves(from, from + 8), spread);
+}
+
+AVX2 void expand(const uint8_t* rgb, int count, uint8_t* pixels) {
   int x = 0;
-  for (; x + 8 <= count; x += 8) {
-    store(pixels + x * kLanes,
-          _mm256_shuffle_epi8(load_halves(rgb + x * 3, rgb + x * 3 + 8), spread));
-  }
+  for (; x + 8 <= count; x += 8) store(pixels + x * kLanes, load_pixels<3>(rgb + x * 3));
   if (x < count) portable_kernels().expand(rgb + x * 3, count - x, pixels + x * kLanes);
 }
 
 // The eight pixels that become outputs x to x + 7.
+template <int kBytes>
 AVX2 inline __m256i load_eight(const uint8_t* pixels, int count, bool mirror, int x) {
-  if (!mirror) return load(pixels + x * kLanes);
-  return _mm256_permutevar8x32_epi32(load(pixels + (count - 8 - x) * kLanes),
+  if (!mirror) return load_pixels<kBytes>(pixels + x * kBytes);
+  return _mm256_permutevar8x32_epi32(load_pixels<kBytes>(pixels + (count - 8 - x) * kBytes),
                                      _mm256_setr_epi32(7, 6, 5, 4, 3, 2, 1, 0));
 }
 
-AVX2 void split(const uint8_t* pixels, int count, bool mirror, uint8_t* planes, size_t plane_size) {
+template <int kBytes>
+AVX2 inline void split_row(const uint8_t* pixels, int count, bool mirror, uint8_t* planes,
+                           size_t plane_size) {
   const __m256i by_channel =
       both_halves(_mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
   const __m256i in_order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
@@ -210,7 +217,7 @@ AVX2 void split(const uint8_t* pixels, int count, bool mirror, uint8_t* planes, 
   for (; x + 32 <= count; x += 32) {
     __m256i v[4];
     for (int j = 0; j < 4; ++j) {
-      v[j] = _mm256_shuffle_epi8(load_eight(pixels, count, mirror, x + 8 * j), by_channel);
+      v[j] = _mm256_shuffle_epi8(load_eight<kBytes>(pixels, count, mirror, x + 8 * j), by_channel);
     }
     const __m256i rg01 = _mm256_unpacklo_epi32(v[0], v[1]),
                   rg23 = _mm256_unpacklo_epi32(v[2], v[3]);
@@ -223,23 +230,42 @@ AVX2 void split(const uint8_t* pixels, int count, bool mirror, uint8_t* planes, 
     }
   }
   if (x == count) return;
-  portable_kernels().split(pixels + (mirror ? 0 : x * kLanes), count - x, mirror, planes + x,
-                           plane_size);
+  plain_split<kBytes>(pixels + (mirror ? 0 : x * kBytes), count - x, mirror, planes + x,
+                      plane_size);
 }
 
-AVX2 void pack(const uint8_t* pixels, int count, bool mirror, uint8_t* rgb) {
+template <int kBytes>
+AVX2 inline void pack_row(const uint8_t* pixels, int count, bool mirror, uint8_t* rgb) {
   const __m256i squeeze =
       both_halves(_mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1));
   const __m256i together = _mm256_setr_epi32(0, 1, 2, 4, 5, 6, 3, 7);
   int x = 0;
   for (; x + 8 <= count; x += 8) {
     const __m256i packed = _mm256_permutevar8x32_epi32(
-        _mm256_shuffle_epi8(load_eight(pixels, count, mirror, x), squeeze), together);
+        _mm256_shuffle_epi8(load_eight<kBytes>(pixels, count, mirror, x), squeeze), together);
     _mm_storeu_si128(reinterpret_cast<__m128i*>(rgb + x * 3), _mm256_castsi256_si128(packed));
     _mm_storeu_si64(rgb + x * 3 + 16, _mm256_extracti128_si256(packed, 1));
   }
   if (x == count) return;
-  portable_kernels().pack(pixels + (mirror ? 0 : x * kLanes), count - x, mirror, rgb + x * 3);
+  plain_pack<kBytes>(pixels + (mirror ? 0 : x * kBytes), count - x, mirror, rgb + x * 3);
+}
+
+AVX2 void split(const Image& image, bool mirror, uint8_t* planes) {
+  const Image in = image;  // A copy, which the stores below cannot be taken to change.
+  const size_t area = in.size.area();
+  for (int y = 0; y < in.size.height; ++y, planes += in.size.width) {
+    if (in.packed) {
+      split_row<3>(in.row(y), in.size.width, mirror, planes, area);
+    } else {
+      split_row<kLanes>(in.row(y), in.size.width, mirror, planes, area);
+    }
+  }
+}
+
+AVX2 void pack(const Image& in, bool mirror, uint8_t* rgb) {
+  for (int y = 0; y < in.size.height; ++y, rgb += size_t{3} * in.size.width) {
+    (in.packed ? pack_row<3> : pack_row<kLanes>)(in.row(y), in.size.width, mirror, rgb);
+  }
 }
 
 AVX2 void evaluate(const uint8_t* levels, size_t count, const Formula& formula, bool bypass_cache,

@@ -18,20 +18,21 @@ void expand(const uint8_t* rgb, int count, uint8_t* pixels) {
   }
 }
 
-void split(const uint8_t* pixels, int count, bool mirror, uint8_t* planes, size_t plane_size) {
-  for (int c = 0; c < 3; ++c) {
-    uint8_t* __restrict plane = planes + c * plane_size;
-    if (mirror) {
-      for (int x = 0; x < count; ++x) plane[count - 1 - x] = pixels[x * kLanes + c];
-    } else {
-      for (int x = 0; x < count; ++x) plane[x] = pixels[x * kLanes + c];
-    }
+template <int kBytes>
+void split_rows(const Image& in, bool mirror, uint8_t* planes) {
+  for (int y = 0; y < in.size.height; ++y) {
+    plain_split<kBytes>(in.row(y), in.size.width, mirror, planes + y * size_t(in.size.width),
+                        in.size.area());
   }
 }
 
-void pack(const uint8_t* pixels, int count, bool mirror, uint8_t* rgb) {
-  for (int x = 0; x < count; ++x) {
-    std::memcpy(rgb + x * 3, pixels + (mirror ? count - 1 - x : x) * kLanes, 3);
+void split(const Image& in, bool mirror, uint8_t* planes) {
+  (in.packed ? split_rows<3> : split_rows<kLanes>)(in, mirror, planes);
+}
+
+void pack(const Image& in, bool mirror, uint8_t* rgb) {
+  for (int y = 0; y < in.size.height; ++y, rgb += size_t{3} * in.size.width) {
+    (in.packed ? plain_pack<3> : plain_pack<kLanes>)(in.row(y), in.size.width, mirror, rgb);
   }
 }
 

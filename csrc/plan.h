@@ -15,7 +15,7 @@ struct Step {
   Size in, out;
   int left = 0, top = 0;                // kCrop: its origin. kPad: the border before the image.
   Border border;                        // kPad
-  bool flip_x = false, flip_y = false;  // kFlip
+  bool flip_x = false, flip_y = false;  // kFlip: one at most
   Stretch across, down;                 // kResize
   Resampler resampler;                  // kResize
   // The part of the output that the final image depends on, and the part of the input behind it.

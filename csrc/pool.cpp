@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sched.h>
 
+#include <algorithm>
 #include <chrono>
 #include <csignal>
 
@@ -28,8 +29,8 @@ void become_background_thread() {
 
 void Job::work() {
   size_t done = 0;
-  for (size_t sample; (sample = next_.fetch_add(1, std::memory_order_relaxed)) < count_; ++done) {
-    run(sample);
+  for (size_t first; (first = next_.fetch_add(run_length_, std::memory_order_relaxed)) < count_;) {
+    for (size_t i = first; i < std::min(first + run_length_, count_); ++i, ++done) run(i);
   }
   std::unique_lock lock(mutex_);
   if ((unfinished_ -= done) > 0) return;
@@ -41,6 +42,14 @@ bool Job::wait() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return cancelled_ || unfinished_ == 0; });
   return !cancelled_;
+}
+
+bool Job::settles_within(double seconds) {
+  std::unique_lock lock(mutex_);
+  if (cancelled_ || unfinished_ == 0) return true;
+  if (seconds <= 0) return false;
+  return changed_.wait_for(lock, std::chrono::duration<double>(seconds),
+                           [&] { return cancelled_ || unfinished_ == 0; });
 }
 
 void Job::cancel() {

@@ -13,7 +13,9 @@ namespace fastload {
 
 class Job {
  public:
-  explicit Job(size_t count) : count_(count), unfinished_(count) {}
+  // A thread takes `run_length` neighbouring samples at a time.
+  explicit Job(size_t count, size_t run_length = 1)
+      : count_(count), run_length_(run_length), unfinished_(count) {}
   virtual ~Job() = default;
 
   size_t count() const { return count_; }
@@ -21,11 +23,16 @@ class Job {
   void work();
   // True once every sample is done, false if the job was cancelled first.
   bool wait();
+  // True if wait() would now return at once.
+  bool settles_within(double seconds);
   // On return no thread touches the caller's memory again. A thread that is stuck on a file is not
   // waited for.
   void cancel();
 
  protected:
+  // Whether the thread that runs this sample goes on to the next.
+  bool continues(size_t sample) const { return (sample + 1) % run_length_ && sample + 1 < count_; }
+
   // Held while a sample uses memory that the job does not own. False after cancel().
   class Access {
    public:
@@ -42,7 +49,7 @@ class Job {
   virtual void run(size_t sample) noexcept = 0;
 
  private:
-  const size_t count_;
+  const size_t count_, run_length_;
   std::atomic<size_t> next_{0};
   std::mutex mutex_;
   std::condition_variable changed_;

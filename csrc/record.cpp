@@ -28,6 +28,13 @@ Record packed_pixels(const uint8_t* rgb, Size size, Size original) {
           kArray};
 }
 
+std::optional<Image> PixelReader::packed() const {
+  if (record_.strides[1] != 3 || record_.strides[2] != 1) return {};
+  const ptrdiff_t stride = record_.strides[0];
+  const uint8_t* first = record_.bytes().data + window_.y.begin * stride + window_.x.begin * 3;
+  return Image{const_cast<uint8_t*>(first), stride, window_.size(), false, true};
+}
+
 Image PixelReader::read(int count, Scratch& scratch) {
   const int width = window_.x.count;
   const Image rows = scratch.image({width, count});

@@ -32,6 +32,7 @@ class PixelReader : public RowReader {
   PixelReader(const Kernels& kernels, const Record& record, Window window)
       : kernels_(kernels), record_(record), window_(window) {}
   Image read(int count, Scratch& scratch) override;
+  std::optional<Image> packed() const override;
 
  private:
   const Kernels& kernels_;

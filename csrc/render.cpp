@@ -80,7 +80,7 @@ Image Renderer::rearrange(const Step& step, const Image& in) {
 }
 
 void Renderer::render(const Program& program, const Plan& plan, RowReader& source,
-                      bool bypass_cache, uint8_t* out) {
+                      MemoryHints hints, uint8_t* out) {
   Image image;
   const auto load = [&] {
     if (!image.data) image = source.read(plan.window.y.count, spare());
@@ -89,17 +89,18 @@ void Renderer::render(const Program& program, const Plan& plan, RowReader& sourc
   for (const Step& step : plan.steps) {
     if (step.passes_through()) continue;
     const bool filters = step.kind == StepKind::kResize && !step.resampler.nearest();
-    if (filters && !image.data) {
+    if (step.kind == StepKind::kFlip && step.flip_x) {
+      mirror = !mirror;
+      continue;
+    }
+    if (filters && !image.data && !mirror) {
       image = resizer_.resize(program.kernels, step, source, spare());
       continue;
     }
     load();
     if (step.kind == StepKind::kFlip) {
-      mirror ^= step.flip_x;
-      if (step.flip_y) {
-        image.data = image.row(image.size.height - 1);
-        image.stride = -image.stride;
-      }
+      image.data = image.row(image.size.height - 1);
+      image.stride = -image.stride;
       continue;
     }
     if (mirror) image = mirrored(image);
@@ -108,8 +109,9 @@ void Renderer::render(const Program& program, const Plan& plan, RowReader& sourc
     image =
         filters ? resizer_.resize(program.kernels, step, rows, spare()) : rearrange(step, image);
   }
+  if (!image.data) image = source.packed().value_or(image);
   load();
-  program.writer.write(image, mirror, bypass_cache, spare(), out);
+  program.writer.write(image, mirror, hints, spare(), out);
   resizer_.trim();
   for (Scratch& scratch : images_) scratch.trim();
 }

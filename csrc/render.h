@@ -22,7 +22,7 @@ struct Program {
 class Renderer {
  public:
   // `source` yields plan.window. `out` has room for program.writer.bytes(plan.size).
-  void render(const Program& program, const Plan& plan, RowReader& source, bool bypass_cache,
+  void render(const Program& program, const Plan& plan, RowReader& source, MemoryHints hints,
               uint8_t* out);
 
  private:

@@ -80,38 +80,39 @@ void Writer::write_floats(const Image& image, bool mirror, float* out) const {
   }
 }
 
-void Writer::write(const Image& image, bool mirror, bool bypass_cache, Scratch& scratch,
+void Writer::write(const Image& image, bool mirror, MemoryHints hints, Scratch& scratch,
                    uint8_t* out) const {
   if (image.floats) return write_floats(image, mirror, reinterpret_cast<float*>(out));
-  const size_t width = image.size.width, area = image.size.area();
-  const auto lay_out = [&](const Image& rows, uint8_t* levels) {
-    for (int y = 0; y < rows.size.height; ++y) {
-      if (channels_last_) {
-        kernels_.pack(rows.row(y), rows.size.width, mirror, levels + y * width * 3);
-      } else {
-        kernels_.split(rows.row(y), rows.size.width, mirror, levels + y * width, rows.size.area());
-      }
-    }
-  };
-  if (levels_.table.empty() && channels_ == 3) return lay_out(image, out);
+  const auto lay_out = channels_last_ ? kernels_.pack : kernels_.split;
+  if (levels_.table.empty() && channels_ == 3) return lay_out(image, mirror, out);
 
   // Sixteen rows stay in the first-level cache, and fill whole cache lines at any width.
   constexpr int kRows = 16;
+  const size_t width = image.size.width, area = image.size.area(), element = levels_.element_bytes;
   uint8_t* levels = scratch.reserve(kRows * width * 3);
-  const size_t element = levels_.element_bytes;
+  // A little at a time, because a burst of prefetches waits as a load does.
+  const size_t share = hints.upcoming.size / (3 * (image.size.height / kRows + 1)) + 64;
+  size_t fetched = 0;
+  const auto fetch_ahead = [&] {
+    const size_t end = std::min(fetched + share, hints.upcoming.size);
+    for (; fetched < end; fetched += 64) __builtin_prefetch(hints.upcoming.data + fetched, 0, 2);
+  };
   for (int y = 0; y < image.size.height; y += kRows) {
     const Image rows = image.rows({y, std::min(kRows, image.size.height - y)});
     const size_t count = rows.size.area();
-    lay_out(rows, levels);
+    fetch_ahead();
+    lay_out(rows, mirror, levels);
     if (channels_last_) {
-      convert(levels, count * 3, kAllChannels, bypass_cache, out + y * width * 3 * element);
+      convert(levels, count * 3, kAllChannels, hints.bypass_cache, out + y * width * 3 * element);
       continue;
     }
     for (int c = 0; c < channels_; ++c) {
-      convert(levels + c * count, count, c, bypass_cache, out + (c * area + y * width) * element);
+      fetch_ahead();
+      convert(levels + c * count, count, c, hints.bypass_cache,
+              out + (c * area + y * width) * element);
     }
   }
-  if (by_formula_ && bypass_cache) kernels_.fence();
+  if (by_formula_ && hints.bypass_cache) kernels_.fence();
 }
 
 }  // namespace fastload

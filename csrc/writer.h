@@ -19,13 +19,17 @@ struct Levels {
   std::array<float, 3> scale{1, 1, 1}, bias{0, 0, 0};
 };
 
+struct MemoryHints {
+  bool bypass_cache = false;  // The batch is so large that it would only push the working set out.
+  Bytes upcoming;             // What this thread reads next, to be fetched while it writes.
+};
+
 class Writer {
  public:
   Writer(const Kernels& kernels, Levels levels, bool channels_last, int channels = 3);
 
   size_t bytes(Size size) const { return channels_ * size.area() * levels_.element_bytes; }
-  // `bypass_cache` is for a batch so large that it would only push the working set out.
-  void write(const Image& image, bool mirror, bool bypass_cache, Scratch& scratch,
+  void write(const Image& image, bool mirror, MemoryHints hints, Scratch& scratch,
              uint8_t* out) const;
 
  private:

@@ -54,6 +54,9 @@ class _SampleJob:
     def wait(self) -> bool:
         """False if the pool was closed first."""
 
+    def settles_within(self, seconds: float) -> bool:
+        """Whether wait() would now return at once."""
+
     def geometry(self) -> NDArray[np.int32]:
         """3 x samples x (y, x): the original's size, the result's, and a ReadJob's JPEG's origin.
 

@@ -24,10 +24,16 @@ class JobHandle : public ProcessOwned<T> {
     if (!this->inherited()) this->get()->cancel();
   }
 
+  // Letting go of the GIL may mean waiting to get it back, so a finished job does not.
+  bool settles_within(double seconds) {
+    bool settled = this->get()->settles_within(0);
+    if (!settled) without_gil([&] { settled = this->get()->settles_within(seconds); });
+    return settled;
+  }
+
   bool wait() {
-    bool finished = false;
-    without_gil([&] { finished = this->get()->wait(); });
-    return finished;
+    if (!this->get()->settles_within(0)) without_gil([&] { this->get()->wait(); });
+    return this->get()->wait();
   }
 
  private:
@@ -137,7 +143,10 @@ py::class_<Handle> bind_sample_job(py::module_& module, const char* name) {
     return as_array(std::move(handle.get()->sample(index).contents));
   };
   py::class_<Handle> bound(module, name);
-  return bound.def("wait", &Handle::wait).def("geometry", geometry).def("take", take);
+  return bound.def("wait", &Handle::wait)
+      .def("settles_within", &Handle::settles_within)
+      .def("geometry", geometry)
+      .def("take", take);
 }
 
 Array<int64_t> stamps(PoolHandle& pool, const py::list& files) {

@@ -1,5 +1,6 @@
 """The `cpu` engine: native threads, Pillow for other formats, and an upload if there is a GPU."""
 
+import functools
 from collections.abc import Sequence
 from concurrent.futures import Future
 
@@ -42,6 +43,13 @@ class CpuEngine:
             self._gpu_levels = recipes[0].levels_as(form.dtype)
         else:
             self._written = form.dtype
+        # Whether a batch of records needs nothing more once the native threads are done with it.
+        self._ends_natively = (
+            self._size
+            and self._written == form.dtype
+            and not form.uploader
+            and _core.libjpeg_version()
+        )
         self.programs = [
             _core.Program(
                 recipe.operations,
@@ -67,7 +75,11 @@ class CpuEngine:
         memory = self._allocate(len(work.rows), self._size) if self._size else None
         out = None if memory is None else memory.numpy()
         job = _core.RenderJob(crew.pool, work, self.programs, pillow.max_pixels(), out)
-        return crew.finishers.submit(self._finish, job, memory, work, crew)
+        finish = functools.partial(self._finish, job, memory, work, crew)
+        records = work.store.records
+        if self._ends_natively and records is not None and records["kind"][work.rows].all():
+            return jobs.OnDemand(job, finish)
+        return crew.finishers.submit(finish)
 
     def _allocate(self, count: int, size: Size) -> torch.Tensor:
         length = count * self._channels * size[0] * size[1] * self._written.itemsize

@@ -1,8 +1,12 @@
 """Sees a native job through, with Pillow for the samples that it hands back."""
 
+import concurrent.futures
 import ctypes
+import math
 import os
-from concurrent.futures import CancelledError
+import time
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Future
 
 from fastload import _core
 from fastload._delivery.crew import Crew
@@ -13,6 +17,34 @@ from fastload._source import RecordKind
 
 def uses_avx2() -> bool:
     return _core.has_avx2() and os.environ.get("FASTLOAD_SIMD") != "portable"
+
+
+class OnDemand(Future[Rendered]):
+    """A job that is finished by whoever asks for its result, for when that is next to no work.
+
+    A batch of small images takes under a millisecond, and waking a thread for it costs a tenth.
+    """
+
+    def __init__(self, job: _core.RenderJob, finish: Callable[[], Rendered]) -> None:
+        super().__init__()
+        self._job = job
+        self._finish = finish
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        while not self._job.settles_within(0.05):  # In steps, so that Ctrl-C is heard.
+            if time.monotonic() > deadline:
+                raise concurrent.futures.TimeoutError
+        if not self.done():
+            try:
+                self.set_result(self._finish())
+            except Exception as error:
+                self.set_exception(error.with_traceback(None))
+        return super().exception()
+
+    def result(self, timeout: float | None = None) -> Rendered:
+        self.exception(timeout)
+        return super().result()
 
 
 def complete(job: _core.RenderJob, work: Work, crew: Crew) -> Rendered:

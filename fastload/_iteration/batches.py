@@ -163,7 +163,7 @@ class BatchMaker:
         if self._transforms_labels:
             labels = [pending.labels[place] for place in places.tolist()]
         elif isinstance(images, torch.Tensor) and isinstance(self._source.labels, np.ndarray):
-            numbers = torch.from_numpy(self._source.labels[rows]).clone()
+            numbers = torch.from_numpy(self._source.labels[rows])
             return self._placement.assemble(images, rendered.ready, numbers)
         else:
             labels = [self._label(row) for row in rows]

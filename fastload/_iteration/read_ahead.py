@@ -12,8 +12,8 @@ from fastload._delivery.crew import Crew
 from fastload._source import Rows
 
 # Asking costs a system call for each record, which is a third of the work on a small image. So it
-# stops after this many batches without any reading from disk, and starts again with the first.
-_QUIET_BATCHES = 8
+# stops after this many batches without any reading from disk, and starts again after some.
+_QUIET_BATCHES = 4
 
 
 class ReadAhead:
@@ -25,10 +25,12 @@ class ReadAhead:
 
     def request(self, indices: list[Any], rows: Rows, crew: Crew) -> None:
         records = self._source.store.records
-        usage = resource.getrusage(resource.RUSAGE_SELF)
-        reads = usage.ru_inblock + usage.ru_majflt
-        self._reads, self._quiet = reads, self._quiet + 1 if reads == self._reads else 0
-        if records is None or self._quiet > _QUIET_BATCHES:
+        self._quiet += 1
+        if self._quiet % _QUIET_BATCHES == 0:
+            usage = resource.getrusage(resource.RUSAGE_SELF)
+            if usage.ru_inblock + usage.ru_majflt != self._reads:
+                self._reads, self._quiet = usage.ru_inblock + usage.ru_majflt, 0
+        if records is None or self._quiet >= _QUIET_BATCHES:
             return
         if self._block_size:
             rows = np.union1d(rows, self._new_blocks(indices))
