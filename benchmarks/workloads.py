@@ -79,7 +79,7 @@ def ffcv(root: str, device: str, workers: int, small: bool = False) -> Epoch:
     if not Path(path).exists():
         field = fields.RGBImageField(write_mode="raw" if small else "jpg", jpeg_quality=QUALITY)
         writer = DatasetWriter(path, {"image": field, "label": fields.IntField()}, num_workers=2)
-        writer.from_indexed_dataset(_Resized(root, _small_transform(False) if small else _shrunk))
+        writer.from_indexed_dataset(_Resized(root, small_transform(False) if small else _shrunk))
     mean, std = (np.array([0.5] * 3),) * 2 if small else (np.array(MEAN), np.array(STD))
     steps = [decoders.SimpleRGBImageDecoder()]
     if not small:
@@ -128,7 +128,7 @@ def on_jpeg_cache(device: str) -> dict[str, Contender]:
     }
 
 
-def _small_transform(to_tensor: bool = True) -> Any:
+def small_transform(to_tensor: bool = True) -> Any:
     from torchvision import transforms as t
 
     tail = [t.ToTensor(), t.Normalize([0.5] * 3, [0.5] * 3)] if to_tensor else []
@@ -138,7 +138,7 @@ def _small_transform(to_tensor: bool = True) -> Any:
 def _small_dataset(root: str) -> Any:
     from torchvision import datasets
 
-    return datasets.ImageFolder(root, _small_transform())
+    return datasets.ImageFolder(root, small_transform())
 
 
 def stock_small(root: str, device: str, workers: int) -> Epoch:
@@ -166,7 +166,7 @@ def on_small_images(device: str) -> dict[str, Contender]:
 def prepare_small(folder: Path | None, scratch: Path, count: int) -> tuple[Path, str]:
     """JPEGs of the size of CelebA's."""
     files = photos.find(folder or photos.generate(scratch / "generated", min(count, 120)))
-    (scratch / "small").mkdir()
+    (scratch / "small").mkdir(parents=True)
     for number, file in enumerate(files[:count]):
         with Image.open(file) as image:
             ImageOps.fit(image.convert("RGB"), FACE_SIZE).save(scratch / "small" / f"{number}.jpg")

@@ -42,3 +42,20 @@ def no_real_gpu(request, monkeypatch):
 @pytest.fixture
 def late_gpu(no_real_gpu, monkeypatch):
     return stream_double.install(monkeypatch)
+
+
+@pytest.fixture
+def tree(tmp_path):
+    """12 JPEGs in three classes, some larger and some smaller than a cache's usual size."""
+    sizes = [(400, 300), (281, 390), (130, 97), (512, 257)]
+    for number in range(12):
+        path = tmp_path / "tree" / "abc"[number % 3] / f"{number:02}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        photo_like(number, sizes[number % 4]).save(path, quality=92)
+    return tmp_path / "tree"
+
+
+@pytest.fixture
+def cache(tmp_path):
+    """Where a cache may go."""
+    return tmp_path / "cache"

@@ -129,3 +129,25 @@ def _drawing(crop):
     """A randint that gives the crop's top and left, and only if asked for the same ranges."""
     draws = zip(crop["in_size"] - crop["out_size"] + 1, crop["origin"], strict=True)
     return lambda low, high, size: next(torch.tensor(x) for bound, x in draws if bound == high)
+
+
+def build(source, cache, *arguments, **options):
+    return fastload.build_cache(source, cache, *arguments, progress=False, **options)
+
+
+def small_transform(size=32, **options):
+    """Begins with a small fixed resize, so that a loader caches it without loss."""
+    steps = [v1.Resize(size, **options), v1.CenterCrop(32), v1.ToTensor()]
+    return v1.Compose([*steps, v1.Normalize(MEAN, STD)])
+
+
+def shards_of(cache):
+    return sorted(cache.glob("shard-*.lmdb"))
+
+
+def files_of(root):
+    return {path: path.read_bytes() for path in root.rglob("*") if path.is_file()}
+
+
+def pixels_of(dataset):
+    return [(np.asarray(image).tobytes(), label) for image, label in dataset]

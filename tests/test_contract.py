@@ -232,7 +232,13 @@ def test_a_loader_in_use_can_be_copied_and_pickled(dataset, duplicate):
 
 def test_a_framework_can_rebuild_it_from_its_attributes(dataset):
     options = {"device": "cpu", "engine": "cpu", "dtype": torch.float16, "channels_last": True}
-    options |= {"approximate_decode": True, "on_error": "skip", "threads": 3, "in_order": False}
+    options |= {
+        "approximate_decode": True,
+        "on_error": "skip",
+        "threads": 3,
+        "cache": "here",
+        "in_order": False,
+    }
     attributes = vars(DataLoader(dataset, 5, **options))
     assert {name: attributes[name] for name in options} == options
 
@@ -246,6 +252,7 @@ def test_a_framework_can_rebuild_it_from_its_attributes(dataset):
         {"dtype": torch.int32},
         {"dtype": "float16"},
         {"on_error": "ignore"},
+        {"cache": True},
         {"threads": 0},
         {"threads": 1.5},
         {"channels_last": "yes"},

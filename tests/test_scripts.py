@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from fastload import CachedDataset, DataLoader
 from fastload._engines import dali
-from support import needs_libjpeg
+from support import StockLoader, assert_same, crop_transform, epoch, needs_libjpeg
 
 CHECKOUT = Path(__file__).parent.parent
 
@@ -49,6 +50,30 @@ def test_the_example_trains(folder, tmp_path):
     )
 
 
+def test_the_cache_example_runs(folder, cache):
+    assert "24 images, 24 classes) (24, 3, 224, 224)" in output_of(
+        "examples/build_cache.py", folder, cache
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("building.py --images 8", "fastload builds"),
+        ("cold.py --images 8", "| raw, 64, 64 images |"),
+        ("compare.py --images 64 --no-tuning --workload cache", "| fastload | engine=cpu | 64 in"),
+        ("compare.py --images 64 --no-tuning --workload small", "| fastload |  | 64 in"),
+    ],
+)
+def test_the_caches_benchmarks_run(folder, tmp_path, arguments, expected):
+    script, *options = arguments.split()
+    output = output_of(
+        f"benchmarks/{script}", folder, *options, "--rounds", 1, FASTLOAD_PEERS=str(tmp_path)
+    )
+    assert expected in output
+    assert "failed" not in output
+
+
 def test_the_footprint_benchmark_runs(folder):
     output = output_of("benchmarks/footprint.py", folder, "--images", 8, "--epochs", 1)
     assert "Private memory" in output
@@ -85,6 +110,10 @@ dataset = datasets.ImageFolder(sys.argv[1], T.Compose([T.CenterCrop(40), T.ToTen
 loader = fastload.DataLoader(dataset, 24)
 (ours,), (theirs,) = loader, torch.utils.data.DataLoader(dataset, 24)
 print(torch.equal(ours[0], theirs[0]), loader.explain())
+fastload.build_cache(sys.argv[1], "cache", 90)
+cached = fastload.CachedDataset("cache", dataset.transform)
+(ours,), (theirs,) = fastload.DataLoader(cached, 24), torch.utils.data.DataLoader(cached, 24)
+print("cached:", torch.equal(ours[0], theirs[0]))
 """
 
 
@@ -98,3 +127,6 @@ def test_a_build_without_libjpeg_gives_the_same_batches_and_says_so(folder, tmp_
     assert result.stdout.startswith("True Engine: cpu"), result.stderr
     assert "decoded by Pillow" in result.stdout
     assert "install-libjpeg.sh" in result.stderr
+    assert "cached: True" in result.stdout
+    pillows = CachedDataset(tmp_path / "cache", crop_transform())
+    assert_same(epoch(DataLoader(pillows, 24)), epoch(StockLoader(pillows, 24)))

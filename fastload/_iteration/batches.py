@@ -168,7 +168,9 @@ class BatchMaker:
         else:
             labels = [self._label(row) for row in rows]
         if isinstance(images, torch.Tensor):
-            return self._placement.assemble(images, rendered.ready, default_collate(labels))
+            # As a field of a sample, since that decides whether strings end in a list or a tuple.
+            (collated,) = default_collate([(label,) for label in labels])
+            return self._placement.assemble(images, rendered.ready, collated)
         kinds = [self._part(row).transform.tensor_type for row in rows]
         samples = [
             (image if kind is torch.Tensor else image.as_subclass(kind), label)

@@ -19,6 +19,7 @@ from support import (
     images_of,
     levels_apart,
     needs_dali,
+    small_transform,
     train_transform,
 )
 
@@ -151,3 +152,13 @@ def test_other_formats_and_broken_files_keep_the_batch_in_order(folder, tmp_path
     assert labels.tolist() == [index for index in range(24) if index != 3]
     apart = levels_apart(images, expected[labels.cpu()], dataset.transform)
     assert apart.mean(dim=(1, 2, 3)).max() <= 4
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("transform", [train_transform(96), small_transform()], ids=["jpeg", "raw"])
+def test_a_cache_gives_on_the_gpu_what_it_gives_on_the_cpu(tree, cache, engine, transform):
+    dataset = ImageFolder(tree, transform)
+    ours = images_of(epoch(DataLoader(dataset, 5, cache=cache, device="cuda", engine=engine)))
+    expected = images_of(epoch(DataLoader(dataset, 5, cache=cache, device="cpu")))
+    assert ours.is_cuda
+    assert levels_apart(ours, expected, transform).mean() <= 1

@@ -8,6 +8,11 @@
 #include "check.h"
 #include "image.h"
 
+inline fastload::Span some_of(int length) {
+  const int begin = check::between(0, length - 1);
+  return {begin, check::between(1, length - begin)};
+}
+
 inline std::vector<uint8_t> random_jpeg(fastload::Size size) {
   using check::between;
   jpeg_compress_struct info;

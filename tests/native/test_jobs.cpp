@@ -30,15 +30,19 @@ class Folder {
 
   std::string path(int index) const { return root_ / std::to_string(index); }
 
-  std::shared_ptr<RenderJob> job(uint64_t key, std::vector<uint8_t>& out) const {
-    std::vector<Sample> samples(kFiles);
+  Work work(uint64_t key) const {
+    Work work{{program_}, std::vector<Sample>(kFiles), key, 1 << 20};
     for (int i = 0; i < kFiles; ++i) {
-      samples[i].path = path(i);
-      samples[i].program = program_;
-      samples[i].position = i;
+      work.samples[i].path = path(i);
+      work.samples[i].program = program_.get();
+      work.samples[i].position = i;
     }
+    return work;
+  }
+
+  std::shared_ptr<RenderJob> job(uint64_t key, std::vector<uint8_t>& out) const {
     out.assign(kFiles * kBytes, 0);
-    return std::make_shared<RenderJob>(std::move(samples), key, 1 << 20, Batch{out.data(), kBytes});
+    return std::make_shared<RenderJob>(work(key), Batch{out.data(), kBytes});
   }
 
  private:
@@ -113,10 +117,9 @@ TEST(closing_the_pool_wakes_every_waiter) {
 TEST(a_read_job_keeps_ordinary_jpegs_and_only_those) {
   const Folder folder;
   Pool pool(3);
-  const std::vector<std::string> paths{folder.path(0), folder.path(kFiles - 1), "/"};
-  const auto job = std::make_shared<ReadJob>(paths, 1 << 20);
+  const auto job = std::make_shared<ReadJob>(folder.work(0));
   pool.submit(job);
   CHECK(job->wait());
-  CHECK(job->file(0).contents.size == std::filesystem::file_size(paths[0]));
-  CHECK(!job->file(1).contents.size && !job->file(2).contents.size);
+  CHECK(job->sample(0).contents.size() == std::filesystem::file_size(folder.path(0)));
+  CHECK(job->sample(kFiles - 1).contents.empty());
 }

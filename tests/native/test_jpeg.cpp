@@ -10,11 +10,6 @@ namespace {
 
 constexpr int64_t kMaxPixels = 1 << 20;
 
-Span some_of(int length) {
-  const int begin = between(0, length - 1);
-  return {begin, between(1, length - begin)};
-}
-
 }  // namespace
 
 TEST(a_window_equals_the_same_part_of_a_full_decode) {

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "check.h"
+#include "record.h"
 #include "render.h"
 
 using namespace fastload;
@@ -12,8 +13,9 @@ namespace {
 Size some_size() { return {between(1, 70), between(1, 70)}; }
 
 Resampler some_resampler() {
-  return {static_cast<Filter>(between(0, 4)), between(0, 3) > 0,
-          between(0, 3) ? Arithmetic::kBytes : Arithmetic::kRoundedFloats,
+  constexpr Arithmetic kInBytes[] = {Arithmetic::kBytes, Arithmetic::kBytes,
+                                     Arithmetic::kExactBytes, Arithmetic::kRoundedFloats};
+  return {static_cast<Filter>(between(0, 4)), between(0, 3) > 0, kInBytes[between(0, 3)],
           static_cast<DownFirst>(between(0, 2))};
 }
 
@@ -61,8 +63,10 @@ std::vector<uint8_t> run(const Plan& plan, const std::vector<uint8_t>& rgb, int 
                          bool channels_last = true) {
   const Program program{{}, kernels, Writer(kernels, levels, channels_last)};
   std::vector<uint8_t> out(program.writer.bytes(plan.size));
-  RgbReader source(kernels, rgb.data(), width, plan.window);
-  Renderer().render(program, plan, source, between(0, 1), out.data());
+  const Size size{width, static_cast<int>(rgb.size() / 3 / width)};
+  PixelReader source(kernels, packed_pixels(rgb.data(), size, size), plan.window);
+  Renderer().render(program, plan, source, {between(0, 1) == 1, {rgb.data(), rgb.size()}},
+                    out.data());
   return out;
 }
 
@@ -133,7 +137,7 @@ TEST(a_plan_for_a_rescaled_copy_stays_inside_the_copy) {
   for_many_plans([&](Plan plan, const std::vector<uint8_t>&, Size size) {
     if (!spare_resolution(plan)) return;
     const Size copy = some_size(), result = plan.size;
-    read_rescaled(plan, copy, 1.0 * copy.width / size.width, 1.0 * copy.height / size.height);
+    read_rescaled(plan, copy, copy, size);
     CHECK(plan.window.x.begin >= 0 && plan.window.x.end() <= copy.width);
     CHECK(plan.window.y.begin >= 0 && plan.window.y.end() <= copy.height);
     const auto out = run(plan, check::noise(3 * copy.area()), copy.width, fastest());
