@@ -32,6 +32,15 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def worker_settings() -> list[dict[str, Any]]:
+    n = cores()
+    return [{"workers": x} for x in sorted({n, n * 3 // 2, n * 2} if n <= 4 else {n // 2, n})]
+
+
+def beside(root: str, name: str) -> str:
+    return str(Path(root).with_name(name))
+
+
 def folder_dataset(root: str) -> Any:
     from torchvision import datasets
     from torchvision import transforms as t
@@ -135,12 +144,10 @@ def apart(
 
 def on_originals(device: str) -> dict[str, Contender]:
     """The first is the baseline. fastload runs with its defaults, and is not tuned."""
-    n = cores()
-    counts = sorted({n, n * 3 // 2, n * 2} if n <= 4 else {n // 2, n})
-    workers = [{"workers": count} for count in counts]
+    workers = worker_settings()
     has_dali = importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali")
     no_dali = None if has_dali else "not installed"
-    pipelines = [{"threads": count, "depth": depth} for count in counts for depth in (2, 4)]
+    pipelines = [{"threads": x["workers"], "depth": depth} for x in workers for depth in (2, 4)]
     result = {
         "stock": Contender(stock, workers),
         "torchvision v2 tensors": Contender(v2_tensors, workers),

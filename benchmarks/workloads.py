@@ -1,4 +1,4 @@
-"""The comparisons: from the original files, from a JPEG cache, and from a cache of small images."""
+"""The comparisons, by name. Those from a cache are defined here."""
 
 import dataclasses
 import functools
@@ -11,7 +11,9 @@ import numpy as np
 from PIL import Image, ImageOps
 
 import contenders as loaders
+import fastai_loaders
 import photos
+import training_scripts
 from contenders import BATCH_SIZE, MEAN, SIZE, STD, Contender, Epoch
 
 CACHE_SIZE, QUALITY = 256, 90
@@ -25,10 +27,6 @@ class Workload:
     images: int
     prepare: Callable[[Path | None, Path, int], tuple[Path, str]]
     contenders: Callable[[str], dict[str, Contender]]
-
-
-def _beside(root: str, name: str) -> str:
-    return str(Path(root).with_name(name))
 
 
 def _shrunk(image: Image.Image) -> Image.Image:
@@ -58,7 +56,7 @@ class _Resized:
 
 
 def dali_on_resized(root: str, device: str, **setting: Any) -> Epoch:
-    resized = Path(_beside(root, "resized"))
+    resized = Path(loaders.beside(root, "resized"))
     if not resized.exists():
         dataset = _Resized(root, _shrunk)
         for index in range(len(dataset)):
@@ -75,7 +73,7 @@ def ffcv(root: str, device: str, workers: int, small: bool = False) -> Epoch:
     from ffcv.loader import Loader, OrderOption
     from ffcv.writer import DatasetWriter
 
-    path = _beside(root, "data.beton")
+    path = loaders.beside(root, "data.beton")
     if not Path(path).exists():
         field = fields.RGBImageField(write_mode="raw" if small else "jpg", jpeg_quality=QUALITY)
         writer = DatasetWriter(path, {"image": field, "label": fields.IntField()}, num_workers=2)
@@ -107,7 +105,7 @@ def ffcv(root: str, device: str, workers: int, small: bool = False) -> Epoch:
 
 
 def ours_from_cache(root: str, device: str, engine: str) -> Epoch:
-    return loaders.ours(root, device, engine=engine, cache=_beside(root, "cache"))
+    return loaders.ours(root, device, engine=engine, cache=loaders.beside(root, "cache"))
 
 
 def _ffcv(**options: Any) -> Contender:
@@ -150,7 +148,7 @@ def stock_small(root: str, device: str, workers: int) -> Epoch:
 def ours_small(root: str, device: str) -> Epoch:
     from fastload import DataLoader
 
-    cache = _beside(root, "cache")
+    cache = loaders.beside(root, "cache")
     loader = DataLoader(_small_dataset(root), SMALL_BATCH, True, device=device, cache=cache)
     return loaders.epochs_of(loader, device)
 
@@ -192,4 +190,9 @@ WORKLOADS = {
         prepare_small,
         on_small_images,
     ),
+    **{
+        name: Workload(text, 1536, photos.prepare, functools.partial(module.contenders, name))
+        for module in (training_scripts, fastai_loaders)
+        for name, text in module.DESCRIPTIONS.items()
+    },
 }

@@ -54,6 +54,9 @@ struct Image {
   Image rows(Span span) const {
     return {row(span.begin), stride, {size.width, span.count}, floats, packed};
   }
+  Image part(Window window) const {
+    return {row(window.y.begin) + window.x.begin * pixel_bytes(), stride, window.size(), floats};
+  }
 };
 
 // Memory that is reused from one image to the next, because fresh pages cost more than the resize.

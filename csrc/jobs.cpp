@@ -1,7 +1,9 @@
 #include "jobs.h"
 
 #include <algorithm>
+#include <chrono>
 #include <stdexcept>
+#include <utility>
 
 #include "file.h"
 #include "jpeg_reader.h"
@@ -24,6 +26,38 @@ Workspace& workspace() {
   thread_local Workspace instance;
   return instance;
 }
+
+class Stopwatch {
+ public:
+  // The seconds since the last lap.
+  float lap() {
+    const auto before = std::exchange(last_, std::chrono::steady_clock::now());
+    return std::chrono::duration<float>(last_ - before).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
+};
+
+// Decoding takes turns with the resize, so each strip is timed.
+class TimedJpegReader : public RowReader {
+ public:
+  TimedJpegReader(Bytes jpeg, int reduction, Window window, float& seconds)
+      : seconds_(seconds), reader_(jpeg, reduction, window) {
+    seconds_ += watch_.lap();
+  }
+  Image read(int count, Scratch& scratch) override {
+    watch_.lap();
+    const Image rows = reader_.read(count, scratch);
+    seconds_ += watch_.lap();
+    return rows;
+  }
+
+ private:
+  float& seconds_;
+  Stopwatch watch_;
+  JpegReader reader_;
+};
 
 int largest_reduction(double spare) { return spare >= 8 ? 8 : spare >= 4 ? 4 : spare >= 2 ? 2 : 1; }
 
@@ -52,14 +86,17 @@ Plan& SampleJob::plan_for(Sample& sample, Size original, Size stored) const {
 void SampleJob::run(size_t index) noexcept {
   Sample& sample = work_.samples[index];
   Scratch& scratch = workspace().jpeg;
+  Stopwatch watch;
   try {
     if (sample.record.kind != kFile) {
       const Access access(*this);
       if (!access) return;
       sample.record.check();
+      sample.read_seconds = watch.lap();
       from_record(index, sample.record);
     } else if (takes_files()) {
       const Bytes file = read_jpeg_file(sample.path, scratch);
+      sample.read_seconds = watch.lap();
       if (const auto size = ordinary_jpeg_size(file, work_.max_pixels)) {
         const Access access(*this);
         if (access) from_file(index, file, *size);
@@ -72,6 +109,7 @@ void SampleJob::run(size_t index) noexcept {
   } catch (...) {
     // The sample goes to Pillow, on a thread that can raise whatever is wrong with it.
   }
+  sample.other_seconds = watch.lap() - sample.decode_seconds;
   scratch.trim();
 }
 
@@ -82,7 +120,7 @@ void RenderJob::from_file(size_t index, Bytes jpeg, Size size) {
   const double margin = sample(index).program->reduction_margin;
   const int reduction = margin ? largest_reduction(spare_resolution(plan) / margin) : 1;
   if (reduction > 1) read_rescaled(plan, reduced(size, reduction), {1, 1}, {reduction, reduction});
-  JpegReader source(jpeg, reduction, plan.window);
+  TimedJpegReader source(jpeg, reduction, plan.window, sample(index).decode_seconds);
   render(index, plan, source);
 }
 
@@ -94,8 +132,9 @@ void RenderJob::from_record(size_t index, const Record& record) {
   }
   const auto [x, y] = plan.window;
   const Piece piece = splice_tiles(record.bytes(), record.stored(), plan.window, workspace().jpeg);
-  JpegReader source(piece.jpeg, 1,
-                    {{x.begin - piece.left, x.count}, {y.begin - piece.top, y.count}});
+  TimedJpegReader source(piece.jpeg, 1,
+                         {{x.begin - piece.left, x.count}, {y.begin - piece.top, y.count}},
+                         sample(index).decode_seconds);
   render(index, plan, source);
 }
 
@@ -103,11 +142,13 @@ void RenderJob::render_pixels(size_t index, const uint8_t* rgb, Size size) {
   const Access access(*this);
   if (!access) return;
   const Record& record = sample(index).record;
+  Stopwatch watch;
   try {
     from_record(index, packed_pixels(rgb, size, record.kind == kFile ? size : record.original()));
   } catch (const Unfit&) {
     sample(index).outcome = Outcome::kUnfit;
   }
+  sample(index).other_seconds += watch.lap();
 }
 
 void RenderJob::render(size_t index, const Plan& plan, RowReader& source) {

@@ -21,6 +21,7 @@ struct Sample {
   Size original, size;            // Of the source, and of the result.
   std::vector<uint8_t> contents;  // The result, where there is no batch to write into.
   int left = 0, top = 0;          // Of a ReadJob's JPEG, within the stored image.
+  float read_seconds = 0, decode_seconds = 0, other_seconds = 0;
 };
 
 struct Work {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "axis.h"
+#include "pixel_kernels.h"
 
 namespace fastload {
 
@@ -37,6 +38,7 @@ struct Kernels {
   void (*evaluate)(const uint8_t* levels, size_t count, const Formula& formula, bool bypass_cache,
                    float* out);
   void (*fence)();
+  const PixelKernels* pixels;
 };
 
 const Kernels& portable_kernels();

@@ -48,7 +48,8 @@ const Kernels& portable_kernels() {
                                split,
                                pack,
                                nullptr,
-                               nullptr};
+                               nullptr,
+                               &kPortablePixelKernels};
   return kernels;
 }
 

@@ -3,152 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "random.h"
-
 namespace fastload {
 namespace {
-
-// Python's round(), which takes a half to the even side.
-int round_even(double value) { return static_cast<int>(std::nearbyint(std::min(value, 1e9))); }
-
-// Appends steps to a plan, tracking the size of the image.
-class Builder {
- public:
-  Builder(Plan& plan, Size source) : plan_(plan) {
-    plan.steps.clear();
-    plan.size = source;
-  }
-
-  Size size() const { return plan_.size; }
-
-  void crop(int left, int top, Size size) {
-    if (left + size.width > plan_.size.width || top + size.height > plan_.size.height)
-      throw Unfit{};
-    Step& step = add(StepKind::kCrop, size);
-    step.left = left;
-    step.top = top;
-  }
-
-  void pad(std::array<int, 4> sides, const Border& border) {
-    const auto [left, top, right, bottom] = sides;
-    const Size in = size();
-    if (!border.repeats && border.mode >= BorderMode::kReflect) {
-      const int unused = border.mode == BorderMode::kReflect;
-      if (std::max(left, right) > in.width - unused) throw Unfit{};
-      if (std::max(top, bottom) > in.height - unused) throw Unfit{};
-    }
-    Step& step = add(StepKind::kPad, {in.width + left + right, in.height + top + bottom});
-    step.left = left;
-    step.top = top;
-    step.border = border;
-  }
-
-  void flip(bool x, bool y) {
-    Step& step = add(StepKind::kFlip, size());
-    step.flip_x = x;
-    step.flip_y = y;
-  }
-
-  void resize(Size size, const Resampler& resampler) {
-    Step& step = add(StepKind::kResize, size);
-    step.across = Stretch::whole(step.in.width, size.width);
-    step.down = Stretch::whole(step.in.height, size.height);
-    step.resampler = resampler;
-  }
-
- private:
-  Step& add(StepKind kind, Size out) {
-    if (out.width <= 0 || out.height <= 0) throw Unfit{};
-    Step& step = plan_.steps.emplace_back();
-    step.kind = kind;
-    step.in = plan_.size;
-    step.out = plan_.size = out;
-    return step;
-  }
-
-  Plan& plan_;
-};
-
-int scaled_side(int side, int numerator, int denominator) {
-  const int64_t result = int64_t{side} * numerator / denominator;
-  if (result > (1 << 30)) throw Unfit{};
-  return static_cast<int>(result);
-}
-
-void apply(const Resize& op, Random&, Builder& image) {
-  Size size = op.size;
-  if (size.width == 0) {
-    const auto [width, height] = image.size();
-    int shorter = std::min(width, height), longer = std::max(width, height);
-    if (op.short_side) {
-      longer = scaled_side(op.short_side, longer, shorter);
-      shorter = op.short_side;
-    }
-    if (op.max_side && (!op.short_side || longer > op.max_side)) {
-      shorter = std::max(scaled_side(op.max_side, shorter, longer), op.keeps_a_pixel ? 1 : 0);
-      longer = op.max_side;
-    }
-    size = width <= height ? Size{shorter, longer} : Size{longer, shorter};
-    if (!op.enlarges && longer > std::max(width, height)) size = image.size();
-  }
-  image.resize(size, op.resampler);
-}
-
-Size shortfall(Size have, Size want) {
-  return {std::max(want.width - have.width, 0), std::max(want.height - have.height, 0)};
-}
-
-void apply(const CenterCrop& op, Random&, Builder& image) {
-  const auto [x, y] = shortfall(image.size(), op.size);
-  image.pad({x / 2, y / 2, (x + 1) / 2, (y + 1) / 2}, op.border);
-  image.crop(round_even((image.size().width - op.size.width) / 2.0),
-             round_even((image.size().height - op.size.height) / 2.0), op.size);
-}
-
-void apply(const RandomCrop& op, Random& random, Builder& image) {
-  const auto [left, top, right, bottom] = op.padding;
-  const Size padded{image.size().width + left + right, image.size().height + top + bottom};
-  const auto [x, y] = op.pad_if_needed ? shortfall(padded, op.size) : Size{};
-  if (op.pads_twice) {
-    image.pad(op.padding, op.border);
-    image.pad({x, y, x, y}, op.border);
-  } else if (op.pad_if_needed || left || top || right || bottom) {
-    image.pad({left + x, top + y, right + x, bottom + y}, op.border);
-  }
-  const auto [free_x, free_y] = shortfall(op.size, image.size());
-  const int crop_top = random.up_to(free_y);
-  image.crop(random.up_to(free_x), crop_top, op.size);
-}
-
-Window random_box(const RandomResizedCrop& op, Random& random, Size in) {
-  const double log_low = std::log(op.ratio[0]), log_high = std::log(op.ratio[1]);
-  for (int attempt = 0; attempt < 10; ++attempt) {
-    const double area = static_cast<double>(in.area()) * random.uniform(op.scale[0], op.scale[1]);
-    const double ratio = std::exp(random.uniform(log_low, log_high));
-    const int width = round_even(std::sqrt(area * ratio));
-    const int height = round_even(std::sqrt(area / ratio));
-    if (width > 0 && width <= in.width && height > 0 && height <= in.height) {
-      const int top = random.up_to(in.height - height);
-      return {{random.up_to(in.width - width), width}, {top, height}};
-    }
-  }
-  Size box = in;
-  const double ratio = static_cast<double>(in.width) / in.height;
-  if (ratio < op.ratio[0]) box.height = round_even(in.width / op.ratio[0]);
-  if (ratio > op.ratio[1]) box.width = round_even(in.height * op.ratio[1]);
-  return {{(in.width - box.width) / 2, box.width}, {(in.height - box.height) / 2, box.height}};
-}
-
-void apply(const RandomResizedCrop& op, Random& random, Builder& image) {
-  const Window box = random_box(op, random, image.size());
-  image.crop(box.x.begin, box.y.begin, box.size());
-  image.resize(op.size, op.resampler);
-}
-
-void apply(const RandomFlip& op, Random& random, Builder& image) {
-  const bool flips = random.uniform() < op.probability;
-  image.flip(flips && op.horizontal, flips && !op.horizontal);
-}
 
 Span mirrored(Span span, int length, bool flips) {
   return flips ? Span{length - span.end(), span.count} : span;
@@ -171,6 +27,11 @@ Span border_inputs(int in, int before, BorderMode mode, Span wanted) {
   return {begin, (over > 0 ? in : used.end()) - begin};
 }
 
+bool is_pointwise(Adjustment adjustment) {
+  return adjustment != Adjustment::kContrast && adjustment != Adjustment::kSharpness &&
+         adjustment != Adjustment::kAutocontrast && adjustment != Adjustment::kEqualize;
+}
+
 Window inputs(const Step& step) {
   const auto [x, y] = step.gives;
   switch (step.kind) {
@@ -181,6 +42,15 @@ Window inputs(const Step& step) {
               border_inputs(step.in.height, step.top, step.border.mode, y)};
     case StepKind::kFlip:
       return {mirrored(x, step.in.width, step.flip_x), mirrored(y, step.in.height, step.flip_y)};
+    case StepKind::kTranspose:
+      return {y, x};
+    case StepKind::kErase:
+      return step.gives;
+    case StepKind::kAdjust:
+      return is_pointwise(step.adjustment) ? step.gives : Window::all(step.in);
+    case StepKind::kWarp:
+    case StepKind::kBlur:
+      return Window::all(step.in);
     case StepKind::kResize:
       break;
   }
@@ -188,19 +58,12 @@ Window inputs(const Step& step) {
           resize_inputs(step.down, step.resampler, y)};
 }
 
-// Works back from the result, so that no step computes a pixel that a later crop throws away.
-void trace_windows(Plan& plan) {
-  plan.window = Window::all(plan.size);
-  for (auto step = plan.steps.rbegin(); step != plan.steps.rend(); ++step) {
-    step->gives = plan.window;
-    step->needs = plan.window = inputs(*step);
-  }
-}
-
 // The first step that is more than a crop or a flip.
 std::vector<Step>::const_iterator first_change(const Plan& plan) {
   return std::find_if(plan.steps.begin(), plan.steps.end(), [](const Step& step) {
-    return step.kind == StepKind::kResize || (step.kind == StepKind::kPad && step.in != step.out);
+    return step.kind == StepKind::kPad
+               ? step.in != step.out
+               : step.kind != StepKind::kCrop && step.kind != StepKind::kFlip;
   });
 }
 
@@ -223,12 +86,28 @@ class RescaledAxis {
     return begin;
   }
 
- private:
+  // Adds to the true image on both sides, and returns the whole pixels that are added before it.
+  int pad(int before, int after) {
+    const int added = std::max(static_cast<int>(std::ceil(scaled(before) - part_.offset)), 0);
+    part_.offset += added - scaled(before);
+    part_.extent += scaled(before + after);
+    part_.in = std::max(part_.in + added, static_cast<int>(std::ceil(part_.offset + part_.extent)));
+    return added;
+  }
+
+  // Starts anew, with a true image of this many pixels.
+  void replace(int pixels) {
+    part_ = {std::max(static_cast<int>(std::ceil(scaled(pixels))), 1), 0, 0, scaled(pixels)};
+  }
+
+  double offset() const { return part_.offset; }
+
   // In this order, so that the whole original scales to exactly the whole copy.
   double scaled(int pixels) const {
     return static_cast<double>(pixels) * numerator_ / denominator_;
   }
 
+ private:
   int numerator_, denominator_;
   Stretch part_;
 };
@@ -244,19 +123,18 @@ bool Step::passes_through() const {
     case StepKind::kFlip:
       return !flip_x && !flip_y;
     case StepKind::kResize:
-      break;
+      return across.identity() && down.identity();
+    default:
+      return false;
   }
-  return across.identity() && down.identity();
 }
 
-void draw(const std::vector<Operation>& recipe, uint64_t key, uint64_t position, Size source,
-          Plan& plan) {
-  Builder image(plan, source);
-  for (size_t i = 0; i < recipe.size(); ++i) {
-    Random random(key, position, i);
-    std::visit([&](const auto& op) { apply(op, random, image); }, recipe[i]);
+void trace_windows(Plan& plan) {
+  plan.window = Window::all(plan.size);
+  for (auto step = plan.steps.rbegin(); step != plan.steps.rend(); ++step) {
+    step->gives = plan.window;
+    step->needs = plan.window = inputs(*step);
   }
-  trace_windows(plan);
 }
 
 double spare_resolution(const Plan& plan) {
@@ -268,12 +146,13 @@ double spare_resolution(const Plan& plan) {
 }
 
 void read_rescaled(Plan& plan, Size copy, Size numerator, Size denominator) {
-  const auto resize = first_change(plan);
-  if (resize == plan.steps.end() || resize->kind != StepKind::kResize) throw Unfit{};
+  const auto resizes = [](const Step& step) { return step.kind == StepKind::kResize; };
+  if (std::none_of(plan.steps.begin(), plan.steps.end(), resizes)) throw Unfit{};
   const Size original = plan.steps.front().in;
   RescaledAxis x(original.width, copy.width, numerator.width, denominator.width);
   RescaledAxis y(original.height, copy.height, numerator.height, denominator.height);
   for (Step& step : plan.steps) {
+    const Size added{step.out.width - step.in.width, step.out.height - step.in.height};
     step.in = {x.length(), y.length()};
     if (step.kind == StepKind::kResize) {
       step.across = x.stretched_to(step.out.width);
@@ -284,6 +163,19 @@ void read_rescaled(Plan& plan, Size copy, Size numerator, Size denominator) {
       step.left = x.crop({step.left, step.out.width});
       step.top = y.crop({step.top, step.out.height});
     }
+    if (step.kind == StepKind::kPad) {
+      step.left = x.pad(step.left, added.width - step.left);
+      step.top = y.pad(step.top, added.height - step.top);
+    }
+    if (step.kind == StepKind::kWarp) {
+      const Homography to_copy{x.scaled(1), 0, x.offset(), 0, y.scaled(1), y.offset(), 0, 0, 1};
+      const Homography to_true{1 / x.scaled(1), 0, 0, 0, 1 / y.scaled(1), 0, 0, 0, 1};
+      step.matrix = product(to_copy, product(step.matrix, to_true));
+      x.replace(step.out.width);
+      y.replace(step.out.height);
+    }
+    if (step.kind == StepKind::kTranspose) std::swap(x, y);
+    if (step.kind == StepKind::kBlur || step.kind == StepKind::kErase) throw Unfit{};
     if (step.flip_x) x.flip();
     if (step.flip_y) y.flip();
     step.out = {x.length(), y.length()};

@@ -4,11 +4,12 @@
 #include <vector>
 
 #include "axis.h"
+#include "homography.h"
 #include "operations.h"
 
 namespace fastload {
 
-enum class StepKind { kCrop, kPad, kFlip, kResize };
+enum class StepKind { kCrop, kPad, kFlip, kResize, kTranspose, kWarp, kAdjust, kBlur, kErase };
 
 struct Step {
   StepKind kind = StepKind::kCrop;
@@ -18,6 +19,15 @@ struct Step {
   bool flip_x = false, flip_y = false;  // kFlip: one at most
   Stretch across, down;                 // kResize
   Resampler resampler;                  // kResize
+  Homography matrix{};                  // kWarp: from the output to the input.
+  Sampling sampling;                    // kWarp
+  Adjustment adjustment = Adjustment::kInvert;  // kAdjust
+  Backend backend = Backend::kPillow;           // kAdjust, kBlur
+  double amount = 0;                            // kAdjust. kBlur: sigma.
+  Size kernel;                                  // kBlur: empty for one of Pillow's three box blurs.
+  Window box;                                   // kErase
+  Paint paint;                                  // kErase
+  uint64_t seed = 0;                            // kErase: of its noise.
   // The part of the output that the final image depends on, and the part of the input behind it.
   Window gives, needs;
 
@@ -25,7 +35,8 @@ struct Step {
   bool passes_through() const;
 };
 
-// The kinds of the steps depend on the recipe alone: a step that does not apply passes through.
+// Outside a Choice or an Erase, the kinds of the steps depend on the recipe alone: a step that does
+// not apply passes through.
 struct Plan {
   std::vector<Step> steps;
   Size size;      // Of the result.
@@ -39,12 +50,15 @@ struct Unfit {};
 void draw(const std::vector<Operation>& recipe, uint64_t key, uint64_t position, Size source,
           Plan& plan);
 
+// Works back from the result, so that no step computes a pixel that a later crop throws away.
+void trace_windows(Plan& plan);
+
 // By how much the source could shrink before the plan would have to enlarge it. 0 if the plan
-// counts source pixels: it has no filtered resize, or pads before it.
+// counts source pixels: it has no filtered resize, or does more than crop and flip before it.
 double spare_resolution(const Plan& plan);
 
 // Makes a plan read a copy of its source, rescaled by numerator / denominator on each axis. Its
-// crops become a fractional box. Throws Unfit if the plan has no resize, or pads before it.
+// crops become a fractional box. Throws Unfit unless the plan resizes before any blur or erasing.
 void read_rescaled(Plan& plan, Size copy, Size numerator, Size denominator);
 
 }  // namespace fastload

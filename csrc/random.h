@@ -11,8 +11,9 @@ class Random {
   Random(uint64_t key, uint64_t position, uint64_t operation)
       : state_(mix(mix(mix(key) + position * kStep) + operation * kStep)) {}
 
+  uint64_t bits() { return mix(state_ += kStep); }
   // In [0, 1).
-  double uniform() { return static_cast<double>(mix(state_ += kStep) >> 11) * 0x1p-53; }
+  double uniform() { return static_cast<double>(bits() >> 11) * 0x1p-53; }
   double uniform(double low, double high) { return low + (high - low) * uniform(); }
   // In [0, last].
   int up_to(int last) { return static_cast<int>(uniform() * (last + 1.0)); }

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "adjust.h"
+#include "erase.h"
+
 namespace fastload {
 namespace {
 
@@ -42,6 +45,30 @@ void count_from(int origin, std::vector<int>& sources) {
   for (int& source : sources) source -= source == kFill ? 0 : origin;
 }
 
+Image transposed(const Image& in, Scratch& scratch) {
+  const Image out = scratch.image({in.size.height, in.size.width}, in.floats);
+  const auto run = [&](auto pixel) {
+    for (int y = 0; y < out.size.height; ++y) {
+      for (int x = 0; x < out.size.width; ++x) {
+        std::memcpy(out.row(y) + x * sizeof pixel, in.row(x) + y * sizeof pixel, sizeof pixel);
+      }
+    }
+  };
+  in.floats ? run(std::array<float, kLanes>{}) : run(std::array<uint8_t, kLanes>{});
+  return out;
+}
+
+// What a step gives, out of a result that covers all that it needs.
+Image given(const Step& step, const Image& result) {
+  const auto [x, y] = step.gives;
+  return result.part(
+      {{x.begin - step.needs.x.begin, x.count}, {y.begin - step.needs.y.begin, y.count}});
+}
+
+bool erases_with_floats(const Step& step) {
+  return step.kind == StepKind::kErase && step.paint.floats;
+}
+
 }  // namespace
 
 // Each step reads what the one before it wrote, so two buffers take turns.
@@ -79,6 +106,49 @@ Image Renderer::rearrange(const Step& step, const Image& in) {
   return gather(in, step.border);
 }
 
+Image Renderer::erased(const Step& step, const Image& in) {
+  Image image = in;
+  if (step.paint.floats && !in.floats) {
+    columns_.resize(in.size.width);
+    rows_.resize(in.size.height);
+    std::iota(columns_.begin(), columns_.end(), 0);
+    std::iota(rows_.begin(), rows_.end(), 0);
+    image = gather(in, {BorderMode::kConstant, {}, true});
+  }
+  erase(step, [&](const std::array<float, 3>& levels, int x, int y) {
+    if (image.floats) {
+      std::copy_n(levels.begin(), 3, image.float_row(y) + x * kLanes);
+    } else {
+      std::copy_n(levels.begin(), 3, image.row(y) + x * kLanes);
+    }
+  });
+  return image;
+}
+
+// Any step but a flip.
+Image Renderer::apply(const Kernels& kernels, const Step& step, const Image& in) {
+  switch (step.kind) {
+    case StepKind::kTranspose:
+      return transposed(in, spare());
+    case StepKind::kWarp: {
+      const Image out = spare().image(step.gives.size(), step.sampling.backend == Backend::kFloats);
+      kernels.pixels->warp(in, step, out);
+      return out;
+    }
+    case StepKind::kAdjust:
+      return given(step, adjust(*kernels.pixels, step, in, spare()));
+    case StepKind::kBlur:
+      return given(step, blurrer_.blur(*kernels.pixels, step, in, spare()));
+    case StepKind::kErase:
+      return erased(step, in);
+    default:
+      break;
+  }
+  if (step.kind == StepKind::kPad || step.resampler.nearest()) return rearrange(step, in);
+  ImageReader rows(in);
+  return resizer_.resize(kernels, step, rows, spare());
+}
+
 void Renderer::render(const Program& program, const Plan& plan, RowReader& source,
                       MemoryHints hints, uint8_t* out) {
   Image image;
@@ -86,7 +156,12 @@ void Renderer::render(const Program& program, const Plan& plan, RowReader& sourc
     if (!image.data) image = source.read(plan.window.y.count, spare());
   };
   bool mirror = false;  // A horizontal flip waits, because the writer does it for free.
-  for (const Step& step : plan.steps) {
+  // Erasing at the very end is done in the result, so that the image need not become floats.
+  const size_t end =
+      std::find_if_not(plan.steps.rbegin(), plan.steps.rend(), erases_with_floats).base() -
+      plan.steps.begin();
+  for (size_t i = 0; i < end; ++i) {
+    const Step& step = plan.steps[i];
     if (step.passes_through()) continue;
     const bool filters = step.kind == StepKind::kResize && !step.resampler.nearest();
     if (step.kind == StepKind::kFlip && step.flip_x) {
@@ -103,16 +178,23 @@ void Renderer::render(const Program& program, const Plan& plan, RowReader& sourc
       image.stride = -image.stride;
       continue;
     }
-    if (mirror) image = mirrored(image);
-    mirror = false;
-    ImageReader rows(image);
-    image =
-        filters ? resizer_.resize(program.kernels, step, rows, spare()) : rearrange(step, image);
+    // An adjustment is symmetrical, but a part of its result is not.
+    if (mirror && (step.kind != StepKind::kAdjust || step.gives.x.count != step.needs.x.count)) {
+      image = mirrored(image);
+      mirror = false;
+    }
+    image = apply(program.kernels, step, image);
   }
   if (!image.data) image = source.packed().value_or(image);
   load();
   program.writer.write(image, mirror, hints, spare(), out);
+  for (size_t i = end; i < plan.steps.size(); ++i) {
+    erase(plan.steps[i], [&](const std::array<float, 3>& levels, int x, int y) {
+      program.writer.put(levels, x, y, plan.size, out);
+    });
+  }
   resizer_.trim();
+  blurrer_.trim();
   for (Scratch& scratch : images_) scratch.trim();
 }
 

@@ -1,6 +1,7 @@
 // Carries out a plan on the CPU.
 #pragma once
 
+#include "blur.h"
 #include "plan.h"
 #include "resample.h"
 #include "writer.h"
@@ -30,8 +31,11 @@ class Renderer {
   Image gather(const Image& in, const Border& border);
   Image mirrored(const Image& in);
   Image rearrange(const Step& step, const Image& in);
+  Image erased(const Step& step, const Image& in);
+  Image apply(const Kernels& kernels, const Step& step, const Image& in);
 
   Resizer resizer_;
+  Blurrer blurrer_;
   Scratch images_[2];
   int turn_ = 0;
   std::vector<int> columns_, rows_;

@@ -31,6 +31,8 @@ class Writer {
   size_t bytes(Size size) const { return channels_ * size.area() * levels_.element_bytes; }
   void write(const Image& image, bool mirror, MemoryHints hints, Scratch& scratch,
              uint8_t* out) const;
+  // Overwrites one pixel of a float32 result.
+  void put(const std::array<float, 3>& levels, int x, int y, Size size, uint8_t* out) const;
 
  private:
   static constexpr int kAllChannels = 3;

@@ -25,7 +25,9 @@ def draw(
 
     They read copies of `stored_sizes`, and have a row for each image that fits and a column for
     each step. The fields are `kind` and the (y, x) pairs `in_size`, `out_size`, `origin`, `flip`,
-    `gives_at`, `gives_size`, `needs_at`, `needs_size`, `box_at` and `box_size`; see csrc/plan.h.
+    `gives_at`, `gives_size`, `needs_at`, `needs_size`, `box_at`, `box_size`, `erased_at` and
+    `erased_size`, and `adjustment`, `amount` and `matrix`; see csrc/plan.h. Raises ValueError if
+    the plans differ in length, as they may with a Choice or an Erase.
     """
 
 def nearest_inputs(filter: int, length: int, new_length: int) -> NDArray[np.int32]:
@@ -62,6 +64,9 @@ class _SampleJob:
 
         Zeros for a sample that is not done.
         """
+
+    def costs(self) -> tuple[float, float, float, int]:
+        """The seconds spent reading, decoding and transforming, and the records of a cache."""
 
     def take(self, index: int) -> NDArray[np.uint8]:
         """The bytes of one result that has no place in a batch."""

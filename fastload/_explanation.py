@@ -1,6 +1,9 @@
 """The answer to DataLoader.explain()."""
 
-from fastload._route import Images, Route
+from collections.abc import Sequence
+
+from fastload._capture.transforms import CapturedTransform
+from fastload._route import Drafted, Images, InWorkers, Route
 
 _LISTED = 10
 
@@ -8,32 +11,51 @@ _LISTED = 10
 class Explanation:
     """`engine` is the name of the engine in use. `str()` says what runs where, and why."""
 
-    def __init__(self, route: Route, skipped: dict[str, str]) -> None:
-        native = route.native
-        self.engine: str = (
-            native.engine.name if isinstance(native, Images) else "cpu" if native else "stock"
-        )
-        lines = [f"Engine: {self.engine}, because {route.reason}."]
-        lines += [f"Cache: {text}." for text in dict.fromkeys(route.caches)]
-        if isinstance(native, Images):
-            lines.append(f"Work: {native.engine.describe()}")
-            lines.append(f"Threads: {route.threads}, and no worker processes.")
-            transforms = (", ".join(part.transform.names) for part in native.source.parts)
-            lines += [f"Transform: {names}." for names in dict.fromkeys(transforms)]
-            if not native.stacks:
-                lines.append("Collation: collate_fn runs in your thread, inside next().")
-        elif native:
-            lines.append("Work: each batch is one gather from each tensor, on a background thread.")
-        else:
-            lines.append("Work: torch's own loader runs the dataset as it is written.")
-        lines.append(f"Delivery: {_delivery(route)}.")
-        if skipped:
-            lines.append(f"Skipped: {len(skipped)} so far.")
-            lines += [f"  {name}: {error}" for name, error in list(skipped.items())[:_LISTED]]
+    def __init__(self, engine: str, lines: list[str]) -> None:
+        self.engine = engine
         self._text = "\n".join(lines)
 
     def __repr__(self) -> str:
         return self._text
+
+
+def explain(route: Route, skipped: dict[str, str], workers: int) -> Explanation:
+    native = route.native
+    engine = (
+        native.engine.name if isinstance(native, Images | Drafted) else "cpu" if native else "stock"
+    )
+    lines = [f"Engine: {engine}, because {route.reason}."]
+    lines += [f"Cache: {text}." for text in dict.fromkeys(route.caches)]
+    place = f"{workers} worker processes" if workers else "your thread"
+    transforms: Sequence[CapturedTransform] = ()
+    if isinstance(native, Images):
+        lines.append(f"Work: {native.engine.describe()}")
+        lines.append(f"Threads: {route.threads}, and no worker processes.")
+        transforms = [part.transform for part in native.source.parts]
+    elif isinstance(native, Drafted):
+        lines.append(f"Work: {native.engine.describe()}")
+        lines.append(f"Threads: {route.threads}. __getitem__ runs in {place}, without its pixels.")
+        transforms = native.custom.transforms
+    elif isinstance(native, InWorkers):
+        lines.append(f"Work: the engine, __getitem__ and collate_fn all run in {place}.")
+        transforms = native.custom.transforms
+    elif native:
+        lines.append("Work: each batch is one gather from each tensor, on a background thread.")
+    else:
+        lines.append("Work: torch's own loader runs the dataset as it is written.")
+    lines += dict.fromkeys(map(_steps, transforms))
+    if isinstance(native, Images | Drafted) and not native.stacks:
+        lines.append("Collation: collate_fn runs in your thread, inside next().")
+    lines.append(f"Delivery: {_delivery(route)}.")
+    if skipped:
+        lines.append(f"Skipped: {len(skipped)} so far.")
+        lines += [f"  {name}: {error}" for name, error in list(skipped.items())[:_LISTED]]
+    return Explanation(engine, lines)
+
+
+def _steps(transform: CapturedTransform) -> str:
+    rest = f" The rest runs in Python, because {transform.obstacle}." if transform.rest else ""
+    return f"Transform: {', '.join(transform.names)}.{rest}"
 
 
 def _delivery(route: Route) -> str:

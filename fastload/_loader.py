@@ -1,18 +1,27 @@
 """DataLoader, which wires the stages together."""
 
+import copy
 import os
-from collections.abc import Callable, Iterable
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import torch
 from torch.utils import data
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from fastload._explanation import Explanation
+from fastload import _seeds as seeds
+from fastload._custom.dataset import unwrapped
+from fastload._explanation import Explanation, explain
+from fastload._iteration.cursor import Cursor
 from fastload._iteration.native import NativeIterator
-from fastload._iteration.stock import stock_iterator
+from fastload._iteration.progress import Progress
+from fastload._iteration.stock import StockIterator
+from fastload._iteration.tracked import Epoch, TrackedIterator
 from fastload._options import Options
-from fastload._route import Route, Router
+from fastload._router import Router
+from fastload._stats import Meter, Stats
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -97,35 +106,65 @@ class DataLoader(data.DataLoader[T_co]):
         self.threads = threads
         Options.of(self)
         self._router: Router | None = None
+        self._progress = Progress()
+        self._meter = Meter()
 
     def explain(self) -> Explanation:
         """What the next epoch will run where, and why. `.engine` is the engine's name."""
         router = self._local_router()
-        return Explanation(router.route(self), router.notices.skipped)
+        return explain(router.route(self._shadow()), router.notices.skipped, self.num_workers)
+
+    def stats(self) -> Stats:
+        """How the latest epoch has gone so far. `.wait_fraction` is the time spent waiting."""
+        return self._meter.stats(self._local_router().notices.skipped)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch that was delivered, as plain data."""
+        # Lightning counts an epoch's batches, and begins the next without asking for one more.
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        return self._progress.save(self, caller.startswith(("lightning.", "pytorch_lightning.")))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next `iter()` go on from that place."""
+        self._progress.load(self, state, self._local_router().notices)
 
     def __iter__(self) -> _BaseDataLoaderIter:
         # Under persistent_workers torch keeps its iterator. The dataset is read again all the same.
-        if self._iterator is not None:
-            route, kept = self._announced_route(), self._iterator
-            if route.native and isinstance(kept, NativeIterator):
-                kept.restart(self, route)
-                return kept
-            if route.native or isinstance(kept, NativeIterator):
-                self._iterator = None
-        return super().__iter__()
+        kept, epoch, start = self._iterator, self._begin_epoch(), time.perf_counter()
+        if isinstance(kept, TrackedIterator) and kept.can_restart(epoch):
+            kept.restart(epoch)
+        else:
+            self._iterator = kept = None
+            kept = (NativeIterator if epoch.route.native else StockIterator)(epoch)
+        if self.persistent_workers and self.num_workers > 0:
+            self._iterator = kept
+        epoch.meter.waited(start)
+        return kept
 
-    def _get_iterator(self) -> _BaseDataLoaderIter:
-        route, notices = self._announced_route(), self._local_router().notices
-        if route.native:
-            return NativeIterator(self, route, notices)
-        return stock_iterator(self, route, notices, data.DataLoader._get_iterator)
-
-    def _announced_route(self) -> Route:
+    def _begin_epoch(self) -> Epoch:
         router = self._local_router()
-        route = router.route(self)
+        shadow = self._shadow()
+        route = router.route(shadow)
         for warning in route.warnings:
             router.notices.once(warning)
-        return route
+        self._meter = Meter()
+        place = self._progress.begin(self, keeps_seed=self._iterator is not None)
+        cursor = Cursor(self, place, router.notices)
+        if not isinstance(self.dataset, data.IterableDataset):
+            vars(shadow)["sampler" if self.batch_sampler is None else "batch_sampler"] = cursor
+        if place.seed is not None or place.started:  # This epoch's base seed has been drawn.
+            shadow.generator = torch.Generator().manual_seed(
+                seeds.derive(place.seed or 0, place.checksum or 0)
+            )
+        return Epoch(shadow, route, cursor, self._meter, router.notices)
+
+    def _shadow(self) -> Any:
+        """A copy for one epoch, whose frozen attributes can be replaced."""
+        shadow = object.__new__(type(self))
+        vars(shadow).update(vars(self), _iterator=None)
+        if self.engine != "stock":
+            vars(shadow)["dataset"] = unwrapped(self.dataset)
+        return shadow
 
     def _local_router(self) -> Router:
         if self._router is None or self._router.process != os.getpid():
@@ -134,4 +173,5 @@ class DataLoader(data.DataLoader[T_co]):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy starts without this loader's buffers, streams and threads."""
-        return {**vars(self), "_router": None, "_iterator": None}
+        progress = copy.deepcopy(self._progress)
+        return {**vars(self), "_router": None, "_iterator": None, "_progress": progress}

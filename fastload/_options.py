@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -11,6 +12,15 @@ from torch.utils.data import IterableDataset
 from fastload._cache.api import cache_path
 
 _ENGINES = ("auto", "cpu", "dali", "stock")
+DEFAULTS: dict[str, Any] = {
+    "engine": "auto",
+    "cache": None,
+    "dtype": None,
+    "channels_last": False,
+    "approximate_decode": False,
+    "on_error": "raise",
+    "threads": None,
+}
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
@@ -49,6 +59,11 @@ class Options:
             None if threads is None else int(threads),
             None if loader.cache is None else cache_path(loader.cache, "cache"),
         )
+
+    @classmethod
+    def of_keywords(cls, **given: Any) -> "Options":
+        """For what takes the options without being a DataLoader."""
+        return cls.of(SimpleNamespace(dataset=None, device="auto", **{**DEFAULTS, **given}))
 
 
 def _one_of(loader: Any, name: str, allowed: tuple[Any, ...]) -> Any:

@@ -12,9 +12,9 @@ from torchvision.transforms import v2
 
 import fastload
 from fastload import _core
+from fastload import _seeds as seeds
 from fastload._capture.transforms import capture_transform
 from fastload._engines import dali
-from fastload._iteration import seeds
 from fastload._recipe.recipe import StepKind
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

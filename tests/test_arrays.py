@@ -107,11 +107,17 @@ def test_data_changed_between_epochs_takes_effect():
     assert_same(epoch(loader), epoch(StockLoader(dataset, 8)))
 
 
-def test_data_of_another_type_takes_the_stock_path():
+def test_data_of_another_type_is_read_by_the_datasets_own_code():
     dataset = cifar()
     dataset.data = list(dataset.data)
-    with pytest.warns(UserWarning, match="not an array of uint8"):
-        assert_same(epoch(DataLoader(dataset, 8)), epoch(StockLoader(dataset, 8)))
+    assert_same(epoch(DataLoader(dataset, 8, engine="cpu")), epoch(StockLoader(dataset, 8)))
+
+
+@pytest.mark.filterwarnings("ignore:fastload")
+def test_an_unknown_step_leaves_the_steps_before_it_native():
+    dataset = cifar()
+    dataset.transform = v1.Compose([v1.Pad(3), v1.ToTensor(), torch.flatten])
+    assert_same(epoch(DataLoader(dataset, 8, engine="cpu")), epoch(StockLoader(dataset, 8)))
 
 
 def tensors():

@@ -137,7 +137,7 @@ def built(folder, tmp_path_factory):
 @pytest.mark.parametrize("name", [name for name in PIPELINES if "v1" in name and "PIL" in name])
 def test_decoding_only_a_crops_tiles_equals_decoding_the_whole_record(built, name):
     dataset = CachedDataset(built, PIPELINES[name])
-    dataset.loader = dataset._image
+    dataset.loader = dataset._reader.image
     most = 2 if "Resize" in repr(dataset.transform) and "nearest" not in name else 0
     for ours, theirs in with_torchvisions(dataset, batch_size=7, engine="cpu"):
         assert levels_apart(ours, theirs, dataset.transform).max() <= most + 1e-3
@@ -165,7 +165,11 @@ def test_dali_is_fed_only_the_tiles_and_matches_the_cpu_engine(tree, cache, tran
         images_of(epoch(DataLoader(dataset, 12, cache=cache, engine=x))) for x in ("dali", "cpu")
     )
     assert levels_apart(ours, expected, transform).mean(dim=(1, 2, 3)).max() < 1
-    whole = CachedDataset(cache)._records([path for path, _ in dataset.samples])[0]["length"].sum()
+    whole = (
+        CachedDataset(cache)
+        ._reader.records([path for path, _ in dataset.samples])[0]["length"]
+        .sum()
+    )
     assert len(fed[-1]) == 12
     assert sum(map(len, fed[-1])) < 0.8 * whole
 

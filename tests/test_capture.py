@@ -9,13 +9,13 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 from torch.utils import data
-from torchvision import datasets
+from torchvision import datasets, tv_tensors
 from torchvision import transforms as v1
 from torchvision.datasets import DatasetFolder, ImageFolder
 from torchvision.transforms import v2
 
 from fastload import DataLoader
-from support import StockLoader, assert_same, crop_transform, epoch, unknown
+from support import StockLoader, assert_same, crop_transform, epoch, images_of, unknown
 
 
 class Renamed(ImageFolder):
@@ -75,11 +75,6 @@ def test_parts_of_different_sizes_batch_apart(folder):
     assert_same(epoch(DataLoader(dataset, 8, engine="cpu")), epoch(StockLoader(dataset, 8)))
 
 
-class WithIndex(ImageFolder):
-    def __getitem__(self, index):
-        return (*super().__getitem__(index), index)
-
-
 class Batched(ImageFolder):
     def __getitems__(self, indices):
         return [self[0] for _ in indices]
@@ -119,23 +114,15 @@ def open_grey(path):
 
 LOOK_ALIKE_TRANSFORMS = {
     "step 1 of the transform, Lambda": unknown(crop_transform()),
-    "step 2 of the transform, ColorJitter": then_tensor(v1.ColorJitter(0.4)),
-    "InvertingCrop": then_tensor(InvertingCrop(20)),
+    "step 2 of the transform, InvertingCrop": v1.Compose(
+        [v1.RandomHorizontalFlip(), InvertingCrop(20), v1.ToTensor()]
+    ),
     "Reversed": Reversed(crop_transform().transforms),
-    "step 2 of the transform, CenterCrop, is": then_tensor(hooked()),
-    "CenterCrop, is not one": then_tensor(patched()),
-    "lanczos": then_tensor(v1.Resize(20, v1.InterpolationMode.LANCZOS)),
-    "the padding -2": then_tensor(v1.RandomCrop(20, padding=-2)),
-    "mean that is not one number": on_tensor(v1.Normalize(torch.rand(3, 48, 48), 1)),
-    "converts to torch.uint8": on_tensor(v1.ConvertImageDtype(torch.uint8)),
-    "resizes in torch.float16": on_tensor(v2.ToDtype(torch.float16), v2.Resize(20)),
 }
 LOOK_ALIKES = {
-    "WithIndex loads": lambda root: data.Subset(WithIndex(root, crop_transform()), [1, 2]),
     "Batched loads": lambda root: Batched(root, crop_transform()),
-    "open_grey": lambda root: ImageFolder(root, then_tensor(), loader=open_grey),
     "list loads": lambda root: list(range(9)),
-    "Stream loads": lambda root: Stream(),
+    "Stream is an IterableDataset": lambda root: Stream(),
     "different dtypes": lambda root: (
         ImageFolder(root, crop_transform())
         + ImageFolder(root, v1.Compose([v1.CenterCrop(48), v1.PILToTensor()]))
@@ -170,9 +157,72 @@ def test_an_engine_asked_for_by_name_raises_instead(folder, engine):
         iter(loader)
 
 
-def test_the_stock_path_is_torchs_own_iterator(folder):
-    dataset = ImageFolder(folder, crop_transform())
-    assert type(iter(DataLoader(dataset, engine="stock"))) is type(iter(StockLoader(dataset)))
+def on_pillow(image):
+    assert (type(image), image.mode) == (Image.Image, "RGB")
+    return ImageOps.flip(image)
+
+
+def on_tv_tensor(image):
+    assert type(image) is tv_tensors.Image
+    return image[:2] * 2
+
+
+LATER_STEPS = {
+    "step 2 of the transform, on_pillow": then_tensor(on_pillow, v1.CenterCrop(9)),
+    "on_tv_tensor": v2.Compose([v2.CenterCrop(30), v2.ToImage(), on_tv_tensor]),
+    "step 3 of the transform, Lambda": then_tensor(v1.Grayscale(), v1.Lambda(ImageOps.mirror)),
+    "InvertingCrop": then_tensor(InvertingCrop(20)),
+    "step 2 of the transform, CenterCrop, is": then_tensor(hooked()),
+    "CenterCrop, is not one": then_tensor(patched()),
+    "lanczos": then_tensor(v1.Resize(20, v1.InterpolationMode.LANCZOS)),
+    "the padding -2": then_tensor(v1.Pad(-2)),
+    "mean that is not one number": on_tensor(v1.Normalize(torch.rand(3, 48, 48), 1)),
+    "converts to torch.uint8": on_tensor(v1.ConvertImageDtype(torch.uint8)),
+    "works in torch.float16": on_tensor(v2.ToDtype(torch.float16), v2.Resize(20)),
+    "no longer between 0 and 1": on_tensor(v1.Normalize(0.5, 0.5), v1.RandomInvert(1)),
+    "holds on_pillow": then_tensor(v1.RandomApply([on_pillow], 1)),
+    "holds Grayscale, which changes": then_tensor(v1.RandomApply([v1.Grayscale()], 1)),
+}
+
+
+@pytest.mark.parametrize("cause", LATER_STEPS)
+def test_from_an_unknown_step_on_the_transform_runs_as_it_is_written(folder, cause):
+    dataset = ImageFolder(folder, LATER_STEPS[cause])
+    loader = DataLoader(dataset, 5)
+    with pytest.warns(UserWarning, match=f"Only the start.*{cause}") as notices:
+        epochs = [epoch(loader), epoch(loader)]
+    assert len(notices) == 1
+    assert loader.explain().engine == "cpu"
+    assert cause in str(loader.explain())
+    for batches in epochs:
+        assert_same(batches, epoch(StockLoader(dataset, 5)))
+
+
+def worker_and_noise(image):
+    return torch.tensor([data.get_worker_info().id, random.random(), np.random.rand()])
+
+
+@pytest.mark.filterwarnings("ignore:fastload")
+def test_unknown_steps_run_in_the_workers_with_draws_that_do_not_depend_on_their_number(folder):
+    dataset = ImageFolder(folder, on_tensor(worker_and_noise))
+    one, two = (images_of(epoch(DataLoader(dataset, 6, num_workers=n))) for n in (1, 2))
+    assert two[:, 0].tolist() == ([0] * 6 + [1] * 6) * 2
+    assert torch.equal(one[:, 1:], two[:, 1:])
+    assert len(two[:, 1:].unique()) == 48
+
+
+def failing(image):
+    raise LookupError("the user's own")
+
+
+@pytest.mark.filterwarnings("ignore:fastload")
+def test_an_error_in_an_unknown_step_has_its_traceback(folder):
+    def late(image):
+        return failing(image) if image.getpixel((0, 0)) == first.getpixel((0, 0)) else image
+
+    first = v1.CenterCrop(48)(ImageFolder(folder)[0][0])
+    with pytest.raises(LookupError, match=r"(?s)in late.*in failing.*the user's own"):
+        next(iter(DataLoader(ImageFolder(folder, then_tensor(late)), 2, num_workers=1)))
 
 
 @pytest.mark.filterwarnings("ignore:fastload")
@@ -197,7 +247,8 @@ def test_a_transform_that_torchvision_rejects_raises_the_same(folder, transform)
 
 def test_a_patched_pil_loader_is_respected(folder, monkeypatch):
     monkeypatch.setattr(datasets.folder, "pil_loader", open_grey)
-    assert DataLoader(ImageFolder(folder, then_tensor())).explain().engine == "stock"
+    dataset = ImageFolder(folder, then_tensor())
+    assert_same(epoch(DataLoader(dataset, 8)), epoch(StockLoader(dataset, 8)))
 
 
 def seed_worker(worker):
@@ -239,9 +290,9 @@ def test_a_worker_init_fn_that_only_seeds_keeps_the_native_path(folder, function
         {"collate_fn": with_worker_id},
     ],
 )
+@pytest.mark.filterwarnings("ignore:fastload")
 def test_code_that_needs_real_workers_gets_them(folder, options):
     dataset = ImageFolder(folder, crop_transform())
-    with pytest.warns(UserWarning, match="needs real workers"):
-        ours = epoch(DataLoader(dataset, 8, num_workers=2, **options))
+    ours = epoch(DataLoader(dataset, 8, num_workers=2, **options))
     stock_options = {name: value for name, value in options.items() if name != "on_error"}
     assert_same(ours, epoch(StockLoader(dataset, 8, num_workers=2, **stock_options)))

@@ -9,6 +9,8 @@
 #include <exception>
 #include <memory>
 
+#include "../operations.h"
+
 namespace fastload {
 
 namespace py = pybind11;
@@ -21,6 +23,7 @@ T field(py::handle object, const char* name) {
   return object.attr(name).cast<T>();
 }
 
+std::vector<Operation> operations_of(py::handle operations);
 void bind_programs(py::module_& module);
 void bind_jobs(py::module_& module);
 

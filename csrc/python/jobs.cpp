@@ -142,10 +142,23 @@ py::class_<Handle> bind_sample_job(py::module_& module, const char* name) {
   const auto take = [](Handle& handle, size_t index) {
     return as_array(std::move(handle.get()->sample(index).contents));
   };
+  const auto costs = [](Handle& handle) {
+    double read = 0, decode = 0, other = 0;
+    int cached = 0;
+    for (size_t i = 0; i < handle.get()->count(); ++i) {
+      const Sample& sample = handle.get()->sample(i);
+      read += sample.read_seconds;
+      decode += sample.decode_seconds;
+      other += sample.other_seconds;
+      cached += sample.record.kind == kRaw || sample.record.kind == kTiles;
+    }
+    return py::make_tuple(read, decode, other, cached);
+  };
   py::class_<Handle> bound(module, name);
   return bound.def("wait", &Handle::wait)
       .def("settles_within", &Handle::settles_within)
       .def("geometry", geometry)
+      .def("costs", costs)
       .def("take", take);
 }
 

@@ -1,4 +1,4 @@
-// Recipes from Python, and their plans back as arrays.
+// Programs from Python, and their plans back as arrays.
 #include <algorithm>
 
 #include "../render.h"
@@ -6,56 +6,6 @@
 
 namespace fastload {
 namespace {
-
-template <typename Enum>
-Enum choice(py::handle object, const char* name) {
-  return static_cast<Enum>(field<int>(object, name));
-}
-
-Size size_of(py::handle op) {
-  const auto size = field<std::optional<std::array<int, 2>>>(op, "size");
-  return size ? Size{(*size)[1], (*size)[0]} : Size{};
-}
-
-Resampler resampler_of(py::handle op) {
-  const py::object resampler = op.attr("resampler");
-  return {choice<Filter>(resampler, "filter"), field<bool>(resampler, "antialias"),
-          choice<Arithmetic>(resampler, "arithmetic"), choice<DownFirst>(resampler, "down_first")};
-}
-
-Border border_of(py::handle op) {
-  const py::object border = op.attr("border");
-  return {choice<BorderMode>(border, "mode"), field<std::array<float, 3>>(border, "fill"),
-          field<bool>(border, "floats"), field<bool>(border, "repeats")};
-}
-
-Operation operation_of(py::handle op) {
-  const auto name = field<std::string>(py::type::of(op), "__name__");
-  if (name == "Resize") {
-    return Resize{size_of(op),      field<int>(op, "short_side"), field<int>(op, "max_side"),
-                  resampler_of(op), field<bool>(op, "enlarges"),  field<bool>(op, "keeps_a_pixel")};
-  }
-  if (name == "CenterCrop") return CenterCrop{size_of(op), border_of(op)};
-  if (name == "RandomCrop") {
-    return RandomCrop{size_of(op), field<std::array<int, 4>>(op, "padding"),
-                      field<bool>(op, "pad_if_needed"), field<bool>(op, "pads_twice"),
-                      border_of(op)};
-  }
-  if (name == "RandomResizedCrop") {
-    return RandomResizedCrop{size_of(op), field<std::array<double, 2>>(op, "scale"),
-                             field<std::array<double, 2>>(op, "ratio"), resampler_of(op)};
-  }
-  if (name == "RandomFlip") {
-    return RandomFlip{field<bool>(op, "horizontal"), field<double>(op, "probability")};
-  }
-  throw py::type_error("not an operation: " + name);
-}
-
-std::vector<Operation> operations_of(const py::sequence& operations) {
-  std::vector<Operation> result;
-  for (const py::handle op : operations) result.push_back(operation_of(op));
-  return result;
-}
 
 Levels levels_of(py::handle object) {
   Levels levels;
@@ -89,22 +39,30 @@ struct StepRecord {
   int32_t kind;
   int32_t in_size[2], out_size[2], origin[2], flip[2];
   int32_t gives_at[2], gives_size[2], needs_at[2], needs_size[2];
-  double box_at[2], box_size[2];
+  int32_t adjustment, erased_at[2], erased_size[2];
+  double box_at[2], box_size[2], amount, matrix[9];
 };
 
 StepRecord record_of(const Step& step) {
   const Window &gives = step.gives, &needs = step.needs;
-  return {static_cast<int32_t>(step.kind),
-          {step.in.height, step.in.width},
-          {step.out.height, step.out.width},
-          {step.top, step.left},
-          {step.flip_y, step.flip_x},
-          {gives.y.begin, gives.x.begin},
-          {gives.y.count, gives.x.count},
-          {needs.y.begin, needs.x.begin},
-          {needs.y.count, needs.x.count},
-          {step.down.offset, step.across.offset},
-          {step.down.extent, step.across.extent}};
+  StepRecord record{static_cast<int32_t>(step.kind),
+                    {step.in.height, step.in.width},
+                    {step.out.height, step.out.width},
+                    {step.top, step.left},
+                    {step.flip_y, step.flip_x},
+                    {gives.y.begin, gives.x.begin},
+                    {gives.y.count, gives.x.count},
+                    {needs.y.begin, needs.x.begin},
+                    {needs.y.count, needs.x.count},
+                    static_cast<int32_t>(step.adjustment),
+                    {step.box.y.begin, step.box.x.begin},
+                    {step.box.y.count, step.box.x.count},
+                    {step.down.offset, step.across.offset},
+                    {step.down.extent, step.across.extent},
+                    step.amount,
+                    {}};
+  std::copy(step.matrix.begin(), step.matrix.end(), record.matrix);
+  return record;
 }
 
 py::tuple draw_plans(const py::sequence& operations, uint64_t key, const Array<uint64_t>& positions,
@@ -126,6 +84,9 @@ py::tuple draw_plans(const py::sequence& operations, uint64_t key, const Array<u
     } catch (const Unfit&) {
       continue;
     }
+    if (drawn && records.size() != drawn * plan.steps.size()) {
+      throw py::value_error("these plans differ in length, so they must be drawn one at a time");
+    }
     for (const Step& step : plan.steps) records.push_back(record_of(step));
     fits.mutable_at(i) = true;
     ++drawn;
@@ -145,7 +106,8 @@ Array<int> nearest_inputs(int filter, int in, int out) {
 
 void bind_programs(py::module_& module) {
   PYBIND11_NUMPY_DTYPE(StepRecord, kind, in_size, out_size, origin, flip, gives_at, gives_size,
-                       needs_at, needs_size, box_at, box_size);
+                       needs_at, needs_size, adjustment, erased_at, erased_size, box_at, box_size,
+                       amount, matrix);
   py::class_<Program, std::shared_ptr<Program>>(module, "Program")
       .def(py::init(&make_program), py::arg("operations"), py::arg("levels"), py::kw_only(),
            py::arg("channels"), py::arg("channels_last"), py::arg("reduction_margin"),

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fastload import _core
 from fastload._capture.identity import Unsupported
-from fastload._capture.leaves import Leaf
+from fastload._capture.leaves import Leaf, Table
 from fastload._capture.source import capture_leaves
 
 # ImageFolder's, so that the two see the same files.
@@ -82,12 +82,18 @@ def _is_folder(entry: "os.DirEntry[str]") -> bool:
 
 
 def of_leaf(leaf: Leaf) -> Originals:
-    given = os.path.join(os.fsdecode(leaf.dataset.root), "")
+    """A dataset without a root has the folder that its files share."""
+    files, root = [*map(os.fsdecode, leaf.files or [])], getattr(leaf.dataset, "root", None)
+    if root is None:
+        files = [*map(os.path.abspath, files)]
+        root = os.path.commonpath([*{os.path.dirname(file) for file in files}])
+    given = os.path.join(os.fsdecode(root), "")
     real = os.path.realpath(given)
     prefix, skip = os.path.join(real, ""), len(given)
-    files = map(os.fsdecode, leaf.files or [])
     paths = [prefix + x[skip:] if x.startswith(given) else os.path.abspath(x) for x in files]
-    labels = leaf.labels if isinstance(leaf.labels, list) else leaf.labels.tolist()
+    labels = leaf.labels.tolist() if isinstance(leaf.labels, np.ndarray) else leaf.labels
+    if isinstance(labels, Table):
+        labels = [None] * len(labels)
     return Originals([real], paths, labels, [str(x) for x in getattr(leaf.dataset, "classes", [])])
 
 

@@ -1,5 +1,6 @@
 """Which cache suits a recipe."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,10 +8,17 @@ from fastload._cache.manifest import Listing
 from fastload._cache.settings import LARGEST_SIZE, Settings
 from fastload._capture.transforms import CapturedTransform
 from fastload._recipe import operations as ops
+from fastload._recipe.recipe import every_operation
 
 _LARGEST_RAW_AREA = 128 * 128  # Past this, raw records outweigh most originals.
 _USUAL_SIZE = 256
 _QUALITY = 90
+_NAMES: dict[type, str] = {
+    ops.Frame: "a crop",
+    ops.Adjust: "sharpening",
+    ops.Erase: "erasing",
+    ops.Choice: "a step that is chosen at random",
+}
 
 
 class Unsuitable(Exception):
@@ -27,17 +35,38 @@ class Need:
 def need_of(transform: CapturedTransform) -> Need:
     """Raises Unsuitable."""
     operations = transform.recipe.operations
-    first = next((op for op in operations if not isinstance(op, ops.RandomFlip)), None)
-    if first is None:
+    before = list(itertools.takewhile(_ignores_scale, operations))
+    if len(before) == len(operations):
         raise Unsuitable("the transform does not resize, so it needs every pixel")
-    if not isinstance(first, ops.Resize | ops.RandomResizedCrop):
-        raise Unsuitable(
-            f"{type(first).__name__} comes before any resize and counts the original's pixels, so "
-            "it would cut another part from a smaller image. Resize first, if that is what you mean"
-        )
+    first = operations[len(before)]
+    if isinstance(first, ops.Choice) and all(len(branch) == 1 for branch in first.branches):
+        needs = [_need(branch[0], [*before, first]) for branch in first.branches]
+        return max(needs, key=lambda need: need.wanted.size)
+    return _need(first, before)
+
+
+def _ignores_scale(op: ops.Operation) -> bool:
+    """Warps count, since they are drawn for the original and then scaled."""
+    if isinstance(op, ops.Choice):
+        return all(map(_ignores_scale, every_operation([op])))
+    if isinstance(op, ops.Adjust):
+        return op.adjustment != ops.Adjustment.SHARPNESS
+    return isinstance(op, ops.RandomFlip | ops.Transpose | ops.Affine | ops.Perspective)
+
+
+def _need(first: ops.Operation, before: list[ops.Operation]) -> Need:
     if isinstance(first, ops.RandomResizedCrop):
         side = max(first.size)
         return Need(side, _jpeg(-(-side * 8 // 7)), None)  # 224 from 256, as is usual.
+    if isinstance(first, ops.Fit | ops.KeepRatio):
+        side = max(first.size if isinstance(first, ops.Fit) else first.box)
+        return Need(side, _jpeg(side), None)
+    if not isinstance(first, ops.Resize):
+        name = _NAMES.get(type(first), type(first).__name__)
+        raise Unsuitable(
+            f"{name} comes before any resize and counts the original's pixels, so it would do "
+            "something else to a smaller image. Resize first, if that is what you mean"
+        )
     side = max(first.size) if first.size else first.short_side or first.max_side
     area = first.size[0] * first.size[1] if first.size else first.short_side**2
     resampler = first.resampler
@@ -46,8 +75,8 @@ def need_of(transform: CapturedTransform) -> Need:
         ops.Filter.BICUBIC,
         ops.Arithmetic.FLOATS,
     )
-    mirrored = resampler.nearest and first is not operations[0]
-    if 0 < area <= _LARGEST_RAW_AREA and not overshoots and not mirrored:
+    is_first = all(isinstance(op, ops.RandomFlip) and not resampler.nearest for op in before)
+    if 0 < area <= _LARGEST_RAW_AREA and not overshoots and is_first:
         return Need(side, Settings.holding(first), first)
     return Need(side, _jpeg(side), None)
 

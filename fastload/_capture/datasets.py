@@ -23,9 +23,9 @@ def unwrap(dataset: Any) -> Tree:
     found: dict[int, tuple[Any, int]] = {}  # Each dataset once, with its first row.
 
     def visit(node: Any) -> Indexing:
-        if _is_subset(node):
+        if is_subset(node):
             rows = visit(node.dataset).resolve(node.indices)
-        elif _is_concatenation(node):
+        elif is_concatenation(node):
             members = [visit(member).all_rows() for member in node.datasets]
             if np.cumsum([len(rows) for rows in members]).tolist() != list(node.cumulative_sizes):
                 raise Unsupported("a dataset has changed its length inside the ConcatDataset.")
@@ -44,9 +44,9 @@ def unwrap(dataset: Any) -> Tree:
 
 def innermost(dataset: Any) -> list[Any]:
     """The same datasets as unwrap() finds, without asking any of them for its length."""
-    if _is_subset(dataset):
+    if is_subset(dataset):
         return innermost(dataset.dataset)
-    if _is_concatenation(dataset):
+    if is_concatenation(dataset):
         return [inner for member in dataset.datasets for inner in innermost(member)]
     return [dataset]
 
@@ -54,9 +54,9 @@ def innermost(dataset: Any) -> list[Any]:
 def file_of(dataset: Any, index: Any) -> Any | None:
     """The path behind a sample of any dataset that keeps ImageFolder's `samples`, for a message."""
     try:
-        if _is_subset(dataset):
+        if is_subset(dataset):
             return file_of(dataset.dataset, dataset.indices[index])
-        if _is_concatenation(dataset):
+        if is_concatenation(dataset):
             starts, index = [0, *dataset.cumulative_sizes], range(len(dataset))[index]
             which = bisect.bisect_right(starts, index) - 1
             return file_of(dataset.datasets[which], index - starts[which])
@@ -65,9 +65,9 @@ def file_of(dataset: Any, index: Any) -> Any | None:
         return None
 
 
-def _is_subset(dataset: Any) -> bool:
+def is_subset(dataset: Any) -> bool:
     return reads_like(dataset, f"{_WRAPPERS}.Subset")
 
 
-def _is_concatenation(dataset: Any) -> bool:
+def is_concatenation(dataset: Any) -> bool:
     return reads_like(dataset, f"{_WRAPPERS}.ConcatDataset")

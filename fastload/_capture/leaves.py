@@ -1,7 +1,7 @@
 """One rule for each kind of dataset that is understood."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +11,24 @@ from numpy.typing import NDArray
 
 from fastload import _core
 from fastload._capture.identity import Unsupported, is_function, reads_like
-from fastload._source import Memory, RecordKind, Records
+from fastload._capture.transforms import CapturedTransform
+from fastload._source import Memory, RecordKind, Records, Rows
 
 _DATASETS = "torchvision.datasets"
 _FOLDER = f"{_DATASETS}.folder"
+
+
+class Table:
+    """Labels that collate themselves."""
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def gather(self, rows: Rows) -> Any:
+        raise NotImplementedError
+
+
+Labels = list[Any] | NDArray[np.int64] | Table  # An array stands for Python ints.
 
 
 @dataclass(frozen=True)
@@ -22,23 +36,34 @@ class Leaf:
     """The samples of one dataset that wraps no other."""
 
     dataset: Any
-    labels: list[Any] | NDArray[np.int64]  # An array stands for Python ints.
+    labels: Labels
     files: list[Any] | None = None
     records: Records | None = None
     memory: Memory | None = None
     channels: int = 3
 
 
+class Captured:
+    """A dataset that another framework's capture has read already."""
+
+    leaf: Leaf
+    transform: CapturedTransform
+    target_transform = None
+
+
+def holds_pixels(dataset: Any) -> bool:
+    """Whether it is a known dataset that opens no files."""
+    return any(reads_like(dataset, owner) for owner, rule in _RULES.items() if rule is not _folder)
+
+
 def rule_for(dataset: Any) -> Callable[[Any], Leaf]:
     """Raises Unsupported, as the rule may too."""
+    if isinstance(dataset, Captured):
+        return operator.attrgetter("leaf")
     for owner, rule in _RULES.items():
         if reads_like(dataset, owner):
             return rule
-    raise Unsupported(
-        f"{type(dataset).__name__} loads its samples with code of its own. ImageFolder, "
-        "CachedDataset, TensorDataset and torchvision's in-memory datasets are sped up, also "
-        "inside Subset and ConcatDataset."
-    )
+    raise Unsupported(f"{type(dataset).__name__} loads its samples with code of its own.")
 
 
 def _as_given(labels: Any) -> list[Any] | NDArray[np.int64]:
@@ -79,7 +104,7 @@ def _folder(dataset: Any) -> Leaf:
 
 def _cached(dataset: Any) -> Leaf:
     leaf = _samples(dataset)
-    return Leaf(dataset, leaf.labels, leaf.files, *dataset._records(leaf.files))
+    return Leaf(dataset, leaf.labels, leaf.files, *dataset._reader.records(leaf.files))
 
 
 @dataclass(frozen=True)
@@ -96,17 +121,26 @@ def _in_memory(dataset: Any, layout: str, labels: Any) -> Leaf:
     pixels = data.numpy() if isinstance(data, torch.Tensor) and data.is_cpu else data
     if not (isinstance(pixels, np.ndarray) and pixels.dtype == np.uint8 and pixels.size):
         raise Unsupported("the dataset's `data` is not an array of uint8.")
-    sides, steps = (dict(zip(layout, x[1:], strict=False)) for x in (pixels.shape, pixels.strides))
+    sides, steps = _by_axis(pixels, layout)
     if pixels.ndim != len(layout) + 1 or sides.get("C", 3) != 3:
         raise Unsupported(f"the dataset's `data` has the unusual shape {pixels.shape}.")
     if not len(pixels) == len(labels) == len(dataset) or max(map(abs, steps.values())) >= 2**31:
         raise Unsupported("the dataset's images and labels do not line up.")
+    return Leaf(dataset, labels, None, *array_records(pixels, layout), sides.get("C", 1))
+
+
+def _by_axis(pixels: NDArray[np.uint8], layout: str) -> Iterator[dict[str, int]]:
+    return (dict(zip(layout, x[1:], strict=False)) for x in (pixels.shape, pixels.strides))
+
+
+def array_records(pixels: NDArray[np.uint8], layout: str) -> tuple[Records, Memory]:
+    sides, steps = _by_axis(pixels, layout)
     records = np.zeros(len(pixels), _core.RECORD)
     records["kind"] = RecordKind.ARRAY
     records["address"] = pixels.ctypes.data + np.arange(len(pixels)) * pixels.strides[0]
     records["original_size"] = records["size"] = sides["H"], sides["W"]
-    records["strides"] = steps["H"], steps["W"], steps.get("C", 0)
-    return Leaf(dataset, labels, None, records, _Array(pixels), sides.get("C", 1))
+    records["strides"] = steps["H"], steps["W"], steps["C"] if sides.get("C") == 3 else 0
+    return records, _Array(pixels)
 
 
 def _as_ints(labels: Any) -> NDArray[np.int64]:

@@ -8,7 +8,7 @@ from PIL import Image
 
 from fastload._capture.identity import Unsupported
 from fastload._recipe.levels import Levels
-from fastload._recipe.operations import Triple
+from fastload._recipe.operations import Backend, Triple
 
 
 class Probe:
@@ -36,6 +36,33 @@ class Probe:
     @property
     def is_float(self) -> bool:
         return not self.is_pillow and bool(self.image.is_floating_point())
+
+    @property
+    def backend(self) -> Backend:
+        if self.is_float and self.image.element_size() < 4:
+            raise Unsupported(f"works in {self.image.dtype}")
+        return Backend.PILLOW if self.is_pillow else Backend(1 + self.is_float)
+
+    def colour_backend(self) -> Backend:
+        """For a step that takes floats to run from black at 0 to white at 1."""
+        levels = self.levels()
+        if levels and any(
+            abs(scale * 255 - 1) + abs(bias) > 1e-5
+            for scale, bias in zip(levels.scale, levels.bias, strict=True)
+        ):
+            raise Unsupported("changes colours that are no longer between 0 and 1")
+        return self.backend
+
+    def set_channels(self, channels: int) -> None:
+        """For an image whose channels are equal."""
+        if self.is_pillow:
+            self.image = self.image.convert("L" if channels == 1 else "RGB")
+        else:
+            grey = self.image.as_subclass(torch.Tensor)[:1].repeat(channels, 1, 1)
+            self.image = grey.as_subclass(type(self.image))
+
+    def state(self) -> tuple[Any, ...]:
+        return type(self.image), self.channels, self.levels()
 
     def convert(self, step: Callable[[Any], Any]) -> None:
         was_float = self.is_float

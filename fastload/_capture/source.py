@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from fastload import _core
 from fastload._capture.datasets import innermost, unwrap
 from fastload._capture.identity import Unsupported, reads_like
-from fastload._capture.leaves import Leaf, rule_for
+from fastload._capture.leaves import Captured, Labels, Leaf, rule_for
 from fastload._capture.transforms import CapturedTransform, capture_transform
 from fastload._source import Indexing, Store
 
@@ -28,7 +27,7 @@ class Part:
 class Source:
     indexing: Indexing
     store: Store
-    labels: list[Any] | NDArray[np.int64]  # By row. An array stands for Python ints.
+    labels: Labels  # By row.
     parts: tuple[Part, ...]  # As the store's `parts` number them.
 
 
@@ -53,7 +52,9 @@ def capture_parts(leaves: Sequence[Leaf]) -> list[Part]:
     parts = []
     for leaf in leaves:
         key = id(leaf.dataset.transform), leaf.channels
-        if key not in transforms:
+        if isinstance(leaf.dataset, Captured):
+            transforms[key] = leaf.dataset.transform
+        elif key not in transforms:
             transforms[key] = capture_transform(leaf.dataset.transform, leaf.channels)
         parts.append(Part(transforms[key], leaf.dataset.target_transform))
     if len({(x.recipe.dtype, x.recipe.channels) for x in transforms.values()}) > 1:

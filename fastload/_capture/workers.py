@@ -1,13 +1,12 @@
-"""Spots user code that needs real worker processes, which the native path does not have."""
+"""Spots user code that needs real worker processes."""
 
 import dis
 import functools
 import inspect
-from collections.abc import Iterable
 from types import CodeType, ModuleType
 from typing import Any
 
-from fastload._capture.identity import Unsupported, full_name
+from fastload._capture.identity import full_name
 
 # What Lightning, timm and Transformers install to seed their workers.
 _KNOWN_SEEDERS = {
@@ -24,20 +23,14 @@ _SEEDING_NAMES = {
 }
 
 
-def require_no_workers(worker_init_fn: Any, callbacks: Iterable[Any]) -> None:
-    """Raises Unsupported. `callbacks` are the functions that would be called in this process."""
-    if worker_init_fn is not None and not _only_seeds(worker_init_fn):
-        raise Unsupported(
-            "worker_init_fn may do more than seed random numbers, so it needs real workers. "
-            "Remove it, or keep only its seeding."
-        )
-    for callback in callbacks:
-        code = _code(callback)
-        if code and "get_worker_info" in code.co_names:
-            raise Unsupported(
-                f"{code.co_name} calls get_worker_info(), so it needs real workers. "
-                "Remove that call, or set num_workers=0."
-            )
+def sets_up_workers(worker_init_fn: Any) -> bool:
+    """Whether it may do more than seed random numbers."""
+    return worker_init_fn is not None and not _only_seeds(worker_init_fn)
+
+
+def asks_for_worker(function: Any) -> bool:
+    code = None if function is None else _code(function)
+    return code is not None and "get_worker_info" in code.co_names
 
 
 def _unwrap(function: Any) -> Any:

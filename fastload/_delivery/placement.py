@@ -34,6 +34,12 @@ class Placement:
             images = self._place(images, set(), self.device.type != "cpu")
         return [images, self._place(labels, set(), self.moves_all)]
 
+    def back_on_host(self, images: torch.Tensor, ready: Any) -> torch.Tensor:
+        """For the rare batch whose images must be collated with others."""
+        if self.uploader:
+            self.uploader.hand_over([images], ready)
+        return images.cpu()
+
     def place(self, batch: Any) -> Any:
         """For a batch that was collated on the host."""
         return self._place(batch, self._find_images(batch), self.moves_all)

@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import itertools
+import time
 from concurrent.futures import CancelledError, Future
 from typing import Any
 
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from fastload import _core
 from fastload._delivery.buffers import as_images
 from fastload._delivery.crew import Crew
-from fastload._engines import pillow, selfcheck
+from fastload._engines import jobs, pillow, selfcheck
 from fastload._engines.cpu import CpuEngine
 from fastload._engines.dali_graph import Graph
 from fastload._engines.dali_runner import Runner
@@ -63,7 +64,10 @@ class DaliEngine:
         if not job.wait():
             raise CancelledError
         with self._cuda.side_stream() if self._cuda else contextlib.nullcontext():
+            start = time.perf_counter()
             result = self._render(job, work, crew)
+            jobs.account(job, result)
+            result.seconds = {"read": result.seconds["read"], "dali": time.perf_counter() - start}
             if self._cuda:
                 result.ready = self._cuda.record_event()
         if not self._form.stacked:

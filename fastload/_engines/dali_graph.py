@@ -125,20 +125,26 @@ class Graph:
         return result
 
 
+_RESIZES = ops.Resize | ops.RandomResizedCrop | ops.Fit | ops.KeepRatio
+_BORDERED = ops.CenterCrop | ops.RandomCrop | ops.Pad | ops.Frame | ops.Fit
 _Stage = ops.Resampler | ops.Border | ops.RandomFlip
 
 
 def _stages(recipe: Recipe) -> Iterator[_Stage | None]:
     """The settings behind each step of the recipe's plans, and None for a crop."""
     for op in recipe.operations:
+        if not isinstance(op, _RESIZES | _BORDERED | ops.RandomFlip):
+            raise CannotServe("the transform does more than crop, pad, flip, resize and normalise")
         side = roomy_side([op])
         for kind in plan_for([op], (side, side))["kind"][0]:
             if kind == StepKind.CROP:
                 yield None
-            elif isinstance(op, ops.Resize | ops.RandomResizedCrop):
+            elif kind == StepKind.RESIZE and isinstance(op, _RESIZES):
                 yield op.resampler
-            else:
-                yield op if isinstance(op, ops.RandomFlip) else op.border
+            elif isinstance(op, _BORDERED):
+                yield op.border
+            elif isinstance(op, ops.RandomFlip):
+                yield op
 
 
 def _operator(images: Any, op: _Stage, column: int) -> Any:

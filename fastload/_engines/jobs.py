@@ -30,12 +30,15 @@ class OnDemand(Future[Rendered]):
         self._job = job
         self._finish = finish
 
+    def done(self) -> bool:
+        return self._job.settles_within(0)
+
     def exception(self, timeout: float | None = None) -> BaseException | None:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         while not self._job.settles_within(0.05):  # In steps, so that Ctrl-C is heard.
             if time.monotonic() > deadline:
                 raise concurrent.futures.TimeoutError
-        if not self.done():
+        if not super().done():
             try:
                 self.set_result(self._finish())
             except Exception as error:
@@ -52,20 +55,34 @@ def complete(job: _core.RenderJob, work: Work, crew: Crew) -> Rendered:
     if not job.wait():
         raise CancelledError
     result = Rendered([])
-    for decode in [crew.decoders.submit(_decode, job, i, work, result) for i in job.undecoded()]:
+    decoding: list[float] = []
+    for decode in [
+        crew.decoders.submit(_decode, job, i, work, result, decoding) for i in job.undecoded()
+    ]:
         decode.result()
     for sample in job.damaged():
         raise work.store.damage(int(work.rows[sample]))
     result.failures.update((sample, Unfit()) for sample in job.unfit())
+    account(job, result)
+    result.seconds["decode"] += sum(decoding)
     return result
 
 
-def _decode(job: _core.RenderJob, sample: int, work: Work, result: Rendered) -> None:
+def account(job: _core.RenderJob | _core.ReadJob, result: Rendered) -> None:
+    read, decode, transform, result.cache_hits = job.costs()
+    result.seconds = {"read": read, "decode": decode, "transform": transform}
+
+
+def _decode(
+    job: _core.RenderJob, sample: int, work: Work, result: Rendered, seconds: list[float]
+) -> None:
     row, records = int(work.rows[sample]), work.store.records
     if records is not None and records["kind"][row] != RecordKind.FILE:
         return _decode_record(job, sample, work)
     try:
+        start = time.perf_counter()
         pixels = pillow.decode(work.file(sample))
+        seconds.append(time.perf_counter() - start)
         job.render_pixels(sample, pixels.rgb, pixels.height, pixels.width)
     except Exception as error:
         # Without this frame, which would tie the error and the batch's memory into a cycle.

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from fastload._delivery.crew import Crew
+from fastload._stats import Meter
 
 _LEAST_DEPTH = 3
 
@@ -28,7 +29,14 @@ class Prefetcher:
     """
 
     def __init__(
-        self, sampler: Iterator[Any], batched: bool, start: Start, threads: int, ahead: int
+        self,
+        sampler: Iterator[Any],
+        batched: bool,
+        start: Start,
+        threads: int,
+        ahead: int,
+        position: int,
+        meter: Meter,
     ) -> None:
         """`ahead` is how many batches of indices torch's workers would hold, or 0 without any.
 
@@ -40,7 +48,9 @@ class Prefetcher:
         self._threads = threads
         self._ahead = ahead
         self._depth = _LEAST_DEPTH
-        self._position = 0
+        self._position = position
+        self._meter = meter
+        meter.ready = 0
         # An error from the sampler waits its turn like a batch.
         self._drawn: deque[list[Any] | Exception] = deque()
         self._started: deque[Pending] = deque()
@@ -60,6 +70,10 @@ class Prefetcher:
                 raise self._drawn.popleft()  # type: ignore[misc]
             self.close()
             raise StopIteration
+        for waiting in self._started:
+            if waiting.result and not waiting.result.done():
+                break
+            self._meter.ready += 1  # type: ignore[operator]
         result = self._started[0].result
         if result:
             try:

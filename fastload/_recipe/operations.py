@@ -1,9 +1,11 @@
-"""The geometric operations. csrc/operations.h mirrors them, and csrc/plan.cpp draws them."""
+"""The operations. csrc/operations.h mirrors them, and csrc/draw*.cpp draw them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
 Size = tuple[int, int]  # Height, width.
+Range = tuple[float, float]
 Triple = tuple[float, float, float]  # One value for each channel.
 
 
@@ -94,8 +96,9 @@ class RandomCrop:
 class RandomResizedCrop:
     size: Size
     resampler: Resampler
-    scale: tuple[float, float]
-    ratio: tuple[float, float]
+    scale: Range
+    ratio: Range
+    truncates: bool = False  # The sides of the fallback box, as fastai does.
 
 
 @dataclass(frozen=True)
@@ -104,4 +107,202 @@ class RandomFlip:
     probability: float
 
 
-Operation = Resize | CenterCrop | RandomCrop | RandomResizedCrop | RandomFlip
+@dataclass(frozen=True)
+class Pad:
+    padding: tuple[int, int, int, int]  # Left, top, right, bottom.
+    border: Border
+
+
+@dataclass(frozen=True)
+class Transpose:
+    pass
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Crops or pads each axis to `size`, as fastai does. Unless `random`, about the centre."""
+
+    size: Size
+    border: Border
+    random: bool = False
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Crops or pads to the shape of `size`, and then resizes to it."""
+
+    size: Size
+    resampler: Resampler
+    border: Border
+    pads: bool
+    random: bool
+
+
+@dataclass(frozen=True)
+class KeepRatio:
+    """timm's resize: to cover `box` where `longest` is 0, and to fit into it where it is 1."""
+
+    box: Size
+    resampler: Resampler
+    longest: float
+    zoom_probability: float
+    zoom: Range
+    zooms_area: bool
+    stretch_probability: float
+    stretch: Range
+
+
+@dataclass(frozen=True)
+class Amount:
+    """A random number: one of `values`, or if `continuous`, with those as its quantiles."""
+
+    values: tuple[float, ...] = (0.0,)
+    continuous: bool = False
+
+    @classmethod
+    def between(cls, low: float, high: float) -> "Amount":
+        return cls((float(low), float(high)), continuous=True)
+
+
+class Backend(IntEnum):
+    """What the user's own pipeline would have worked on, which decides the rounding."""
+
+    PILLOW = 0
+    BYTES = 1
+    FLOATS = 2
+
+
+@dataclass(frozen=True)
+class Sampling:
+    filter: Filter
+    backend: Backend
+    fill: Triple
+    zero: Triple  # The levels that a tensor's zeros stand for.
+    masks: bool  # Whether a tensor's edges fade to the fill, beyond fading to zero.
+
+
+class Rounding(IntEnum):
+    NONE = 0
+    NEAREST = 1
+    TOWARD_ZERO = 2
+
+
+@dataclass(frozen=True)
+class Affine:
+    """As torchvision's affine(). Angles are in degrees, and clockwise."""
+
+    sampling: Sampling
+    angle: Amount = Amount()
+    scale: Amount = Amount((1.0,))
+    shear_x: Amount = Amount()
+    shear_y: Amount = Amount()
+    shift_x: Amount = Amount()
+    shift_y: Amount = Amount()
+    relative: bool = False  # Whether the shifts are shares of the image's sides.
+    rounding: Rounding = Rounding.NONE  # Of the shifts.
+    centre: tuple[float, float] | None = None  # x, y.
+    expands: bool = False
+    turns_exactly: bool = False  # Whether an expanded quarter turn just swaps the sides.
+
+
+@dataclass(frozen=True)
+class Perspective:
+    sampling: Sampling
+    distortion: float
+
+
+class Adjustment(IntEnum):
+    BRIGHTNESS = 0
+    CONTRAST = 1
+    SATURATION = 2
+    HUE = 3
+    SHARPNESS = 4
+    INVERT = 5
+    POSTERIZE = 6
+    SOLARIZE = 7  # Its amount is the threshold, as a level.
+    LIFT_SHADOWS = 8  # timm's SolarizeAdd.
+    AUTOCONTRAST = 9
+    EQUALIZE = 10
+
+
+@dataclass(frozen=True)
+class Adjust:
+    adjustment: Adjustment
+    backend: Backend
+    amount: Amount = Amount()
+
+
+TO_GREY = Adjust(Adjustment.SATURATION, Backend.PILLOW)  # Pillow's convert("L").
+
+
+@dataclass(frozen=True)
+class Blur:
+    kernel: Size | None  # None for Pillow's GaussianBlur, which is three box blurs.
+    sigma: Amount
+    floats: bool = False
+
+
+class Noise(IntEnum):
+    NONE = 0
+    FOR_EACH_BOX = 1
+    FOR_EACH_PIXEL = 2
+
+
+@dataclass(frozen=True)
+class Paint:
+    """`fill` plus `deviation` times a normal deviate, in levels."""
+
+    fill: Triple
+    deviation: Triple = (0.0, 0.0, 0.0)
+    noise: Noise = Noise.NONE
+    grey: bool = False  # One deviate serves all channels.
+
+    @property
+    def floats(self) -> bool:
+        return self.noise != Noise.NONE or Border(fill=self.fill).floats
+
+
+@dataclass(frozen=True)
+class Erase:
+    scale: Range
+    ratio: Range
+    paint: Paint
+    count: tuple[int, int] = (1, 1)  # Of boxes, which share the area.
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Runs `count` of the branches, drawn by their weights."""
+
+    branches: "tuple[tuple[Operation, ...], ...]"
+    weights: tuple[float, ...]
+    count: int = 1
+    repeats: bool = True
+
+
+Operation = (
+    Resize | CenterCrop | RandomCrop | RandomResizedCrop | RandomFlip | Pad | Transpose | Frame
+    | Fit | KeepRatio | Affine | Perspective | Adjust | Blur | Erase | Choice
+)  # fmt: skip
+
+
+def any_of(
+    branches: Sequence[Sequence[Operation]],
+    weights: Sequence[float] | None = None,
+    count: int = 1,
+    repeats: bool = True,
+) -> list[Operation]:
+    if len(branches) == count == 1:
+        return list(branches[0])
+    chances = (1.0,) * len(branches) if weights is None else tuple(map(float, weights))
+    if len(chances) != len(branches) or not all(0 <= x < float("inf") for x in chances):
+        raise ValueError(f"the weights {weights!r}")
+    if sum(map(bool, chances)) < (min(count, 1) if repeats else count):
+        raise ValueError("too few choices")
+    return [Choice(tuple(map(tuple, branches)), chances, count, repeats)] if any(branches) else []
+
+
+def sometimes(probability: float, operations: Sequence[Operation]) -> list[Operation]:
+    if not 0 < probability < 1:
+        return list(operations) if probability >= 1 else []
+    return any_of([operations, []], [probability, 1 - probability])

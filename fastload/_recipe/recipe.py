@@ -1,6 +1,6 @@
-"""A whole transform: geometry on the 0-255 scale, and then what the levels become."""
+"""A whole transform: operations on the 0-255 scale, and then what the levels become."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -9,17 +9,9 @@ import torch
 from numpy.typing import NDArray
 
 from fastload import _core
+from fastload._recipe import operations as ops
 from fastload._recipe.levels import Levels
-from fastload._recipe.operations import (
-    Arithmetic,
-    CenterCrop,
-    Operation,
-    RandomCrop,
-    RandomFlip,
-    RandomResizedCrop,
-    Resize,
-    Size,
-)
+from fastload._recipe.operations import Operation, Size
 
 Plans = NDArray[np.void]  # A row for each image and a column for each step; see _core.draw.
 
@@ -31,6 +23,11 @@ class StepKind(IntEnum):
     PAD = 1
     FLIP = 2
     RESIZE = 3
+    TRANSPOSE = 4
+    WARP = 5
+    ADJUST = 6
+    BLUR = 7
+    ERASE = 8
 
 
 @dataclass(frozen=True)
@@ -45,20 +42,17 @@ class Recipe:
 
     @property
     def size(self) -> Size | None:
-        """Of the result, or None where it depends on the file."""
-        for number, op in reversed(list(enumerate(self.operations))):
-            if not isinstance(op, RandomFlip) and op.size:
-                return _size_after(self.operations[number + 1 :], op.size)
-        return None
+        """Of the result, or None where it depends on the file or on chance."""
+        return _size_after(self.operations, None)
 
     def size_for(self, source: Size) -> Size | None:
-        """None if the recipe does not fit such an image."""
+        """None if the recipe does not fit such an image, or the size is left to chance."""
         return _size_after(self.operations, source)
 
     @property
     def fractional(self) -> bool:
-        """Whether the geometry gives levels that a byte cannot hold."""
-        return any(_gives_floats(op) for op in self.operations)
+        """Whether the operations give levels that a byte cannot hold."""
+        return any(_gives_floats(op) for op in every_operation(self.operations))
 
     def levels_as(self, dtype: torch.dtype) -> Levels | None:
         if dtype == torch.uint8:
@@ -72,20 +66,53 @@ def plan_for(operations: Sequence[Operation], size: Size) -> Plans:
     return _core.draw(operations, 0, np.zeros(1, np.uint64), sizes, sizes)[0]
 
 
-def _size_after(operations: Sequence[Operation], size: Size) -> Size | None:
-    if not operations:
-        return size
-    plan = plan_for(operations, size)
-    return tuple(plan["out_size"][0, -1].tolist()) if len(plan) else None
+def every_operation(operations: Sequence[Operation]) -> Iterator[Operation]:
+    """With each Choice replaced by all that it may choose."""
+    for op in operations:
+        if isinstance(op, ops.Choice):
+            for branch in op.branches:
+                yield from every_operation(branch)
+        else:
+            yield op
+
+
+def _size_after(operations: Sequence[Operation], size: Size | None) -> Size | None:
+    for op in operations:
+        if isinstance(op, ops.Choice):
+            for _ in range(op.count):
+                sizes = {_size_after(branch, size) for branch in op.branches}
+                size = sizes.pop() if len(sizes) == 1 else None
+        elif fixed := getattr(op, "size", None):
+            size = fixed
+        elif _has_a_random_size(op):
+            size = None
+        elif size and isinstance(op, ops.Resize | ops.KeepRatio | ops.Pad | ops.Transpose):
+            plan = plan_for([op], size)
+            size = tuple(plan["out_size"][0, -1].tolist()) if len(plan) else None
+    return size
+
+
+def _has_a_random_size(op: Operation) -> bool:
+    if isinstance(op, ops.KeepRatio):
+        return op.zoom_probability > 0 or op.stretch_probability > 0
+    return isinstance(op, ops.Affine) and op.expands
 
 
 def roomy_side(operations: Sequence[Operation]) -> int:
     """The side of a square image that none of the crops is too large for."""
-    crops = [op for op in operations if isinstance(op, RandomCrop)]
-    return max([256, *(max(op.size) + max(op.padding) for op in crops)])
+    crops = [op for op in operations if isinstance(op, ops.RandomCrop | ops.Pad)]
+    return max([256, *(max(getattr(op, "size", (1,))) + max(op.padding) for op in crops)])
 
 
 def _gives_floats(op: Operation) -> bool:
-    if isinstance(op, Resize | RandomResizedCrop):
-        return op.resampler.arithmetic == Arithmetic.FLOATS
-    return isinstance(op, CenterCrop | RandomCrop) and op.border.floats
+    if isinstance(op, ops.Resize | ops.RandomResizedCrop | ops.Fit | ops.KeepRatio):
+        return op.resampler.arithmetic == ops.Arithmetic.FLOATS
+    if isinstance(op, ops.CenterCrop | ops.RandomCrop | ops.Pad | ops.Frame):
+        return op.border.floats
+    if isinstance(op, ops.Affine | ops.Perspective):
+        return op.sampling.backend == ops.Backend.FLOATS
+    if isinstance(op, ops.Adjust):
+        return op.backend == ops.Backend.FLOATS
+    if isinstance(op, ops.Erase):
+        return op.paint.floats
+    return isinstance(op, ops.Blur) and op.floats

@@ -19,9 +19,43 @@ Resampler some_resampler() {
           static_cast<DownFirst>(between(0, 2))};
 }
 
+Amount some_amount(double low, double high) { return {{low, high}, true}; }
+
+Operation some_augmentation(bool in_floats) {
+  const auto backend = in_floats ? Backend::kFloats : static_cast<Backend>(between(0, 1));
+  constexpr Filter kFilters[] = {Filter::kNearestPillow, Filter::kBilinear, Filter::kBicubic};
+  const Sampling sampling{
+      kFilters[between(0, backend == Backend::kPillow ? 2 : 1)], backend, {9, 99, 199}};
+  switch (between(0, 7)) {
+    case 0:
+      return Affine{sampling,
+                    some_amount(-180, 180),
+                    some_amount(0.01, 3),
+                    some_amount(-89, 89),
+                    {},
+                    some_amount(-2, 2),
+                    {},
+                    true};
+    case 1:
+      return Affine{sampling, some_amount(-180, 180), {{1}}, {},  {}, {}, {},
+                    false,    Rounding::kNone,        {},    true};
+    case 2:
+      return Perspective{sampling, 1};
+    case 3:
+      return Blur{between(0, 1) ? Size{} : Size{2 * between(0, 5) + 1, 3}, some_amount(0.01, 9),
+                  in_floats};
+    case 4:
+      return Erase{{0, 0.5}, {0.3, 3}, {1, 3}, {{9, 99, 199}, {}, Noise::kNone, in_floats}};
+    case 5:
+      return Transpose{};
+    default:
+      return Adjust{static_cast<Adjustment>(between(0, 10)), backend, some_amount(0, 3)};
+  }
+}
+
 Operation some_operation() {
   const Border border{static_cast<BorderMode>(between(0, 3)), {9, 99, 199}};
-  switch (between(0, 5)) {
+  switch (between(0, 13)) {
     case 0:
       return Resize{some_size(), 0, 0, some_resampler()};
     case 1:
@@ -36,8 +70,17 @@ Operation some_operation() {
                         border};
     case 4:
       return RandomResizedCrop{some_size(), {0.08, 1}, {0.75, 1.33}, some_resampler()};
-    default:
+    case 5:
+      return Fit{some_size(), some_resampler(), border, between(0, 1) == 1, true};
+    case 6:
+      return Frame{some_size(), border, between(0, 1) == 1};
+    case 7:
+      return Choice{{{some_operation()}, {some_augmentation(false)}, {}}, {2, 1, 1}, 2, false};
+    case 8:
+    case 9:
       return RandomFlip{between(0, 1) == 1, 0.7};
+    default:
+      return some_augmentation(false);
   }
 }
 
@@ -74,7 +117,7 @@ const Kernels& fastest() { return avx2_kernels() ? *avx2_kernels() : portable_ke
 
 template <typename Check>
 void for_many_plans(Check check) {
-  for (uint64_t position = 0; position < 2500; ++position) {
+  for (uint64_t position = 0; position < 4000; ++position) {
     const Size size = some_size();
     Plan plan;
     try {
@@ -97,6 +140,23 @@ TEST(vector_and_portable_kernels_give_the_same_bits) {
   });
 }
 
+TEST(augmentations_of_floats_stay_in_range_and_inside_their_memory) {
+  for (uint64_t position = 0; position < 1500; ++position) {
+    const Size size = some_size();
+    Plan plan;
+    try {
+      draw({some_augmentation(true), RandomFlip{}, some_augmentation(true), CenterCrop{{9, 5}, {}}},
+           7, position, size, plan);
+    } catch (const Unfit&) {
+      continue;
+    }
+    const auto out = run(plan, check::noise(3 * size.area()), size.width, fastest(), normalising());
+    std::vector<float> values(out.size() / sizeof(float));
+    std::memcpy(values.data(), out.data(), out.size());
+    CHECK(std::all_of(values.begin(), values.end(), [](float x) { return x > -3 && x < 256; }));
+  }
+}
+
 TEST(computing_only_the_needed_windows_equals_computing_every_step_whole) {
   for_many_plans([](const Plan& plan, const std::vector<uint8_t>& rgb, Size size) {
     std::vector<uint8_t> image = rgb;
@@ -110,6 +170,8 @@ TEST(computing_only_the_needed_windows_equals_computing_every_step_whole) {
         step.needs = {resize_inputs(step.across, step.resampler, step.gives.x),
                       resize_inputs(step.down, step.resampler, step.gives.y)};
         resizes += !step.resampler.nearest();
+      } else if (resizes && (step.kind == StepKind::kAdjust || step.kind == StepKind::kWarp)) {
+        return;  // These may magnify the resize's last bit.
       }
       image = run({{step}, step.out, step.needs}, image, step.in.width, portable_kernels());
     }
@@ -135,9 +197,12 @@ TEST(a_flat_image_stays_flat_at_any_scale) {
 TEST(a_plan_for_a_rescaled_copy_stays_inside_the_copy) {
   int rescaled = 0;
   for_many_plans([&](Plan plan, const std::vector<uint8_t>&, Size size) {
-    if (!spare_resolution(plan)) return;
     const Size copy = some_size(), result = plan.size;
-    read_rescaled(plan, copy, copy, size);
+    try {
+      read_rescaled(plan, copy, copy, size);
+    } catch (const Unfit&) {
+      return;
+    }
     CHECK(plan.window.x.begin >= 0 && plan.window.x.end() <= copy.width);
     CHECK(plan.window.y.begin >= 0 && plan.window.y.end() <= copy.height);
     const auto out = run(plan, check::noise(3 * copy.area()), copy.width, fastest());

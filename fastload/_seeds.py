@@ -8,6 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+GENERATORS = (torch.Generator, random.Random, np.random.Generator, np.random.RandomState)
+
 
 def derive(*numbers: int) -> int:
     """64 bits that depend on every one of `numbers`."""
@@ -15,13 +17,17 @@ def derive(*numbers: int) -> int:
     return int.from_bytes(digest, "little")
 
 
+def seed_all(seed: int) -> None:
+    torch.default_generator.manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+
+
 @contextlib.contextmanager
 def as_in_a_worker(seed: int) -> Iterator[None]:
     """Gives user code generators of its own, so that its draws do not change the next shuffle."""
     states = torch.get_rng_state(), random.getstate(), np.random.get_state()
-    torch.default_generator.manual_seed(seed)
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
+    seed_all(seed)
     try:
         yield
     finally:

@@ -1,0 +1,25 @@
+// Gaussian blurs, in a pass along each axis.
+#pragma once
+
+#include "pixel_kernels.h"
+#include "plan.h"
+
+namespace fastload {
+
+class Blurrer {
+ public:
+  // The result has the size of `in`, and is stored in `scratch`.
+  Image blur(const PixelKernels& kernels, const Step& step, const Image& in, Scratch& scratch);
+  void trim() { between_.trim(); }
+
+ private:
+  // Sets the weights for an axis, and the inputs of a line that is long enough for them.
+  void prepare(int length, int kernel, double sigma);
+
+  std::vector<float> weights_, line_;
+  std::vector<int> sources_;
+  std::vector<const float*> rows_;
+  Scratch between_;
+};
+
+}  // namespace fastload

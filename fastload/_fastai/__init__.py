@@ -1,0 +1,1 @@
+"""fastai as one more capture. Only fastload.fastai imports this."""

@@ -1,0 +1,87 @@
+"""Recognises the steps of fastai's pipelines, and those that always give the same answer."""
+
+import functools
+import inspect
+import pathlib
+import re
+from types import ModuleType
+from typing import Any
+
+from fastai.data import transforms
+from fastcore.basics import noop
+from fasttransform import Transform
+
+from fastload._custom.functions import names_in, referenced
+
+_PURE_MODULES = {"builtins", "os", "posixpath", "pathlib", "re", "math", "operator", "itertools"}
+_CONSTANTS = (str, bytes, int, float, type(None), re.Pattern, pathlib.PurePath)
+# What reads the world beyond its arguments, though its module is otherwise pure.
+_IMPURE_NAMES = re.compile(
+    r"open|input|eval|exec|globals|environ|getenv|urandom|__import__|read.*|l?stat|exists|is_?(dir|file)"
+    r"|r?glob|.*dir|ls|rand.*|sample|choice|pop|next|time"
+)
+_PURE_GETTERS = (transforms.ColReader, transforms.ItemGetter, transforms.RegexLabeller)
+
+
+def function_of(step: Any) -> Any:
+    """The function that a Pipeline has wrapped in a Transform, or else the step itself."""
+    methods = step.encodes.methods if type(step) is Transform and hasattr(step, "encodes") else ()
+    functions = {method.implementation for method in methods}
+    if len(functions) != 1:
+        return step
+    (function,) = functions
+    if getattr(getattr(function, "__code__", None), "co_name", "") == "wrapped_enc":
+        return referenced(function).get("f", function)  # Around a callable that has no name.
+    return function
+
+
+def name_of(step: Any) -> str:
+    thing = function_of(step)
+    return str(getattr(thing, "__qualname__", type(thing).__name__))
+
+
+def steps_of(pipeline: Any, split_idx: int | None) -> list[Any]:
+    """Those that do anything in this mode."""
+    return [
+        x for x in pipeline.fs if x.split_idx in (None, split_idx) and function_of(x) is not noop
+    ]
+
+
+def is_unchanged(step: Any) -> bool:
+    """Whether a transform of fastai's has no method of the user's, and none for another type."""
+    if vars(step).keys() & {"encodes", "before_call"}:
+        return False
+    methods = inspect.getattr_static(step, "encodes").methods
+    return all(x.implementation.__module__.startswith("fastai.") for x in methods)
+
+
+def is_pure(thing: Any, depth: int = 4) -> bool:
+    """Whether it is sure to give the same result for the same item. In doubt, it is not."""
+    if type(thing) in _PURE_GETTERS or isinstance(thing, _CONSTANTS) or thing is noop:
+        return True
+    if isinstance(thing, tuple | frozenset):
+        return all(is_pure(x, depth) for x in thing)
+    if type(thing) is functools.partial:
+        return is_pure((thing.func, *thing.args, *thing.keywords.values()), depth)
+    if isinstance(thing, ModuleType):
+        return thing.__name__ in _PURE_MODULES
+    if isinstance(thing, type) or inspect.isbuiltin(thing):
+        return str(thing.__module__).lstrip("_").partition(".")[0] in _PURE_MODULES
+    if not inspect.isfunction(thing) or not depth or vars(thing):
+        return False
+    names = set(names_in(thing.__code__))
+    if any(map(_IMPURE_NAMES.fullmatch, names)):
+        return False
+    defaults = *(thing.__defaults__ or ()), *(thing.__kwdefaults__ or {}).values()
+    return is_pure((*referenced(thing).values(), *defaults), depth - 1)
+
+
+def constants_of(thing: Any, depth: int = 4) -> Any:
+    """All that a pure step's result depends on beside the item. A global may be assigned anew."""
+    if type(thing) in _PURE_GETTERS:
+        return thing, repr([x for name, x in vars(thing).items() if not name.startswith("_")])
+    if type(thing) is functools.partial:
+        return [constants_of(x, depth) for x in (thing.func, *thing.args, *thing.keywords.values())]
+    if inspect.isfunction(thing) and depth:
+        return thing, [constants_of(x, depth - 1) for x in referenced(thing).values()]
+    return thing

@@ -1,0 +1,85 @@
+"""A loader's place from epoch to epoch, and its saved form."""
+
+import copy
+import dataclasses
+from collections.abc import Mapping, Sized
+from typing import Any
+
+from fastload._engines.cores import rank_and_world
+from fastload._iteration import snapshot
+from fastload._iteration.cursor import Place
+from fastload._notices import Notices
+
+VERSION = 1
+_NUMBERS = ("epoch", "batches", "position")
+
+
+def _length(thing: Any) -> int | None:
+    try:
+        return len(thing) if isinstance(thing, Sized) else None
+    except Exception:
+        return None
+
+
+def _shape(loader: Any) -> list[int | None]:
+    return [_length(loader.dataset), _length(loader)]
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._place = Place(finished=True)
+        self._loaded: Place | None = None
+        self._resumed_at: tuple[int, bool] | None = None
+
+    def begin(self, loader: Any, keeps_seed: bool) -> Place:
+        """The place at which a new iterator starts."""
+        # A loaded state holds until a batch is asked for. Lightning calls iter() twice.
+        if self._resumed_at not in (None, (self._place.batches, self._place.finished)):
+            self._loaded = None
+        last = self._loaded or self._place
+        if self._loaded and not last.finished:
+            self._place = dataclasses.replace(last)
+        elif last.seed is not None and (loader.persistent_workers if self._loaded else keeps_seed):
+            self._place = Place(last.seed, last.epoch + 1)
+        else:
+            self._place = Place()
+        if self._loaded and last.finished and last.opened:
+            snapshot.restore_samplers(last.opened, loader._index_sampler, overrides_epoch=False)
+            snapshot.restore_generators(last.opened, loader._index_sampler, loader.generator)
+        self._resumed_at = self._place.batches, False
+        return self._place
+
+    def save(self, loader: Any, stops_at_length: bool) -> dict[str, Any]:
+        """`stops_at_length` is for a caller that never asks for the batch after the last."""
+        place = self._place
+        has_ended = place.finished or (stops_at_length and place.batches == _length(loader))
+        if has_ended and place is not self._loaded:
+            now = snapshot.take(loader._index_sampler, loader.generator)
+            place = Place(place.seed, place.epoch, finished=True, opened=now)
+        about = {"version": VERSION, "rank": rank_and_world()[0], "lengths": _shape(loader)}
+        return {**about, **copy.deepcopy(vars(place))}
+
+    def load(self, loader: Any, state: Any, notices: Notices) -> None:
+        """Raises ValueError."""
+        place = _parse(state)
+        if list(state["lengths"]) != _shape(loader):
+            notices.once(
+                "The saved state is of a loader with {} samples in {} batches, and this has {} in "
+                "{}. It starts a new epoch.".format(*state["lengths"], *_shape(loader))
+            )
+            return
+        if state["rank"] != rank_and_world()[0]:  # Lightning gives every rank the first one's.
+            place.checksum = None
+        self._place = self._loaded = place
+        self._resumed_at = None
+
+
+def _parse(state: Any) -> Place:
+    version = state.get("version") if isinstance(state, Mapping) else None
+    if type(version) is int and version > VERSION:
+        raise ValueError(f"The state has version {version}, from a newer fastload. Upgrade.")
+    names = [field.name for field in dataclasses.fields(Place)]
+    is_whole = version == VERSION and state.keys() >= {*names, "rank", "lengths"}
+    if not is_whole or not all(type(state[name]) is int and state[name] >= 0 for name in _NUMBERS):
+        raise ValueError("This is not a loader's state. Give what state_dict() returned.")
+    return Place(**{name: copy.deepcopy(state[name]) for name in names})

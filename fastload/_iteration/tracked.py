@@ -1,0 +1,51 @@
+"""What every iterator does around a batch: it keeps the place, and the time."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+from fastload._iteration.cursor import Cursor
+from fastload._notices import Notices
+from fastload._route import Route
+from fastload._stats import Meter
+
+
+@dataclass(frozen=True)
+class Epoch:
+    loader: Any  # A copy of the user's, whose index sampler is the cursor.
+    route: Route
+    cursor: Cursor
+    meter: Meter
+    notices: Notices
+
+
+class TrackedIterator(_BaseDataLoaderIter):
+    _cursor: Cursor
+    _meter: Meter
+
+    def can_restart(self, epoch: Epoch) -> bool:
+        """Under persistent_workers, torch keeps an iterator for the next epoch."""
+        raise NotImplementedError
+
+    def restart(self, epoch: Epoch) -> None:
+        raise NotImplementedError
+
+    def _advance(self) -> int:
+        return self._cursor.advance()
+
+    def __next__(self) -> Any:
+        start = time.perf_counter()
+        try:
+            batch: Any = self._next_data()
+        except StopIteration:
+            self._cursor.place.finished = True
+            raise
+        except Exception as error:
+            if not str(error).startswith("DataLoader timed out"):  # Then it is still the next.
+                self._advance()
+            self._meter.waited(start)
+            raise
+        self._meter.waited(start, self._advance())
+        return batch

@@ -1,0 +1,81 @@
+"""The answer to DataLoader.stats(), and the counters behind it."""
+
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Stats:
+    """The latest pass over a loader, so far.
+
+    Attributes:
+        batches: Those delivered.
+        images: The samples that were asked for in them.
+        seconds: From `iter()` to the last batch.
+        wait_fraction: The share of that time which the loop spent waiting for a batch.
+        images_per_second: As the loop took them, so a slow loop lowers it.
+        stage_seconds: The time in each stage, summed over threads. Empty where workers do the work.
+        queue_depth: The finished batches that a request found waiting, on average. None where
+            workers hold the queue.
+        cache_hits: The images that came from a cache.
+        skipped: The error of each file that `on_error="skip"` has dropped, in any pass.
+    """
+
+    batches: int
+    images: int
+    seconds: float
+    wait_fraction: float
+    images_per_second: float
+    stage_seconds: dict[str, float]
+    queue_depth: float | None
+    cache_hits: int
+    skipped: dict[str, str]
+
+    def __str__(self) -> str:
+        lines = [
+            f"{self.images:,} images in {self.batches:,} batches and {self.seconds:.2f} s, "
+            f"{self.images_per_second:,.0f} images/s. The loop waited {self.wait_fraction:.0%} of "
+            "the time."
+        ]
+        if self.stage_seconds:
+            stages = ", ".join(f"{name} {x:.2f} s" for name, x in self.stage_seconds.items())
+            lines.append(f"Stages, over all threads: {stages}.")
+        if self.queue_depth is not None:
+            lines.append(f"Batches ready at each request: {self.queue_depth:.1f}.")
+        lines.append(f"From a cache: {self.cache_hits:,}. Skipped: {len(self.skipped):,}.")
+        return "\n".join(lines)
+
+
+class Meter:
+    """Only the thread that reads the loader writes to it."""
+
+    def __init__(self) -> None:
+        self._start = self._end = time.perf_counter()
+        self._waited = 0.0
+        self._batches = self._images = 0
+        self.ready: int | None = None
+        self.cache_hits = 0
+        self.stages: dict[str, float] = defaultdict(float)
+
+    def waited(self, since: float, images: int | None = None) -> None:
+        """`images` is given if the wait ended with a batch."""
+        self._end = time.perf_counter()
+        self._waited += self._end - since
+        if images is not None:
+            self._batches += 1
+            self._images += images
+
+    def stats(self, skipped: dict[str, str]) -> Stats:
+        seconds = self._end - self._start
+        return Stats(
+            self._batches,
+            self._images,
+            seconds,
+            min(self._waited / seconds, 1) if seconds else 0.0,
+            self._images / seconds if seconds else 0.0,
+            dict(self.stages),
+            None if self.ready is None else self.ready / max(self._batches, 1),
+            self.cache_hits,
+            dict(skipped),
+        )

@@ -1,0 +1,11 @@
+"""fastai's DataLoaders on fastload's engines, and callbacks that do not stall the GPU."""
+
+import importlib.util
+
+if importlib.util.find_spec("fastai") is None:
+    raise ModuleNotFoundError("fastload.fastai needs fastai: pip install fastai", name="fastai")
+
+from fastload._fastai.activations import ActivationStats
+from fastload._fastai.factories import DataBlock, ImageDataLoaders, wrap_dls
+
+__all__ = ["ActivationStats", "DataBlock", "ImageDataLoaders", "wrap_dls"]
