@@ -18,7 +18,7 @@ demo: install
 	$(BIN)/python benchmarks/demo.py $(ON_DATA)
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -q --timeout 300 --numprocesses 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --timeout 300 --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -50,7 +50,11 @@ def folder_dataset(root: str) -> Any:
 
 
 def epochs_of(loader: Any, device: str) -> Epoch:
-    return lambda: (images.to(device, non_blocking=True) for images, _ in loader)
+    def epoch() -> Iterator[Any]:
+        for batch in loader:
+            yield batch["image" if isinstance(batch, dict) else 0].to(device, non_blocking=True)
+
+    return epoch
 
 
 def with_workers(dataset: Any, device: str, workers: int, batch_size: int = BATCH_SIZE) -> Epoch:

@@ -15,6 +15,7 @@ from contenders import BATCH_SIZE, MEAN, SIZE, STD, Contender, Epoch
 DESCRIPTIONS = {
     "fastai": f"fastai's RandomResizedCrop({SIZE}), up to the uint8 batch",
     "fastai-normalize": f"fastai's RandomResizedCrop({SIZE}), IntToFloatTensor and Normalize",
+    "fastai-460": "fastai's Resize(460), up to the uint8 batch",
     "fastai-textbook": f"fastai's Resize(460), aug_transforms(size={SIZE}) and Normalize",
 }
 
@@ -23,7 +24,7 @@ def _dls(name: str, root: str, device: str, workers: int) -> Any:
     from fastai.vision import all as v
 
     item, batch = v.RandomResizedCrop(SIZE), [v.Normalize.from_stats(MEAN, STD)]
-    if name == "fastai-textbook":
+    if name in ("fastai-460", "fastai-textbook"):
         item, batch = v.Resize(460), [*v.aug_transforms(size=SIZE, min_scale=0.75), *batch]
     files = v.get_image_files(root)
     block = v.DataBlock(
@@ -34,7 +35,7 @@ def _dls(name: str, root: str, device: str, workers: int) -> Any:
         batch_tfms=batch,
     )
     dls = block.dataloaders(files, bs=BATCH_SIZE, num_workers=workers, device=device)
-    if name == "fastai":
+    if name in ("fastai", "fastai-460"):
         dls.train.after_batch = v.Pipeline()
     return dls
 

@@ -86,7 +86,7 @@ def _ours(name: str, cached: bool, root: str, device: str, workers: int) -> Epoc
 
 
 def contenders(name: str, device: str) -> dict[str, Contender]:
-    """fastload gets a worker for each core, as a script that was written for torch would give it."""
+    """fastload gets a worker for each core, as a script written for torch would give it."""
     usual = [{"workers": loaders.cores()}]
     return {
         "stock": Contender(functools.partial(_stock, name), loaders.worker_settings()),

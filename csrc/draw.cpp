@@ -16,6 +16,7 @@ double value_of(const Amount& amount, Random& random) {
 }
 
 void warp(Size size, const Homography& matrix, const Sampling& sampling, Builder& image) {
+  if (image.size().area() > 1 << 30) throw Unfit{};  // The kernels count pixels in 32 bits.
   Step& step = image.add(StepKind::kWarp, size);
   step.matrix = matrix;
   step.sampling = sampling;

@@ -9,28 +9,48 @@
 
 namespace fastload {
 
-// Normal deviates by Marsaglia's polar method, which gives them in pairs.
+// Normal deviates, by interpolating in a table of quantiles. The outermost bins are drawn exactly.
 class Deviates {
  public:
   explicit Deviates(uint64_t seed) : random_(seed, 0, 0) {}
 
   float next() {
-    if ((has_spare_ = !has_spare_) == false) return spare_;
-    while (true) {
-      const uint64_t bits = random_.bits();
-      const float x = int32_t(bits) * 0x1p-31f, y = int32_t(bits >> 32) * 0x1p-31f;
-      const float square = x * x + y * y;
-      if (square >= 1 || square == 0) continue;
-      const float scale = std::sqrt(-2 * std::log(square) / square);
-      spare_ = y * scale;
-      return x * scale;
-    }
+    const uint64_t bits = random_.bits();
+    const int bin = bits % kBins;
+    const float low = quantiles_[bin], share = static_cast<int32_t>(bits >> 40) * 0x1p-24f;
+    const float size = bin + 1 < kBins ? low + (quantiles_[bin + 1] - low) * share : beyond(low);
+    return size * (1 - static_cast<int>(bits >> 32 & 2));
   }
 
  private:
+  static constexpr int kBins = 2048;
+
+  // Of the absolute value.
+  static const float* quantiles() {
+    static const auto table = [] {
+      std::array<float, kBins> result{};
+      double x = 0;
+      for (int i = 0; i < kBins; result[i++] = x) {
+        for (int step = 0; step < 8; ++step) {  // Newton's method.
+          x -=
+              (std::erf(x * M_SQRT1_2) - 1.0 * i / kBins) * std::sqrt(M_PI_2) * std::exp(x * x / 2);
+        }
+      }
+      return result;
+    }();
+    return table.data();
+  }
+
+  // Marsaglia's method for the tail.
+  float beyond(double edge) {
+    while (true) {
+      const double x = std::sqrt(edge * edge - 2 * std::log(1 - random_.uniform()));
+      if (random_.uniform() * x < edge) return x;
+    }
+  }
+
   Random random_;
-  float spare_ = 0;
-  bool has_spare_ = false;
+  const float* quantiles_ = quantiles();
 };
 
 // Calls put(levels, x, y) for each pixel of the box that is in step.gives, counted from its corner.

@@ -1,5 +1,7 @@
 #if defined(__x86_64__)
 // These come first, so that what other files share with this one is not compiled for AVX2.
+#include <immintrin.h>
+
 #include <algorithm>
 #include <cmath>
 

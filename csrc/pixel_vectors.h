@@ -46,12 +46,59 @@ inline Rgb unpacked(Ints pixels) {
   return {{to_floats(pixels & 255), to_floats(pixels >> 8 & 255), to_floats(pixels >> 16 & 255)}};
 }
 
+// Where some pixels of an image of bytes are.
+class Addresses {
+ public:
+  Addresses(const Image& image, Ints x, Ints y) : origin_(image.data) {
+    const Ints pixels = y * static_cast<int32_t>(image.stride / kLanes) + x;
+    std::memcpy(pixels_, &pixels, sizeof pixels);
+    asm("" : "+m"(pixels_));  // Loading them back is faster than taking each from the register.
+  }
+  const uint8_t* operator[](int lane) const { return origin_ + ptrdiff_t{pixels_[lane]} * kLanes; }
+
+ private:
+  const uint8_t* origin_;
+  int32_t pixels_[kWidth];
+};
+
 inline Ints gathered_bytes(const Image& image, Ints x, Ints y) {
-  int32_t pixels[kWidth];
-  for (int i = 0; i < kWidth; ++i) std::memcpy(pixels + i, image.row(y[i]) + x[i] * kLanes, kLanes);
-  Ints result;
-  std::memcpy(&result, pixels, sizeof result);
+  const Addresses at(image, x, y);
+  Ints result{};
+  for (int i = 0; i < kWidth; ++i) {
+    int32_t pixel;
+    std::memcpy(&pixel, at[i], kLanes);
+    result[i] = pixel;
+  }
   return result;
+}
+
+// For each lane, the four pixels from x on. The row's slack covers any that are past its end.
+inline std::array<Ints, 4> gathered_runs(const Image& image, Ints x, Ints y) {
+#if FASTLOAD_WIDTH == 8
+  const Addresses at(image, x, y);
+  __m256i runs[4];
+  for (int i = 0; i < 4; ++i) {
+    runs[i] = _mm256_loadu2_m128i(reinterpret_cast<const __m128i*>(at[i + 4]),
+                                  reinterpret_cast<const __m128i*>(at[i]));
+  }
+  const __m256i a = _mm256_unpacklo_epi32(runs[0], runs[1]),
+                b = _mm256_unpacklo_epi32(runs[2], runs[3]);
+  const __m256i c = _mm256_unpackhi_epi32(runs[0], runs[1]),
+                d = _mm256_unpackhi_epi32(runs[2], runs[3]);
+  return {Ints(_mm256_unpacklo_epi64(a, b)), Ints(_mm256_unpackhi_epi64(a, b)),
+          Ints(_mm256_unpacklo_epi64(c, d)), Ints(_mm256_unpackhi_epi64(c, d))};
+#else
+  return {gathered_bytes(image, x, y), gathered_bytes(image, x + 1, y),
+          gathered_bytes(image, x + 2, y), gathered_bytes(image, x + 3, y)};
+#endif
+}
+
+inline bool any(Ints mask) {
+#if FASTLOAD_WIDTH == 8
+  return _mm256_movemask_epi8(__m256i(mask));
+#else
+  return mask[0] | mask[1] | mask[2] | mask[3];
+#endif
 }
 
 template <bool kFloats>

@@ -90,21 +90,35 @@ std::array<Floats, kTaps> weights_at(Floats t) {
 // Pillow repeats the edge for a position inside the image, and fills for any other.
 template <int kTaps>
 Rgb filter_as_pillow(const Image& in, const Sampling& sampling, Floats x, Floats y) {
+  const Ints inside = within(to_ints(floored(x)), to_ints(floored(y)), in.size);
+  if (!any(inside)) return filled(inside, {}, sampling.fill);
   const Floats left = floored(x - 0.5f), top = floored(y - 0.5f);
   const auto across = weights_at<kTaps>(x - 0.5f - left), down = weights_at<kTaps>(y - 0.5f - top);
+  const Ints first = (to_ints(left) + (1 - kTaps / 2)) & inside;
+  const bool meets_edge = any((first < 0) | (first > in.size.width - kTaps));
   Rgb sums{};
+#pragma GCC unroll 4
   for (int j = 0; j < kTaps; ++j) {
+    const Ints line = clamped(to_ints(top) + (j + 1 - kTaps / 2), 0, in.size.height - 1);
+    std::array<Ints, 4> run;
+    if (meets_edge) {
+      for (int i = 0; i < kTaps; ++i) {
+        run[i] = gathered_bytes(in, clamped(first + i, 0, in.size.width - 1), line);
+      }
+    } else {
+      run = gathered_runs(in, first, line);
+    }
     Rgb row{};
+#pragma GCC unroll 4
     for (int i = 0; i < kTaps; ++i) {
-      const Rgb pixels = clamped_pixels<false>(in, to_ints(left) + (i + 1 - kTaps / 2),
-                                               to_ints(top) + (j + 1 - kTaps / 2));
+      const Rgb pixels = unpacked(run[i]);
       for (int c = 0; c < 3; ++c) row.c[c] += pixels.c[c] * across[i];
     }
     for (int c = 0; c < 3; ++c) sums.c[c] += row.c[c] * down[j];
   }
   // It truncates, so a flat area must not come out a rounding error too low.
   for (Floats& level : sums.c) level = clamped(level + 1e-4f, 0.0f, 255.0f);
-  return filled(within(to_ints(floored(x)), to_ints(floored(y)), in.size), sums, sampling.fill);
+  return filled(inside, sums, sampling.fill);
 }
 
 // torch reads zeros outside the image. torchvision then fades to the fill by a warped mask.

@@ -1,7 +1,6 @@
 #include "writer.h"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
 namespace fastload {
@@ -78,16 +77,6 @@ void Writer::write_floats(const Image& image, bool mirror, float* out) const {
         values[x * pixel_step] = levels[(mirror ? width - 1 - x : x) * kLanes] * scale + bias;
       }
     }
-  }
-}
-
-void Writer::put(const std::array<float, 3>& levels, int x, int y, Size size, uint8_t* out) const {
-  const size_t pixel = size_t(y) * size.width + x;
-  for (int c = 0; c < channels_; ++c) {
-    const float value = levels[c] * levels_.scale[c] + levels_.bias[c];
-    // The level that stands for zero is rounded, and an erased box must be zero all the same.
-    reinterpret_cast<float*>(out)[channels_last_ ? pixel * 3 + c : c * size.area() + pixel] =
-        std::abs(value) < 5e-7f * std::abs(levels_.bias[c]) ? 0 : value;
   }
 }
 

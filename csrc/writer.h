@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <vector>
 
 #include "kernels.h"
@@ -32,7 +33,15 @@ class Writer {
   void write(const Image& image, bool mirror, MemoryHints hints, Scratch& scratch,
              uint8_t* out) const;
   // Overwrites one pixel of a float32 result.
-  void put(const std::array<float, 3>& levels, int x, int y, Size size, uint8_t* out) const;
+  void put(const std::array<float, 3>& levels, int x, int y, Size size, uint8_t* out) const {
+    const size_t pixel = size_t(y) * size.width + x;
+    for (int c = 0; c < channels_; ++c) {
+      const float value = levels[c] * levels_.scale[c] + levels_.bias[c];
+      // The level that stands for zero is rounded, and an erased box must be zero all the same.
+      reinterpret_cast<float*>(out)[channels_last_ ? pixel * 3 + c : c * size.area() + pixel] =
+          std::abs(value) < 5e-7f * std::abs(levels_.bias[c]) ? 0 : value;
+    }
+  }
 
  private:
   static constexpr int kAllChannels = 3;

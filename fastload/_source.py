@@ -60,7 +60,7 @@ class Indexing:
     def resolve(self, indices: Any) -> Rows:
         """-1 for each index that the dataset itself would reject."""
         found = _integers(indices)
-        if len(found) and (found.min() < 0 or found.max() >= self.length):
+        if len(found) and found.view(np.uint64).max() >= self.length:  # A negative one is huge.
             valid = (found >= -self.length) & (found < self.length)
             rows = np.full(len(found), -1)
             rows[valid] = self.all_rows()[found[valid]]

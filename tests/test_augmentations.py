@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy import stats
 from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import InterpolationMode as Mode
@@ -144,6 +145,14 @@ def test_erasing_paints_its_box_and_nothing_else(subject, value, flips):
             image, expected.flip(1) if flips else expected, atol=1e-5, rtol=0
         )
         assert flips or torch.equal(image == 0, expected == 0)
+
+
+def test_erasing_noise_is_normal(subject):
+    erasing = v1.RandomErasing(1, (0.5, 0.6), (0.8, 0.9), "random")
+    images = ours(subject, v1.Compose([v1.ToTensor(), v1.Normalize(-99, 1), erasing]), 200)
+    noise = images[images < 50].double()
+    assert stats.kstest(noise, "norm").pvalue > 1e-3
+    assert (noise.abs() > 3.6).sum() == pytest.approx(2 * stats.norm.sf(3.6) * len(noise), rel=0.3)
 
 
 @pytest.mark.parametrize("kind", [kind for kind in TYPES if kind != "v1 on floats"])

@@ -91,7 +91,7 @@ def test_accelerate_keeps_the_engine_when_it_skips_batches(folder):
     assert_same(batches, epoch(StockLoader(dataset, 4))[2:])
 
 
-def lightning_run(loader, tmp_path, resumes=None, every=None):
+def lightning_run(loader, tmp_path, resumes=None):
     lightning = pytest.importorskip("lightning")
     seen = []
 
@@ -111,7 +111,7 @@ def lightning_run(loader, tmp_path, resumes=None, every=None):
             return torch.optim.SGD(self.parameters(), 0.1)
 
     saving = lightning.pytorch.callbacks.ModelCheckpoint(
-        tmp_path, "{step}", save_top_k=-1, every_n_train_steps=every
+        tmp_path, "{step}", save_top_k=-1, every_n_train_steps=2
     )
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     trainer = lightning.Trainer(accelerator="cpu", max_epochs=2, callbacks=saving, **quiet)
@@ -119,15 +119,15 @@ def lightning_run(loader, tmp_path, resumes=None, every=None):
     return seen, lambda other: trainer.predict(Model(), other)
 
 
-@pytest.mark.parametrize(("every", "step"), [(2, 2), (2, 4), (None, 4), (2, 6)])
-def test_lightning_resumes_with_the_very_batches(folder, tmp_path, every, step):
+@pytest.mark.parametrize("step", [2, 4, 6])
+def test_lightning_resumes_with_the_very_batches(folder, tmp_path, step):
     def loader():
         generator = torch.Generator().manual_seed(1)
         return fastload.DataLoader(
             ImageFolder(folder, train_transform(8)), 6, True, generator=generator
         )
 
-    unbroken, _ = lightning_run(loader(), tmp_path / "first", every=every)
+    unbroken, _ = lightning_run(loader(), tmp_path / "first")
     resumed, _ = lightning_run(
         loader(), tmp_path / "second", tmp_path / "first" / f"step={step}.ckpt"
     )

@@ -16,6 +16,7 @@ from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
 import own_datasets as own
+from distributions import save_subject
 from fastload import BlockShuffleSampler, DataLoader
 from support import assert_same, labels_of, train_transform, unknown
 
@@ -257,8 +258,6 @@ def test_a_wrong_state_is_refused(folder):
 
 @pytest.mark.parametrize("path", sorted(TESTS.glob("released_states/*.json")), ids=lambda x: x.stem)
 def test_a_released_state_still_resumes(tmp_path, path):
-    from distributions import save_subject
-
     saved = json.loads(path.read_text())
     files = [save_subject(tmp_path / "subject.png")] * 24
     loader = DataLoader(own.Plain(files, train_transform(8)), 5, shuffle=True)

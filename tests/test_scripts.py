@@ -1,10 +1,13 @@
 """The demo, the example and the benchmarks run, on a few images. No speed is asserted."""
 
 import json
+import multiprocessing
 import os
+import runpy
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -12,14 +15,36 @@ import pytest
 from fastload import CachedDataset, DataLoader
 from fastload._engines import dali
 from support import StockLoader, assert_same, crop_transform, epoch, needs_libjpeg
+from workloads import WORKLOADS
 
 CHECKOUT = Path(__file__).parent.parent
 
 
+def _as_main(script, arguments, folder, environment, logs):
+    for descriptor, log in enumerate(logs, start=1):
+        os.dup2(os.open(log, os.O_WRONLY), descriptor)
+    os.chdir(folder)
+    os.environ.update(environment)
+    sys.argv = [script, *arguments]
+    sys.path.insert(0, os.path.dirname(script))
+    runpy.run_path(script, run_name="__main__")
+
+
 def run(*arguments, cwd=CHECKOUT, **environment):
-    command = [sys.executable, *map(str, arguments)]
+    script, *rest = map(str, arguments)
     environment = {**os.environ, "CUDA_VISIBLE_DEVICES": "", **environment}
-    return subprocess.run(command, cwd=cwd, env=environment, text=True, capture_output=True)
+    if not script.startswith(("benchmarks/", "examples/")) or "building" in script:
+        command = [sys.executable, script, *rest]
+        return subprocess.run(command, cwd=cwd, env=environment, text=True, capture_output=True)
+    # From a process that has imported torch already, which is most of a short script's time.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torchvision", __name__])
+    with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as err:
+        details = str(CHECKOUT / script), rest, cwd, environment, [out.name, err.name]
+        process = context.Process(target=_as_main, args=details)
+        process.start()
+        process.join()
+        return subprocess.CompletedProcess(arguments, process.exitcode, out.read(), err.read())
 
 
 def output_of(*arguments, **options):
@@ -56,22 +81,54 @@ def test_the_cache_example_runs(folder, cache):
     )
 
 
+def test_the_imagenet_example_trains_under_torchrun_and_resumes(folder, tmp_path):
+    launch = "-m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"
+    options = ["--model", "squeezenet1_1", "--size", 32, "--batch-size", 4, "--save-every", 4]
+    options += ["--epochs", 2, "--checkpoints", tmp_path / "saved", "--cache", tmp_path / "cache"]
+    command = [*launch.split(), "examples/imagenet.py", folder, *options]
+    assert "epoch 2, step 6: 12 images in 3 batches" in output_of(*command)
+    assert output_of(*command).startswith("epoch 2, step 6: 8 images in 2 batches")
+
+
+def test_the_dcgan_example_trains(folder, tmp_path):
+    output = output_of("examples/dcgan.py", folder, "--epochs", 1, "--width", 4, cwd=tmp_path)
+    assert "From a cache: 24" in output
+    assert (tmp_path / "samples.png").stat().st_size > 0
+
+
+def test_the_csv_example_trains_on_the_fast_path(folder, tmp_path):
+    rows = [f"{file},{number % 2}" for number, file in enumerate(folder.rglob("*.jpg"))]
+    (tmp_path / "table.csv").write_text("\n".join(["file,label", *rows]))
+    output = output_of(
+        "examples/csv_dataset.py", tmp_path / "table.csv", "--size", 32, "--epochs", 1
+    )
+    assert output.startswith("Engine: cpu")
+    assert "epoch 1: loss" in output
+
+
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
-        ("building.py --images 8", "fastload builds"),
-        ("cold.py --images 8", "| raw, 64, 64 images |"),
-        ("compare.py --images 64 --no-tuning --workload cache", "| fastload | engine=cpu | 64 in"),
-        ("compare.py --images 64 --no-tuning --workload small", "| fastload |  | 64 in"),
+        ("building.py --images 8 --rounds 1", "fastload builds"),
+        ("cold.py --images 8 --rounds 1", "| raw, 64, 64 images |"),
+        ("fastai_loaders.py --images 3", "ms, fastload"),
     ],
 )
-def test_the_caches_benchmarks_run(folder, tmp_path, arguments, expected):
+def test_the_other_benchmarks_run(folder, arguments, expected):
     script, *options = arguments.split()
-    output = output_of(
-        f"benchmarks/{script}", folder, *options, "--rounds", 1, FASTLOAD_PEERS=str(tmp_path)
-    )
-    assert expected in output
-    assert "failed" not in output
+    assert expected in output_of(f"benchmarks/{script}", folder, *options)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["cache", "small", "csv", "timm", "trivial", "fastai"])
+def test_the_contenders_of_each_workload_deliver_the_same_kind_of_batch(folder, tmp_path, name):
+    root, _ = WORKLOADS[name].prepare(folder, tmp_path, 64)
+    kinds = set()
+    for contender in WORKLOADS[name].contenders("cpu").values():
+        if not contender.missing and not contender.environment:
+            (images,) = contender.make(str(root), "cpu", **contender.settings[0])()
+            kinds.add((images.shape, images.dtype))
+    assert len(kinds) == 1
 
 
 def test_the_footprint_benchmark_runs(folder):

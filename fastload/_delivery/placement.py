@@ -1,5 +1,6 @@
 """Where a batch arrives and in what form, whichever path made it."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -21,13 +22,15 @@ class Placement:
     channels_last: bool
     batched: bool
 
-    @property
+    @functools.cached_property
     def is_stock(self) -> bool:
         on_host = self.device.type == "cpu" and not self.uploader
         return on_host and self.dtype is None and not self.channels_last
 
     def assemble(self, images: torch.Tensor, ready: Any, labels: Any) -> list[Any]:
         """The batch around images that an engine has finished, on the GPU if there is one."""
+        if self.is_stock and not self.pins:
+            return [images, labels]
         if self.uploader:
             self.uploader.hand_over([images], ready)
         else:

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from concurrent.futures import Future
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from fastload import _core
 from fastload._delivery.buffers import BufferPool, as_images
 from fastload._delivery.crew import Crew
 from fastload._engines import jobs, pillow
-from fastload._engines.engine import Form, Rendered, Work
+from fastload._engines.engine import Form, Promise, Rendered, Work
 from fastload._recipe.operations import Size
 from fastload._recipe.recipe import Recipe
 
@@ -71,7 +70,7 @@ class CpuEngine:
             text += f" Batches are uploaded as {self._written}, on a side stream."
         return text
 
-    def start(self, work: Work, crew: Crew) -> Future[Rendered]:
+    def start(self, work: Work, crew: Crew) -> Promise[Rendered]:
         memory = self._allocate(len(work.rows), self._size) if self._size else None
         out = None if memory is None else memory.numpy()
         job = _core.RenderJob(crew.pool, work, self.programs, pillow.max_pixels(), out)
@@ -121,7 +120,8 @@ class CpuEngine:
     def _send(self, images: torch.Tensor, result: Rendered) -> None:
         uploader = self._form.uploader
         if not uploader:
-            images = images.to(self._form.dtype)
+            if self._written != self._form.dtype:
+                images = images.to(self._form.dtype)
             result.images = images if self._form.stacked else list(images)
             return
         with uploader.cuda.side_stream():

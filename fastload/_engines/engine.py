@@ -1,8 +1,7 @@
 """What every engine is given, and what it gives back."""
 
-from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -11,6 +10,8 @@ from numpy.typing import NDArray
 from fastload._delivery.crew import Crew
 from fastload._delivery.upload import Uploader
 from fastload._source import Rows, Store
+
+T_co = TypeVar("T_co", covariant=True)
 
 
 class CannotServe(Exception):
@@ -72,9 +73,19 @@ class Rendered:
     cache_hits: int = 0
 
 
+class Promise(Protocol[T_co]):
+    """The part of a Future that is used."""
+
+    def done(self) -> bool: ...
+
+    def exception(self, timeout: float | None = None) -> BaseException | None: ...
+
+    def result(self, timeout: float | None = None) -> T_co: ...
+
+
 class Engine(Protocol):
     name: str
 
-    def start(self, work: Work, crew: Crew) -> Future[Rendered]: ...
+    def start(self, work: Work, crew: Crew) -> Promise[Rendered]: ...
 
     def describe(self) -> str: ...

@@ -1,12 +1,13 @@
 """Sees a native job through, with Pillow for the samples that it hands back."""
 
 import concurrent.futures
+import copy
 import ctypes
 import math
 import os
 import time
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError
 
 from fastload import _core
 from fastload._delivery.crew import Crew
@@ -19,35 +20,36 @@ def uses_avx2() -> bool:
     return _core.has_avx2() and os.environ.get("FASTLOAD_SIMD") != "portable"
 
 
-class OnDemand(Future[Rendered]):
+class OnDemand:
     """A job that is finished by whoever asks for its result, for when that is next to no work.
 
     A batch of small images takes under a millisecond, and waking a thread for it costs a tenth.
     """
 
     def __init__(self, job: _core.RenderJob, finish: Callable[[], Rendered]) -> None:
-        super().__init__()
         self._job = job
         self._finish = finish
+        self._outcome: Rendered | Exception | None = None
 
     def done(self) -> bool:
         return self._job.settles_within(0)
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        while not self._job.settles_within(0.05):  # In steps, so that Ctrl-C is heard.
-            if time.monotonic() > deadline:
-                raise concurrent.futures.TimeoutError
-        if not super().done():
+        if self._outcome is None:
+            deadline = math.inf if timeout is None else time.monotonic() + timeout
+            while not self._job.settles_within(0.05):  # In steps, so that Ctrl-C is heard.
+                if time.monotonic() > deadline:
+                    raise concurrent.futures.TimeoutError
             try:
-                self.set_result(self._finish())
+                self._outcome = self._finish()
             except Exception as error:
-                self.set_exception(error.with_traceback(None))
-        return super().exception()
+                self._outcome = error.with_traceback(None)
+        return self._outcome if isinstance(self._outcome, Exception) else None
 
     def result(self, timeout: float | None = None) -> Rendered:
-        self.exception(timeout)
-        return super().result()
+        if self.exception(timeout):
+            raise copy.copy(self._outcome)  # type: ignore[misc]  # This would be in its traceback.
+        return self._outcome  # type: ignore[return-value]
 
 
 def complete(job: _core.RenderJob, work: Work, crew: Crew) -> Rendered:

@@ -2,14 +2,13 @@
 
 import contextlib
 import time
-from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch.utils.data import default_collate, default_convert
 
 from fastload import _seeds as seeds
-from fastload._engines.engine import Rendered, naming_its_file
+from fastload._engines.engine import Promise, Rendered, naming_its_file
 from fastload._iteration.skipping import Attempt, describe_failure
 from fastload._iteration.tracked import Epoch
 from fastload._source import Rows, Store
@@ -34,7 +33,7 @@ class Pending:
     places: Rows  # For each sample that went to the engine, its place in `indices`.
     labels: dict[int, Any] = field(default_factory=dict)  # From target_transform, by place.
     failures: dict[int, Failure] = field(default_factory=dict)  # By place.
-    result: Future[Rendered] | None = None
+    result: Promise[Rendered] | None = None
 
 
 class BatchMaker:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from fastload._delivery.crew import Crew
+from fastload._engines.engine import Promise
 from fastload._stats import Meter
 
 _LEAST_DEPTH = 3
@@ -14,7 +15,7 @@ _LEAST_DEPTH = 3
 
 class Pending(Protocol):
     @property
-    def result(self) -> concurrent.futures.Future[Any] | None: ...
+    def result(self) -> Promise[Any] | None: ...
 
 
 # Starts the batch with these indices, whose first sample has this position in the epoch.

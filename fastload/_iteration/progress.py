@@ -33,7 +33,7 @@ class Progress:
 
     def begin(self, loader: Any, keeps_seed: bool) -> Place:
         """The place at which a new iterator starts."""
-        # A loaded state holds until a batch is asked for. Lightning calls iter() twice.
+        # A loaded state holds until a batch is asked for, since frameworks open spare iterators.
         if self._resumed_at not in (None, (self._place.batches, self._place.finished)):
             self._loaded = None
         last = self._loaded or self._place
