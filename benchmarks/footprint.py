@@ -52,7 +52,7 @@ def _seconds(loader: Any, seed: int) -> float:
 def stock_path(root: Path, pairs: int) -> str:
     """Many short epochs in pairs, since a machine's speed drifts by more than the difference."""
     dataset = folder_dataset(str(root))
-    dataset.transform.transforms.append(transforms.Lambda(_unchanged))
+    dataset.transform.transforms.insert(0, transforms.Lambda(_unchanged))
     subset = torch.utils.data.Subset(dataset, range(min(len(dataset), 8 * BATCH_SIZE)))
     theirs = torch.utils.data.DataLoader(subset, BATCH_SIZE, True, num_workers=2)
     ours = fastload.DataLoader(subset, BATCH_SIZE, True, num_workers=2, device="cpu")

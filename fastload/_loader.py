@@ -163,7 +163,9 @@ class DataLoader(data.DataLoader[T_co]):
         shadow = object.__new__(type(self))
         vars(shadow).update(vars(self), _iterator=None)
         if self.engine != "stock":
-            vars(shadow)["dataset"] = unwrapped(self.dataset)
+            vars(shadow).update(
+                unwrapped(self.dataset), **({"cache": self.cache} if self.cache else {})
+            )
         return shadow
 
     def _local_router(self) -> Router:

@@ -153,7 +153,7 @@ from fastai.vision.all import load_learner
 for export in sys.argv[2:]:
     learn = load_learner(export)
     with learn.no_bar():
-        print(learn.predict(sys.argv[1])[0], len(learn.activation_stats.stats))
+        print(len(learn.activation_stats.stats), learn.predict(sys.argv[1])[0])
 """
 
 
@@ -174,7 +174,7 @@ def test_an_export_loads_without_fastload(tinted, tmp_path, cache):
         assert learn.dls.explain().engine == "cpu"
     command = [sys.executable, "-c", SERVE, next(tinted.glob("blue/*")), *exports]
     result = subprocess.run(command, capture_output=True, text=True)
-    assert result.stdout.split() == ["blue", "24"] * 2, result.stderr
+    assert result.stdout.split() == ["24", "blue"] * 2, result.stderr
 
 
 def test_the_notebook_runs(tinted, tmp_path, monkeypatch):

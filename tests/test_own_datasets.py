@@ -9,6 +9,7 @@ import threading
 from unittest import mock
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from PIL import Image, ImageFile
@@ -309,6 +310,31 @@ def test_a_wrapped_dataset_draws_anew_for_each_worker_and_epoch(files):
     first, again, other = (images_of(epoch(loader, seed)) for seed in (0, 0, 1))
     assert torch.equal(first, again)
     assert len(torch.cat([first, other]).unique(dim=0)) == 16
+
+
+@pytest.mark.filterwarnings("ignore:fastload. Only the start")
+def test_a_wrapped_dataset_follows_changes_that_its_transforms_repr_does_not_show(files):
+    steps = [v1.CenterCrop(4), v1.RandomCrop(8, 2), v1.ToTensor(), v1.Lambda(torch.neg)]
+    dataset = own.Plain(files, v1.Compose(steps))
+    wrapped = fastload.wrap_dataset(dataset)
+    steps[1].fill = 99
+    assert_identical(wrapped[0], dataset[0])
+    steps[3] = v1.Lambda(torch.exp)
+    assert_identical(wrapped[0], dataset[0])
+
+
+def test_fastloads_loader_takes_over_a_wrapped_datasets_cache(files, cache):
+    loader = DataLoader(fastload.wrap_dataset(own.Plain(files, small_transform()), cache=cache), 8)
+    list(loader)
+    assert loader.stats().cache_hits == 24
+
+
+def test_label_tensors_from_workers_hold_no_file_descriptors(files):
+    loader = DataLoader(
+        own.Helpers(files * 20, crop_transform(4)), 120, num_workers=1, engine="cpu"
+    )
+    before = psutil.Process().num_fds()
+    assert max(psutil.Process().num_fds() for _ in loader) < before + 30
 
 
 def test_a_wrapped_look_alike_runs_as_it_is(files):

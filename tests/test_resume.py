@@ -177,7 +177,9 @@ def test_the_skipped_batches_are_not_read(folder, tmp_path):
 
 
 RESUME = """
-import pathlib, sys, torch, test_resume
+import pathlib, sys, torch
+sys.path.append("../benchmarks")
+import test_resume
 loader = test_resume.loader_of(pathlib.Path(sys.argv[1]), threads=1, num_workers=1)
 loader.load_state_dict(torch.load(sys.argv[2], weights_only=True))
 torch.save(list(loader), sys.argv[2])

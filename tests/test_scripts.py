@@ -1,50 +1,17 @@
 """The demo, the example and the benchmarks run, on a few images. No speed is asserted."""
 
 import json
-import multiprocessing
-import os
-import runpy
 import shutil
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 
 from fastload import CachedDataset, DataLoader
 from fastload._engines import dali
+from launching import CHECKOUT, run
 from support import StockLoader, assert_same, crop_transform, epoch, needs_libjpeg
 from workloads import WORKLOADS
-
-CHECKOUT = Path(__file__).parent.parent
-
-
-def _as_main(script, arguments, folder, environment, logs):
-    for descriptor, log in enumerate(logs, start=1):
-        os.dup2(os.open(log, os.O_WRONLY), descriptor)
-    os.chdir(folder)
-    os.environ.update(environment)
-    sys.argv = [script, *arguments]
-    sys.path.insert(0, os.path.dirname(script))
-    runpy.run_path(script, run_name="__main__")
-
-
-def run(*arguments, cwd=CHECKOUT, **environment):
-    script, *rest = map(str, arguments)
-    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": "", **environment}
-    if not script.startswith(("benchmarks/", "examples/")) or "building" in script:
-        command = [sys.executable, script, *rest]
-        return subprocess.run(command, cwd=cwd, env=environment, text=True, capture_output=True)
-    # From a process that has imported torch already, which is most of a short script's time.
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torchvision", __name__])
-    with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as err:
-        details = str(CHECKOUT / script), rest, cwd, environment, [out.name, err.name]
-        process = context.Process(target=_as_main, args=details)
-        process.start()
-        process.join()
-        return subprocess.CompletedProcess(arguments, process.exitcode, out.read(), err.read())
 
 
 def output_of(*arguments, **options):
@@ -179,7 +146,11 @@ def test_a_build_without_libjpeg_gives_the_same_batches_and_says_so(folder, tmp_
     for name in ("csrc", "fastload"):
         shutil.copytree(CHECKOUT / name, tmp_path / name, ignore=shutil.ignore_patterns("*.so"))
     shutil.copy(CHECKOUT / "setup.py", tmp_path)
-    output_of("setup.py", "build_ext", "--build-lib", ".", cwd=tmp_path, FASTLOAD_LIBJPEG="none")
+    compiler = tmp_path / "unoptimised"
+    compiler.write_text('#!/bin/sh\nexec c++ "$@" -O0 -g0\n')
+    compiler.chmod(0o755)
+    settings = {"FASTLOAD_LIBJPEG": "none", "CC": str(compiler), "CXX": str(compiler)}
+    output_of("setup.py", "build_ext", "--build-lib", ".", cwd=tmp_path, **settings)
     result = run("-c", WITHOUT_LIBJPEG, folder, cwd=tmp_path)
     assert result.stdout.startswith("True Engine: cpu"), result.stderr
     assert "decoded by Pillow" in result.stdout

@@ -2,7 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any
+
+import numpy as np
+import torch
 
 from fastload._capture.identity import Unsupported, known_class
 from fastload._capture.probe import Probe
@@ -40,7 +44,7 @@ def capture_transform(transform: Any, channels: int = 3) -> CapturedTransform:
 
 def capture_start(transform: Any, channels: int = 3) -> CapturedTransform:
     """As much of it as is understood. Raises Unsupported if that would save no time."""
-    steps = [] if transform is None else list(_flatten(transform))
+    steps = steps_of(transform)
     probe, obstacle = Probe(channels), ""
     operations: list[ops.Operation] = []
     image_type, channels, levels = probe.state()
@@ -66,7 +70,31 @@ def capture_start(transform: Any, channels: int = 3) -> CapturedTransform:
 
 
 def is_transform(thing: Any) -> bool:
-    return known_class(thing, _SEQUENCES.keys() | _RULES.keys()) is not None
+    return known_class(thing, _KNOWN) is not None
+
+
+def fingerprint(transform: Any) -> str:
+    """Changes with any setting of a known step, and is the same in every process."""
+    return repr(_settings(transform))
+
+
+def _settings(value: Any) -> Any:
+    if value is None or isinstance(value, int | float | str | Enum):
+        return value
+    if isinstance(value, list | tuple | torch.nn.ModuleList):
+        return [*map(_settings, value)]
+    if isinstance(value, dict):
+        return [(_settings(key), _settings(x)) for key, x in value.items() if x is not None]
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return value.reshape(-1)[:64].tolist()
+    if is_transform(value):
+        own = vars(value).items()
+        return _name(value), [(key, _settings(x)) for key, x in own if "hook" not in key]
+    return _name(value)
+
+
+def steps_of(transform: Any) -> list[Any]:
+    return [] if transform is None else list(_flatten(transform))
 
 
 def _flatten(transform: Any) -> Iterator[Any]:
@@ -126,3 +154,4 @@ _RULES = {
     **in_both("_container", "RandomChoice", _random_choice),
     **in_both("_container", "RandomOrder", _random_order),
 }
+_KNOWN = _SEQUENCES.keys() | _RULES.keys()

@@ -1,5 +1,6 @@
 """wrap_dataset: the cpu engine inside a dataset, and so inside any loader's workers."""
 
+import operator
 import os
 import weakref
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
 from fastload import _seeds as seeds
 from fastload._capture.identity import Unsupported
-from fastload._capture.transforms import CapturedTransform
+from fastload._capture.transforms import CapturedTransform, steps_of
 from fastload._custom import tokens
 from fastload._custom.capture import Capturer, Custom
 from fastload._custom.reading import Reading
@@ -54,14 +55,24 @@ def wrap_dataset(
         Notices().once("An IterableDataset runs as it is. Only indexed datasets are sped up.")
         return dataset
     wrapped = _Wrapped(
-        Fetcher(unwrapped(dataset), options.cache, options.approximate_decode, options.threads)
+        Fetcher(
+            unwrapped(dataset)["dataset"],
+            options.cache,
+            options.approximate_decode,
+            options.threads,
+        )
     )
     wrapped._fastload.prepare()
     return wrapped
 
 
-def unwrapped(dataset: Any) -> Any:
-    return dataset._fastload.dataset if isinstance(dataset, _Wrapped) else dataset
+def unwrapped(dataset: Any) -> dict[str, Any]:
+    """The DataLoader arguments that do what a wrapped dataset would have done."""
+    if not isinstance(dataset, _Wrapped):
+        return {"dataset": dataset}
+    fetcher = dataset._fastload
+    options = {"cache": fetcher.cache, "approximate_decode": fetcher.approximate_decode}
+    return {"dataset": fetcher.dataset, **{name: x for name, x in options.items() if x}}
 
 
 class _Wrapped(Dataset[Any]):
@@ -96,8 +107,8 @@ class Fetcher:
         self, dataset: Any, cache: Path | None, approximate_decode: bool, threads: int | None
     ) -> None:
         self.dataset = dataset
-        self._cache = cache
-        self._approximate_decode = approximate_decode
+        self.cache = cache
+        self.approximate_decode = approximate_decode
         self._threads = threads
         self._capturer = Capturer()
         self._notices = Notices()
@@ -124,9 +135,9 @@ class Fetcher:
 
     def _bound_shelf(self) -> Shelf:
         shelf = Shelf()
-        if self._cache and self._custom:
+        if self.cache and self._custom:
             files = self._capturer.files(self.dataset, self._custom, self._run)
-            shelf.bind(self._cache, files, self._custom.transforms)
+            shelf.bind(self.cache, files, self._custom.transforms)
         for warning in shelf.warnings:
             self._notices.once(warning)
         return shelf
@@ -139,7 +150,7 @@ class Fetcher:
 
     def __getitems__(self, indices: Any) -> Any:
         recorder = self._recorder()
-        if recorder and recorder.is_stale:
+        if recorder and (recorder.is_stale or self._has_other_steps(recorder)):
             self.prepare()
             recorder = self._recorder()
         if recorder is None:
@@ -148,6 +159,15 @@ class Fetcher:
         drafts = [recorder.draft(index) for index in indices]
         images = iter(self._images([draft for draft in drafts if draft.source is not None]))
         return [x.sample if x.source is None else self._filled(x, next(images)) for x in drafts]
+
+    def _has_other_steps(self, recorder: Recorder) -> bool:
+        """Among the unknown ones, which have no settings to tell them apart by."""
+        assert self._custom
+        for number, transform in recorder.transforms.items():
+            rest = self._custom.transforms[number].rest
+            if any(map(operator.is_not, reversed(rest), reversed(steps_of(transform)))):
+                return True
+        return False
 
     def _recorder(self) -> Recorder | None:
         if self._custom is None:
@@ -178,7 +198,7 @@ class Fetcher:
             is_packed = all(x.image_type is Image.Image for x in transforms)
             form = Form(transforms[0].recipe.dtype, stacked=False, channels_last=is_packed)
             recipes = [transform.recipe for transform in transforms]
-            self._engine = CpuEngine(recipes, form, BufferPool(), self._approximate_decode)
+            self._engine = CpuEngine(recipes, form, BufferPool(), self.approximate_decode)
         self._shelf = self._shelf or self._bound_shelf()
         rows = np.arange(len(drafts))
         # From torch's generator, as a transform's own draws are, since loaders seed that.

@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import re
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
@@ -12,7 +11,7 @@ from torch.utils.data import Dataset, IterableDataset
 from fastload import _seeds
 from fastload._capture import datasets, leaves
 from fastload._capture.identity import Unsupported
-from fastload._capture.transforms import is_transform
+from fastload._capture.transforms import fingerprint, is_transform
 from fastload._custom import effects, flow, functions
 from fastload._custom.flow import ITSELF, NOWHERE, Places
 
@@ -37,11 +36,6 @@ class Reading:
     catches: bool = False
     asks_for_worker: bool = False
     holds_pixels: bool = False  # A known dataset in it has its images in memory, or in a cache.
-
-
-def fingerprint(transform: Any) -> str:
-    """Cheap enough to notice, at each batch, that a transform has been replaced or changed."""
-    return re.sub(r"0x[0-9a-f]+", "", repr(transform))
 
 
 def read(dataset: Any) -> tuple[Reading, list[Any]]:

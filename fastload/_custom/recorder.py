@@ -8,8 +8,9 @@ from typing import Any
 
 from PIL import Image
 
+from fastload._capture.transforms import fingerprint
 from fastload._custom import functions, lazy, tokens
-from fastload._custom.reading import Outline, Reading, fingerprint
+from fastload._custom.reading import Outline, Reading
 from fastload._custom.tokens import Token
 
 # Takes a transform and its number, and gives what is called in its place.
@@ -81,9 +82,11 @@ class Recorder:
         self.issued: list[Token] = []  # For the last sample, as are the files that it opened.
         self.opened: list[Any] = []
         self.is_stale = False  # A transform is no longer the one that was read.
+        self.transforms: dict[int, Any] = {}  # As they are now, by number.
         self._stand_in = stand_in(dataset, reading.outline, self._replacement)
 
     def _replacement(self, transform: Any, number: int) -> Callable[[Any], Any]:
+        self.transforms[number] = transform
         if fingerprint(transform) != self._reading.fingerprints[number]:
             self.is_stale = True
             return transform  # type: ignore[no-any-return]

@@ -1,5 +1,6 @@
 """Recognises the steps of fastai's pipelines, and those that always give the same answer."""
 
+import dis
 import functools
 import inspect
 import pathlib
@@ -70,7 +71,8 @@ def is_pure(thing: Any, depth: int = 4) -> bool:
     if not inspect.isfunction(thing) or not depth or vars(thing):
         return False
     names = set(names_in(thing.__code__))
-    if any(map(_IMPURE_NAMES.fullmatch, names)):
+    imports = any(x.opname == "IMPORT_NAME" for x in dis.get_instructions(thing))
+    if imports or any(map(_IMPURE_NAMES.fullmatch, names)):
         return False
     defaults = *(thing.__defaults__ or ()), *(thing.__kwdefaults__ or {}).values()
     return is_pure((*referenced(thing).values(), *defaults), depth - 1)

@@ -1,6 +1,9 @@
 """Batches of a dataset with its own code: that makes drafts, and the engine fills in the images."""
 
+import contextlib
 import functools
+import io
+import pickle
 from collections.abc import Iterator
 from typing import Any
 
@@ -30,10 +33,27 @@ def tasks(epoch: Epoch, native: Drafted, batches: Iterator[Any], key: int) -> It
     return SeededTasks(epoch, batches, key, function)
 
 
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is torch.Tensor:
+            with contextlib.suppress(TypeError, RuntimeError):  # NumPy cannot hold every tensor.
+                return torch.from_numpy, (value.numpy(),)
+        return NotImplemented
+
+
+class _Drafts(list[Draft]):
+    """Crosses from a worker as bytes. torch would give each label tensor a file of its own."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        stream = io.BytesIO()
+        _Pickler(stream, protocol=4).dump([*self])
+        return pickle.loads, (stream.getvalue(),)
+
+
 def _drafts(
     reading: Reading, mode: str, skips_errors: bool, indices: list[Any], seed: int, dataset: Any
 ) -> list[Draft]:
-    recorder, drafts = Recorder(dataset, reading, (mode,)), []
+    recorder, drafts = Recorder(dataset, reading, (mode,)), _Drafts()
     with seeds.as_in_a_worker(seed):
         for index in indices:
             try:

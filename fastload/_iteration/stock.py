@@ -19,6 +19,8 @@ class StockIterator(TrackedIterator):
         if self._skipper:
             vars(loader).update(dataset=Tolerant(loader.dataset), collate_fn=self._collate)
         self._inner = data.DataLoader._get_iterator(loader)
+        if place.seed is None:
+            place.seed = int(self._inner._base_seed)
         if place.batches:
             epoch.notices.once(
                 "On the stock path, a resumed epoch has the samples that were still to come, but "
