@@ -59,7 +59,7 @@ class Runner:
 
 def _cpu_seconds() -> float:
     family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    return sum(sum(process.cpu_times()[:2]) for process in family)
+    return sum(sum(process.cpu_times()[:4]) for process in family)  # With ended workers.
 
 
 def _time(epoch: Epoch, device: str) -> tuple[int, float, float]:

@@ -113,7 +113,9 @@ class Router:
                 return list(Workers(loader, dataset, count).run(tasks))
             return [task(dataset) for task in tasks]
 
-        custom = self._capturer.capture(dataset, run)
+        custom = self._capturer.capture(
+            dataset, lambda reading, tasks: run(reading, tasks) if needs_workers(reading) else []
+        )
         shelf = self._shelf = self._shelf if options.cache else Shelf()
         if options.cache:
             shelf.bind(options.cache, self._capturer.files(dataset, custom, run), custom.transforms)

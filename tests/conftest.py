@@ -59,3 +59,9 @@ def tree(tmp_path):
 def cache(tmp_path):
     """Where a cache may go."""
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def mixed(tree):
+    """The tree's files, in an order that has every class in both halves."""
+    return sorted(tree.rglob("*.jpg"), key=lambda file: file.stem)

@@ -53,3 +53,20 @@ def tiny_model(outputs):
         nn.Conv2d(8, 8, 3, 2),
     ]
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, outputs))
+
+
+def block_of(
+    module, get_y=vision.parent_label, blocks=(vision.ImageBlock, vision.CategoryBlock), **options
+):
+    options = {
+        "item_tfms": vision.Resize(32),
+        "splitter": vision.IndexSplitter(range(6)),
+        **options,
+    }
+    return module.DataBlock(blocks, get_y=get_y, **options)
+
+
+def from_files(files, workers=0, **block):
+    return lambda module, **options: block_of(module, **block).dataloaders(
+        files, bs=2, num_workers=workers, **options
+    )

@@ -171,6 +171,16 @@ def test_worker_init_fn_and_get_worker_info_keep_working(files, context):
     assert_same(epoch(loader), epoch(StockLoader(dataset, 6, num_workers=count, **options)))
 
 
+def test_worker_init_fn_runs_once_in_each_worker(files, tmp_path):
+    def note(worker):
+        with open(tmp_path / "workers", "a") as stream:
+            stream.write(str(worker))
+
+    dataset = own.Plain(files, crop_transform())
+    list(DataLoader(dataset, 6, num_workers=2, worker_init_fn=note, engine="cpu"))
+    assert sorted((tmp_path / "workers").read_text()) == ["0", "1"]
+
+
 def test_persistent_workers_persist_and_follow_a_new_transform(files):
     class Process(own.Plain):
         def __getitem__(self, index):

@@ -44,8 +44,8 @@ class Capturer:
         self._tried: tuple[Any, Verdict] | None = None
         self._files: list[str] | None = None
 
-    def capture(self, dataset: Any, run: Runner) -> Custom:
-        """Raises Unsupported."""
+    def capture(self, dataset: Any, retry: Runner | None = None) -> Custom:
+        """`retry` gets a trial that failed here, and may decline it. Raises Unsupported."""
         reading, originals = read(dataset)
         if reading.misuse and not reading.is_explicit:
             raise Unsupported(
@@ -58,7 +58,10 @@ class Capturer:
         if self._tried is None or self._tried[0] != key:
             if self._tried is None or self._tried[0][1] != key[1]:
                 self._files = None
-            self._tried = key, run(reading, [functools.partial(trial, reading)])[0]
+            verdicts = [trial(reading, dataset)]
+            if verdicts[0].objection and retry:
+                verdicts += retry(reading, [functools.partial(trial, reading)])
+            self._tried = key, verdicts[-1]
         verdict = self._tried[1]
         if verdict.objection:
             raise Unsupported(verdict.objection)

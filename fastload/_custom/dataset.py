@@ -125,7 +125,7 @@ class Fetcher:
         self._custom, self._engine = None, None
         try:
             with torch.device("cpu"):
-                self._custom = self._capturer.capture(self.dataset, self._run)
+                self._custom = self._capturer.capture(self.dataset)
         except Unsupported as cause:
             self._notices.once(f"The dataset runs as it is: {cause}")
         self._shelf = self._bound_shelf()

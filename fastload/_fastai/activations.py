@@ -2,6 +2,7 @@
 
 import copy
 import copyreg
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +41,13 @@ def _rows(entry: Any) -> list[_Row]:
     if isinstance(entry, list):
         return [row for inner in entry for row in _rows(inner)]
     return [entry] if isinstance(entry, _Row) else []
+
+
+def _tables(entry: Any) -> Iterator[tuple[list[_Row], torch.Tensor]]:
+    by_device: dict[torch.device, list[_Row]] = {}
+    for row in _rows(entry):
+        by_device.setdefault(row.numbers.device, []).append(row)
+    return ((rows, torch.stack([row.numbers for row in rows])) for rows in by_device.values())
 
 
 class ActivationStats(fastai_hooks.ActivationStats):
@@ -85,6 +93,9 @@ class ActivationStats(fastai_hooks.ActivationStats):
     def after_batch(self) -> None:
         if self.training and (self.every is None or self.train_iter % self.every == 0):
             self._pending.append(list(self.hooks.stored))
+            for rows, table in _tables(self._pending[-1]):  # One allocation is kept for a step.
+                for row, numbers in zip(rows, table, strict=True):
+                    row.numbers = numbers
         fastai_hooks.HookCallback.after_batch(self)
 
     def after_train(self) -> None:
@@ -92,12 +103,9 @@ class ActivationStats(fastai_hooks.ActivationStats):
 
     def _fetch(self) -> None:
         steps, self.__dict__["_pending"] = self._pending, []
-        by_device: dict[torch.device, list[_Row]] = {}
-        for row in _rows(steps):
-            by_device.setdefault(row.numbers.device, []).append(row)
         found = {}
-        for rows in by_device.values():
-            table = torch.stack([row.numbers for row in rows]).cpu()
+        for rows, on_device in _tables(steps):
+            table = on_device.cpu()
             counts = table[:, 2:4].contiguous().view(torch.int64).flatten().tolist()
             for row, numbers, (mean, std), count in zip(
                 rows, table, table[:, :2].tolist(), counts, strict=True

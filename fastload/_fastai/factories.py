@@ -83,7 +83,6 @@ class ImageDataLoaders(data.ImageDataLoaders):
     def from_cache(
         cls,
         path: str | os.PathLike[str],
-        /,
         train: str = "train",
         valid: str = "valid",
         valid_pct: float | None = None,

@@ -173,7 +173,8 @@ class _Casting(Pipeline):
     """Applies `dtype` and `channels_last` after batch_tfms, without being one that is exported."""
 
     def __call__(self, batch: Any) -> Any:
-        return tuple(map(self._cast, super().__call__(batch)))
+        batch = super().__call__(batch)
+        return tuple(map(self._cast, batch)) if type(batch) is tuple else self._cast(batch)
 
     def _cast(self, field: Any) -> Any:
         if not isinstance(field, TensorImageBase) or not field.is_floating_point():

@@ -1,0 +1,42 @@
+"""Augmentations, a Dataset of the user's own and fastai, on a real GPU."""
+
+import pytest
+import torch
+from torchvision import transforms as v1
+
+import own_datasets as own
+from fastload import DataLoader
+from support import crop_transform, epoch, images_of
+
+
+def test_an_own_dataset_with_augmentations_arrives_as_on_the_cpu(folder):
+    steps = [v1.TrivialAugmentWide(), crop_transform(), v1.RandomErasing()]
+    dataset = own.Plain(sorted(folder.rglob("*.jpg")), v1.Compose(steps))
+    there, here = (images_of(epoch(DataLoader(dataset, 5, device=x))) for x in ("cuda", "cpu"))
+    assert there.is_cuda
+    torch.testing.assert_close(there.cpu(), here)
+
+
+@pytest.mark.filterwarnings("ignore", "error:fastload")
+def test_fastai_trains_in_half_precision_and_the_stats_do_not_synchronise(tree, tmp_path):
+    from fastai_support import both, from_folder, tiny_model, vision
+    from fastload.fastai import ActivationStats
+
+    class Strict(vision.Callback):
+        def before_batch(self):
+            torch.cuda.set_sync_debug_mode("error")
+
+        def after_pred(self):
+            torch.cuda.set_sync_debug_mode("default")
+
+    ours, theirs = both(from_folder(tree, vision.Resize(32), device="cuda"))
+    (images, labels), (expected, expected_labels) = ours.valid.one_batch(), theirs.valid.one_batch()
+    assert images.is_cuda and torch.equal(labels, expected_labels)
+    assert (images - expected).abs().mean() <= 1 / 255
+    callbacks = [ActivationStats(with_hist=True), Strict()]
+    learn = vision.Learner(ours, tiny_model(3), cbs=callbacks, path=tmp_path).to_fp16()
+    try:
+        learn.fit(2)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert len(learn.activation_stats.stats) == 4
