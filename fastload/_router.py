@@ -116,6 +116,12 @@ class Router:
         custom = self._capturer.capture(
             dataset, lambda reading, tasks: run(reading, tasks) if needs_workers(reading) else []
         )
+        is_optional = custom.needs_python and options.engine == "auto" and not options.cache
+        if is_optional and not custom.repays_going_back_to_python(_batch_size(loader)):
+            obstacle = next((f"{x.obstacle}, and " for x in custom.transforms if x.rest), "")
+            raise Unsupported(
+                f"{obstacle}these images and batches are too small to gain from a hand-over."
+            )
         shelf = self._shelf = self._shelf if options.cache else Shelf()
         if options.cache:
             shelf.bind(options.cache, self._capturer.files(dataset, custom, run), custom.transforms)
@@ -224,6 +230,12 @@ def _partly(route: Route, native: InWorkers) -> Route:
     )
 
 
+def _batch_size(loader: Any) -> int:
+    """A guess where the batch sampler does not say."""
+    unknown = 1 if loader.batch_sampler is None else 32
+    return loader.batch_size or getattr(loader.batch_sampler, "batch_size", None) or unknown
+
+
 def _stacks(loader: Any) -> bool:
     return loader.batch_sampler is not None and loader.collate_fn is default_collate
 
@@ -243,7 +255,7 @@ def _request(
         form,
         wants_gpu=placement.uploader is not None,
         threads=route.threads,
-        batch_size=loader.batch_size or getattr(loader.batch_sampler, "batch_size", None) or 1,
+        batch_size=_batch_size(loader),
         approximate_decode=options.approximate_decode,
         size=size,
     )

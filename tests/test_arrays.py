@@ -120,6 +120,13 @@ def test_an_unknown_step_leaves_the_steps_before_it_native():
     assert_same(epoch(DataLoader(dataset, 8, engine="cpu")), epoch(StockLoader(dataset, 8)))
 
 
+def test_an_unknown_step_after_next_to_no_work_is_left_to_torchs_loader():
+    dataset = cifar()
+    dataset.transform = v1.Compose([v1.ToTensor(), torch.flatten])
+    with pytest.warns(UserWarning, match="torch's own loader.*flatten.*too small to gain"):
+        assert_same(epoch(DataLoader(dataset, 64)), epoch(StockLoader(dataset, 64)))
+
+
 def tensors():
     images = torch.from_numpy(noise(40, 3, 32, 32))
     return data.TensorDataset(

@@ -222,7 +222,7 @@ def test_an_error_in_an_unknown_step_has_its_traceback(folder):
 
     first = v1.CenterCrop(48)(ImageFolder(folder)[0][0])
     with pytest.raises(LookupError, match=r"(?s)in late.*in failing.*the user's own"):
-        next(iter(DataLoader(ImageFolder(folder, then_tensor(late)), 2, num_workers=1)))
+        next(iter(DataLoader(ImageFolder(folder, then_tensor(late)), 8, num_workers=1)))
 
 
 @pytest.mark.filterwarnings("ignore:fastload")

@@ -23,6 +23,7 @@ _LISTED_AT_ONCE = 1024
 class Custom:
     reading: Reading
     mode: str  # Of the images, as they reach the transforms.
+    area: float
     transforms: tuple[CapturedTransform, ...]
     originals: tuple[Any, ...] = dataclasses.field(compare=False)  # The user's own transforms.
 
@@ -31,6 +32,12 @@ class Custom:
         """Whether the user's code needs an image's pixels, or has them."""
         has_rest = any(transform.rest for transform in self.transforms)
         return has_rest or self.reading.holds_pixels or self.reading.misuse is not None
+
+    def repays_going_back_to_python(self, batch_size: int) -> bool:
+        """A rough account in microseconds, from timing 32- to 500-pixel images both ways."""
+        steps = min(len(transform.names) for transform in self.transforms)
+        saved = 25 * steps + self.area / 200 + (-60 if self.reading.holds_pixels else 60)
+        return saved * batch_size > 450
 
 
 # Runs tasks on the dataset, in workers if its code needs them, and gives their results.
@@ -68,7 +75,7 @@ class Capturer:
         transforms = _captured(originals, verdict.mode)
         if len({(x.recipe.dtype, x.recipe.channels) for x in transforms}) > 1:
             raise Unsupported("the transforms give different dtypes or channels. End them alike.")
-        return Custom(reading, verdict.mode, transforms, tuple(originals))
+        return Custom(reading, verdict.mode, verdict.area, transforms, tuple(originals))
 
     def files(self, dataset: Any, custom: Custom, run: Runner) -> list[str]:
         """Found by running all of the dataset once, without its pixels."""

@@ -1,5 +1,6 @@
 """Runs a few samples both ways, and requires them to agree."""
 
+import math
 import pickle
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,6 +23,7 @@ _MODES = ("RGB", "L")
 @dataclass(frozen=True)
 class Verdict:
     mode: str = "RGB"  # Of the images that reach the transform.
+    area: float = 0  # Their mean, in pixels.
     objection: str | None = None
 
 
@@ -50,12 +52,12 @@ class _Stock:
 def trial(reading: Reading, dataset: Any) -> Verdict:
     """It may run in a worker, so it returns its objection."""
     try:
-        return Verdict(_compare(reading, dataset))
+        return _compare(reading, dataset)
     except Unsupported as cause:
         return Verdict(objection=f"{type(dataset).__name__} {cause}")
 
 
-def _compare(reading: Reading, dataset: Any) -> str:
+def _compare(reading: Reading, dataset: Any) -> Verdict:
     length, runs = len(dataset) if hasattr(dataset, "__len__") else 0, []
     for index in sorted({length * (2 * i + 1) // (2 * _SAMPLES) for i in range(_SAMPLES)}):
         stock = _Stock(needs_results=reading.misuse is not None)
@@ -76,7 +78,8 @@ def _compare(reading: Reading, dataset: Any) -> str:
     modes = [_check(stock, draft, issued[0], reading) for stock, draft, issued in runs if issued]
     if not modes:
         raise Unsupported(_why_untaken(runs[0][0].inputs))
-    return max(_MODES, key=modes.count)
+    areas = [math.prod(stock.inputs[0].size) for stock, _, issued in runs if issued]
+    return Verdict(max(_MODES, key=modes.count), sum(areas) / len(areas))
 
 
 def _skip(token: Token) -> None:
