@@ -10,7 +10,7 @@ NATIVE_TESTS := $(wildcard tests/native/*.cpp)
 HEADERS := $(wildcard csrc/*.h csrc/python/*.h tests/native/*.h)
 BINDINGS := $(wildcard csrc/python/*.cpp)
 
-.PHONY: install demo test lint sanitize bench clean
+.PHONY: install demo test lint sanitize bench packaging clean
 
 install: $(VENV)/.fastload
 
@@ -33,6 +33,9 @@ sanitize: build/tests-address build/tests-thread
 
 bench: $(VENV)/.test $(VENV)/.peers
 	$(BIN)/python benchmarks/compare.py $(ON_DATA) --workload $(WORKLOAD)
+
+packaging:
+	$(PYTHON) scripts/check_packaging.py
 
 clean:
 	rm -rf build fastload/*.so $(VENV)/.fastload
