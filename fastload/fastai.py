@@ -7,5 +7,6 @@ if importlib.util.find_spec("fastai") is None:
 
 from fastload._fastai.activations import ActivationStats
 from fastload._fastai.factories import DataBlock, ImageDataLoaders, wrap_dls
+from fastload._fastai.stalls import StallReport
 
-__all__ = ["ActivationStats", "DataBlock", "ImageDataLoaders", "wrap_dls"]
+__all__ = ["ActivationStats", "DataBlock", "ImageDataLoaders", "StallReport", "wrap_dls"]

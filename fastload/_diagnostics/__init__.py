@@ -1,0 +1,1 @@
+"""Finds what a training loop waits for, and reports it."""

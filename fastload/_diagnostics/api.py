@@ -1,0 +1,77 @@
+"""diagnose, and its report."""
+
+import inspect
+import math
+import os
+from collections.abc import Callable
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from fastload._diagnostics import markup
+from fastload._diagnostics.experiment import measure
+from fastload._diagnostics.findings import page_of
+from fastload._diagnostics.page import Page
+from fastload._diagnostics.subject import subject_of
+from fastload._diagnostics.text import as_text
+from fastload._diagnostics.verdict import Bottleneck, Verdict, judge
+
+
+class Diagnosis:
+    """What limits a training loop. `str()` gives the evidence, and a notebook shows charts too.
+
+    Attributes:
+        bottleneck: "storage", "cpu" (decoding, transforms, too few workers), "transfer" (to the
+            GPU), or "step" where input is not the limit.
+        max_speedup: How many times as fast the loop would be if input cost nothing.
+        advice: What to change, the most promising first. Empty for a healthy run.
+    """
+
+    def __init__(self, verdict: Verdict, page: Page) -> None:
+        self.bottleneck: Bottleneck = verdict.bottleneck
+        self.max_speedup: float = verdict.max_speedup
+        self.advice: list[str] = [*map(str, page.advice)]
+        self._page = page
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Writes the report as one HTML file, and returns its path."""
+        return markup.save(self._page, path)
+
+    def __repr__(self) -> str:
+        return as_text(self._page)
+
+    def _repr_html_(self) -> str:
+        return markup.as_html(self._page)
+
+
+def diagnose(loader: Any, step: Callable[[Any], object], *, seconds: float = 3.0) -> Diagnosis:
+    """Finds what limits a training loop, by timing the loader alone, the step alone, and both.
+
+    **`step` is called for real**, many times on one batch, so it trains whatever model it holds.
+    The global random generators and the loader's next epoch are left as they were.
+
+    Args:
+        loader: torch's, fastload's or fastai's loader, or any other iterable of batches.
+        step: The body of the training loop. It takes one batch, as the loader gives it.
+        seconds: The time for each of the three timings. Distributed ranks, which must take the
+            same number of steps, time 48 batches instead.
+    """
+    subject = subject_of(loader)
+    _check_step(step)
+    if isinstance(seconds, bool) or not isinstance(seconds, Real) or not 0 < seconds < math.inf:
+        raise ValueError(f"seconds={seconds!r} is not valid. Use a number above 0.")
+    found, calls = measure(subject, step, float(seconds))
+    verdict = judge(found)
+    return Diagnosis(verdict, page_of(found, verdict, calls))
+
+
+def _check_step(step: Any) -> None:
+    fix = "Give a function of one batch, such as `def step(batch): images, labels = batch; ...`."
+    if not callable(step):
+        raise TypeError(f"step is of type {type(step).__name__}, which cannot be called. {fix}")
+    try:
+        inspect.signature(step, follow_wrapped=False).bind(None)
+    except TypeError:
+        raise TypeError(f"step does not take exactly one argument. {fix}") from None
+    except ValueError:  # Some built-in functions have no signature.
+        pass

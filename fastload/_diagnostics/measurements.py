@@ -1,0 +1,130 @@
+"""What an experiment found, as plain data. Times are in seconds, and shares are from 0 to 1."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+
+class Mark(NamedTuple):
+    """One turn of the loop."""
+
+    asked: float
+    got: float
+    done: float
+    opens_epoch: bool = False
+
+
+class Reading(NamedTuple):
+    """The whole machine, since the reading before."""
+
+    time: float
+    cpu: float
+    memory: float
+    disk: float  # Bytes read in a second.
+    network: float
+    gpu: float | None
+
+
+@dataclass(frozen=True)
+class Usage:
+    """The CPU that a phase took, in cores."""
+
+    thread: float = 0  # The loop's own thread, including its waits for a free core.
+    process: float = 0
+    children: float = 0
+
+    @property
+    def cores(self) -> float:
+        return self.process + self.children
+
+
+@dataclass(frozen=True)
+class Phase:
+    """The times are those of an average batch."""
+
+    wait: float = 0
+    step: float = 0
+    opening: float = 0  # The part of `wait` that comes from starting each epoch.
+    usage: Usage = Usage()
+    stages: dict[str, float] = field(default_factory=dict)  # fastload's, over all of its threads.
+    marks: tuple[Mark, ...] = ()
+    readings: tuple[Reading, ...] = ()
+
+    @property
+    def period(self) -> float:
+        return self.wait + self.step
+
+    @property
+    def gpu(self) -> float | None:
+        """From the later half, since NVML averages over as much as the last second."""
+        later = [x.gpu for x in self.readings[len(self.readings) // 2 :] if x.gpu is not None]
+        return sum(later) / len(later) if later else None
+
+
+SpotKind = Literal["decoding", "transform", "user", "library", "data_parallel", "activation_stats"]
+
+
+class Spot(NamedTuple):
+    """A place where time goes."""
+
+    name: str
+    kind: SpotKind
+
+
+@dataclass(frozen=True)
+class Profile:
+    shares: dict[Spot, float] = field(default_factory=dict)  # The largest first.
+
+    def share_of(self, kind: SpotKind) -> float:
+        return sum(share for spot, share in self.shares.items() if spot.kind == kind)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The loader's kind and settings, and the machine's size."""
+
+    cores: int
+    library: Literal["torch", "fastai"] | None = "torch"  # None for any other iterable.
+    engine: str | None = None  # None for a loader that is not fastload's.
+    obstacle: str | None = None  # Why fastload does not serve it, or would not.
+    workers: int = 0
+    threads: int = 1
+    is_persistent: bool = False
+    is_cached: bool = False
+    has_idle_gpu: bool = False
+
+    @property
+    def is_native(self) -> bool:
+        return self.engine not in (None, "stock")
+
+
+@dataclass(frozen=True)
+class Batch:
+    samples: int | None = None
+    bytes: int = 0
+    is_on_gpu: bool = False
+    is_pinned: bool = False
+
+
+@dataclass(frozen=True)
+class GpuFacts:
+    name: str
+    upload: float = 0  # Of the batch. For one that arrives on the GPU, of a byte for each value.
+    backlog: float = 0  # The share of a lone step that remains for the GPU when `step` returns.
+    memory: float = 0
+    synchronisations: dict[str, int] = field(default_factory=dict)  # In one step, by line.
+    nvml_error: str | None = None
+
+
+@dataclass(frozen=True)
+class Measurements:
+    setup: Setup
+    loader: Phase
+    together: Phase
+    step: Phase
+    batch: Batch = Batch()
+    first_batch: float = 0
+    gpu: GpuFacts | None = None  # None where the step uses none.
+    loader_profile: Profile = Profile()
+    step_profile: Profile = Profile()
+    workers_busy: float | None = None  # The share of a sample's time that is work, not waiting.
+    skipped: dict[str, str] = field(default_factory=dict)

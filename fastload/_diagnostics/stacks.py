@@ -1,0 +1,138 @@
+"""A sampling profiler, which names places as a user would."""
+
+import os
+import sys
+import sysconfig
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from types import FrameType
+
+from fastload._diagnostics.measurements import Profile, Spot
+
+_INTERVAL = 0.002
+_LIBRARIES = (sysconfig.get_path("stdlib"), f"{Path(__file__).parents[1]}{os.sep}", "<frozen")
+_DECODERS = {
+    ("PIL/Image.py", "open"),
+    ("PIL/ImageFile.py", "load"),
+    ("torchvision/datasets/folder.py", "pil_loader"),
+    ("fastai/vision/core.py", "load_image"),
+    *(("torchvision/io/image.py", f"decode_{kind}") for kind in ("image", "jpeg", "png")),
+}
+_TRANSFORM_FOLDERS = ("torchvision/transforms/", "timm/data/", "albumentations/", "fastai/vision/")
+_CONTAINERS = ("Compose", "RandomApply", "RandomChoice", "RandomOrder", "OneOf")
+
+
+def sample(work: Callable[[], object], seconds: float) -> Counter[Spot]:
+    """Calls `work` again and again, and gives the seconds that it spent in each place."""
+    found: Counter[Spot] = Counter()
+    root, thread, ended = sys._getframe(), threading.get_ident(), threading.Event()
+
+    def watch() -> None:
+        before = time.perf_counter()
+        while not ended.wait(_INTERVAL):
+            frames = _stack(sys._current_frames().get(thread), root)
+            # By time and not by count, since Python code lets this thread run less often.
+            now = time.perf_counter()
+            if frames and not ended.is_set():
+                found[_spot(frames)] += now - before  # type: ignore[assignment]
+            before = now
+
+    watcher = threading.Thread(target=watch, name="fastload-profiler", daemon=True)
+    watcher.start()
+    try:
+        repeat(work, seconds)
+    finally:
+        ended.set()
+        watcher.join(5)
+    return found
+
+
+def repeat(work: Callable[[], object], seconds: float) -> None:
+    """At least once."""
+    deadline = time.perf_counter() + seconds
+    work()
+    while time.perf_counter() < deadline:
+        work()
+
+
+def profile_of(samples: Iterable[Mapping[Spot, float]]) -> Profile:
+    seconds: Counter[Spot] = Counter()
+    for each in samples:
+        seconds.update(each)
+    return Profile({spot: x / seconds.total() for spot, x in seconds.most_common()})
+
+
+def users_line(frame: FrameType | None) -> str | None:
+    """The innermost line of a stack that is not a library's."""
+    return next((_name(x, x.f_lineno) for x in _stack(frame, None) if _is_users(x)), None)
+
+
+def _stack(frame: FrameType | None, root: FrameType | None) -> list[FrameType]:
+    """The innermost first."""
+    frames = []
+    while frame is not None and frame is not root:
+        frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
+def _spot(frames: list[FrameType]) -> Spot:
+    if any(map(_is_activation_stats, frames)):
+        return Spot("fastai's ActivationStats", "activation_stats")
+    if any(_is_in(x, "torch/nn/parallel/data_parallel.py") for x in frames):
+        return Spot("nn.DataParallel", "data_parallel")
+    depth = next((i for i, x in enumerate(frames) if _is_users(x)), len(frames))
+    called, outer = frames[:depth], frames[depth:]  # What the user's innermost line has called.
+    if any(
+        x.f_code.co_name == name and _is_in(x, file) for x in called for file, name in _DECODERS
+    ):
+        return Spot("reading and decoding files", "decoding")
+    if transform := next(filter(None, map(_transform_name, reversed(called))), None):
+        return Spot(transform, "transform")
+    if not outer:
+        return Spot(_library_name(called), "library")
+    if any(_is_in(x, "torchvision/transforms/") for x in outer):
+        return Spot(_name(outer[0], outer[0].f_code.co_firstlineno), "transform")
+    return Spot(_name(outer[0], outer[0].f_lineno), "user")
+
+
+def _is_in(frame: FrameType, path: str) -> bool:
+    return f"/{path}" in frame.f_code.co_filename
+
+
+def _is_users(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    return not (
+        file.startswith(_LIBRARIES) or "/site-packages/" in file or "/dist-packages/" in file
+    )
+
+
+def _name(frame: FrameType, line: int | None) -> str:
+    return f"{frame.f_code.co_name} ({os.path.basename(frame.f_code.co_filename)}:{line})"
+
+
+def _is_activation_stats(frame: FrameType) -> bool:
+    if frame.f_code.co_name != "hook_fn" or not _is_in(frame, "fastai/callback/hook.py"):
+        return False
+    function = getattr(frame.f_locals.get("self"), "hook_func", None)
+    return getattr(function, "__qualname__", None) == "ActivationStats.hook"
+
+
+def _transform_name(frame: FrameType) -> str | None:
+    is_call = frame.f_code.co_name in ("__call__", "forward", "encodes")
+    if not is_call or not any(_is_in(frame, folder) for folder in _TRANSFORM_FOLDERS):
+        return None
+    instance = frame.f_locals.get("self")
+    name = type(instance).__name__
+    return None if instance is None or name in _CONTAINERS else name
+
+
+def _library_name(frames: list[FrameType]) -> str:
+    if any("collate" in x.f_code.co_name for x in frames):
+        return "collating"
+    if any(_is_in(x, "multiprocessing/") for x in frames):
+        return "starting workers and receiving from them"
+    return f"inside {str(frames[0].f_globals.get('__name__')).partition('.')[0]}"
