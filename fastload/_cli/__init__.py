@@ -6,26 +6,30 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from fastload._cli import cache
+from fastload._cli import bench, cache
+from fastload._diagnostics.page import printable
 from fastload._source import CacheError
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message}. See {self.prog} --help.\n")
+        self.exit(2, f"{self.prog}: {printable(message)}. See {self.prog} --help.\n")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A file's name may be any bytes.
     parser = _Parser(prog="fastload", description="Tools of the fastload data loader.")
-    cache.add_commands(parser.add_subparsers(required=True, metavar="COMMAND"))
+    parser.set_defaults(if_interrupted="")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (bench, cache):
+        module.add_commands(commands)
     options = parser.parse_args(arguments)
     try:
         return int(options.run(options))
     except (CacheError, OSError, ValueError) as error:
-        print(f"fastload: {error}", file=sys.stderr)
+        print(printable(f"fastload: {error}"), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("fastload: interrupted. The same command carries on from here.", file=sys.stderr)
+        print(f"fastload: interrupted. {options.if_interrupted}".rstrip(), file=sys.stderr)
         return 130

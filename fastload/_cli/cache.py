@@ -20,7 +20,7 @@ def add_commands(commands: Any) -> None:
     build.add_argument("--codec", choices=["jpeg", "raw"], default="jpeg", help="(default: jpeg)")
     build.add_argument("--quality", type=int, default=90, help="of the JPEGs (default: 90)")
     build.add_argument("--strict", action="store_true", help="stop at a broken image")
-    build.set_defaults(run=_build)
+    build.set_defaults(run=_build, if_interrupted="The same command carries on from here.")
 
     for name, run, text in [
         ("info", _info, "list what a cache holds"),
