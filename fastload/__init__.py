@@ -1,13 +1,7 @@
 """A drop-in PyTorch DataLoader that decodes and augments images natively or on the GPU."""
 
+import importlib
 import typing
-
-from fastload._cache.api import build_cache
-from fastload._cache.dataset import CachedDataset
-from fastload._cache.sampler import BlockShuffleSampler
-from fastload._custom.dataset import wrap_dataset
-from fastload._custom.lazy import open_image
-from fastload._loader import DataLoader
 
 __all__ = [
     "BlockShuffleSampler",
@@ -20,17 +14,36 @@ __all__ = [
 ]
 __version__ = "0.1.0"
 
+# Each name is imported on first use, so that a script pays only for the parts that it takes.
+_MODULES = {
+    "BlockShuffleSampler": "_cache.sampler",
+    "CachedDataset": "_cache.dataset",
+    "DataLoader": "_loader",
+    "build_cache": "_cache.api",
+    "diagnose": "_diagnostics.api",
+    "open_image": "_custom.lazy",
+    "wrap_dataset": "_custom.dataset",
+}
+
 if typing.TYPE_CHECKING:
+    from fastload._cache.api import build_cache
+    from fastload._cache.dataset import CachedDataset
+    from fastload._cache.sampler import BlockShuffleSampler
+    from fastload._custom.dataset import wrap_dataset
+    from fastload._custom.lazy import open_image
     from fastload._diagnostics.api import diagnose
+    from fastload._loader import DataLoader
 else:
 
     def __getattr__(name: str) -> object:
-        """Diagnostics are imported on first use, since most scripts never ask for them."""
-        if name != "diagnose":
+        if name == "fastai":
+            return importlib.import_module("fastload.fastai")
+        if name not in _MODULES:
             raise AttributeError(f"module 'fastload' has no attribute {name!r}")
-        from fastload._diagnostics.api import diagnose
-
-        return diagnose
+        value = globals()[name] = getattr(
+            importlib.import_module(f"fastload.{_MODULES[name]}"), name
+        )
+        return value
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

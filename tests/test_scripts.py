@@ -123,7 +123,9 @@ def test_another_library_named_like_libjpeg_is_not_taken_for_it(tmp_path):
         name = f"libjpeg.so.{version}"
         command = ["cc", "-shared", "old.c", f"-Wl,-soname,{name}", "-o", name]
         subprocess.run(command, cwd=tmp_path, check=True)
-    script = "import ctypes, sys; [ctypes.CDLL(name) for name in sys.argv[1:]]; import fastload"
+    script = (
+        "import ctypes, sys; [ctypes.CDLL(name) for name in sys.argv[1:]]; import fastload._core"
+    )
     assert output_of("-c", script, *tmp_path.glob("libjpeg*")) == ""
 
 

@@ -6,7 +6,7 @@ from fastload._diagnostics.measurements import Measurements, Profile, Setup, Spo
 from fastload._diagnostics.page import Advice
 from fastload._diagnostics.verdict import Cause, Verdict, cores_are_full
 
-COSTLY = 0.1  # The share of a step from which a callback is worth a change.
+COSTLY_STATS = 0.03  # A small share of a step on the CPU, where nothing is copied, grows on a GPU.
 DOMINANT = 0.4  # The share of the loader's time from which one place is named.
 
 OUR_ACTIVATION_STATS = Advice(
@@ -141,7 +141,7 @@ def _for_transfer(found: Measurements) -> Iterator[Advice]:
 
 
 def _for_step(found: Measurements, cause: Cause) -> Iterator[Advice]:
-    if found.step_profile.share_of("activation_stats") >= COSTLY:
+    if found.step_profile.share_of("activation_stats") >= COSTLY_STATS:
         yield OUR_ACTIVATION_STATS
     if found.setup.has_idle_gpu:
         yield Advice("There is a GPU, and the step does not use it.", 'model.to("cuda")')

@@ -74,7 +74,8 @@ def _elements(page: Page) -> Iterator[str]:
 def _rows(breakdown: Breakdown) -> Iterator[str]:
     total = sum(breakdown.parts.values()) or 1
     for name, value in breakdown.parts.items():
-        style = f"width: {value / total:.1%}; background: {colour_of(name)}"
+        colour = colour_of(breakdown.groups.get(name, name))
+        style = f"width: {value / total:.1%}; background: {colour}"
         yield (
             f"<span>{escaped(name)}</span>"
             f'<span class="number">{duration(value) if breakdown.is_timed else ""}</span>'

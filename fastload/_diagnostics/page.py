@@ -25,6 +25,7 @@ class Breakdown:
     title: str
     parts: dict[str, float]
     is_timed: bool = True  # Whether the parts are seconds, or only shares.
+    groups: dict[str, str] = field(default_factory=dict)  # The span whose colour a part takes.
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fastload._diagnostics import verdict
-from fastload._diagnostics.advice import COSTLY, OUR_ACTIVATION_STATS
+from fastload._diagnostics.advice import COSTLY_STATS, OUR_ACTIVATION_STATS
 from fastload._diagnostics.page import WAITING, Advice, Breakdown, Page, Panel, Span, duration
 from fastload._fastai.stall_timing import STAGES, TRANSFORMS
 
 _LEAST_SECONDS = 0.002  # Any callback is a large share of a tiny model's step.
-_COSTLY_TRANSFORMS = 0.25
+_COSTLY_CALLBACK, _COSTLY_TRANSFORMS = 0.1, 0.25
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,11 @@ def stalls(seconds: dict[str, float], training: Training) -> list[str]:
 
     def is_stall(name: str) -> bool:
         if name in training.stock_activation_stats:
-            return seconds[name] >= COSTLY * total
+            return seconds[name] >= COSTLY_STATS * total
         limits = {WAITING: verdict.WAITING, TRANSFORMS: _COSTLY_TRANSFORMS}
         if name in STAGES and name not in limits:
             return False
-        return seconds[name] >= max(limits.get(name, COSTLY) * total, _LEAST_SECONDS)
+        return seconds[name] >= max(limits.get(name, _COSTLY_CALLBACK) * total, _LEAST_SECONDS)
 
     return sorted(filter(is_stall, seconds), key=seconds.__getitem__, reverse=True)
 
@@ -53,12 +53,13 @@ def page_of(
     for name in found:
         summary += f" Without {name} it would be at most {total / (total - seconds[name]):,.2f}x"
         summary += " as fast."
+    groups = {name: _group(name) for name in seconds}
     clock = "the GPU's clock, so a wait that its queue hides is not counted"
     return Page(
         headline=f"Stall: {found[0]}" if found else "No stall",
         summary=summary,
         advice=tuple(_advice(name, seconds[name] / total, training) for name in found),
-        breakdowns=(Breakdown("One training step", in_order(seconds)),),
+        breakdowns=(Breakdown("One training step", in_order(seconds), groups=groups),),
         timeline=(Panel(f"The latest {len(recent)} steps", [*_spans(recent)]),),
         note=f"The mean of {steps:,} steps{f', on {clock}' if training.is_on_gpu else ''}. "
         "A callback's time includes its hooks in the model.",
@@ -90,13 +91,16 @@ def _advice(name: str, share: float, training: Training) -> Advice:
     return Advice(f"{text} Run it less often, or remove it.", f"learn.remove_cb({name})")
 
 
+def _group(name: str) -> str:
+    return name if name in (WAITING, TRANSFORMS) else "model" if name in STAGES else "callbacks"
+
+
 def _spans(steps: list[dict[str, float]]) -> Iterator[Span]:
     now = 0.0
     for step in steps:
         groups = dict.fromkeys((WAITING, TRANSFORMS, "model", "callbacks"), 0.0)
         for name, seconds in step.items():
-            group = "callbacks" if name not in STAGES else name if name in groups else "model"
-            groups[group] += seconds
+            groups[_group(name)] += seconds
         for name, seconds in groups.items():
             yield Span(now, now + seconds, name)
             now += seconds
