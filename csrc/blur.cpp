@@ -6,21 +6,25 @@
 
 namespace fastload {
 
-void Blurrer::prepare(int length, int kernel, double sigma) {
-  weights_.clear();
+void blur_weights(int kernel, double sigma, std::vector<float>& weights) {
+  weights.clear();
   if (kernel) {
     for (int i = -kernel / 2; i <= kernel / 2; ++i) {
-      weights_.push_back(std::exp(-0.5 * (i / sigma) * (i / sigma)));
+      weights.push_back(std::exp(-0.5 * (i / sigma) * (i / sigma)));
     }
   } else {  // A box with partial pixels at its ends, which has a third of the variance.
     const double variance = sigma * sigma / 3;
     const double reach = std::floor((std::sqrt(12 * variance + 1) - 1) / 2);
-    weights_.assign(2 * static_cast<int>(reach) + 3, 1);
-    weights_.front() = weights_.back() = (2 * reach + 1) * (3 * variance - reach * (reach + 1)) /
-                                         (6 * ((reach + 1) * (reach + 1) - variance));
+    weights.assign(2 * static_cast<int>(reach) + 3, 1);
+    weights.front() = weights.back() = (2 * reach + 1) * (3 * variance - reach * (reach + 1)) /
+                                       (6 * ((reach + 1) * (reach + 1) - variance));
   }
-  const float total = std::accumulate(weights_.begin(), weights_.end(), 0.0f);
-  for (float& weight : weights_) weight /= total;
+  const float total = std::accumulate(weights.begin(), weights.end(), 0.0f);
+  for (float& weight : weights) weight /= total;
+}
+
+void Blurrer::prepare(int length, int kernel, double sigma) {
+  blur_weights(kernel, sigma, weights_);
   const int radius = static_cast<int>(weights_.size()) / 2;
   border_sources(length, radius, kernel ? BorderMode::kReflect : BorderMode::kEdge,
                  {0, length + 2 * radius}, sources_);

@@ -6,6 +6,9 @@
 
 namespace fastload {
 
+// Along one axis. A `kernel` of 0 is one of Pillow's three box blurs.
+void blur_weights(int kernel, double sigma, std::vector<float>& weights);
+
 class Blurrer {
  public:
   // The result has the size of `in`, and is stored in `scratch`.

@@ -9,21 +9,23 @@
 
 namespace fastload {
 
-// Normal deviates, by interpolating in a table of quantiles. The outermost bins are drawn exactly.
+// Normal deviates, by interpolating in a table of quantiles. Each takes one draw, so that the GPU
+// can compute any of them alone.
 class Deviates {
  public:
-  explicit Deviates(uint64_t seed) : random_(seed, 0, 0) {}
+  static constexpr int kBins = 2048;
+
+  static Random generator(uint64_t seed) { return {seed, 0, 0}; }
+  explicit Deviates(uint64_t seed) : random_(generator(seed)) {}
 
   float next() {
     const uint64_t bits = random_.bits();
     const int bin = bits % kBins;
     const float low = quantiles_[bin], share = static_cast<int32_t>(bits >> 40) * 0x1p-24f;
-    const float size = bin + 1 < kBins ? low + (quantiles_[bin + 1] - low) * share : beyond(low);
+    const float size =
+        bin + 1 < kBins ? low + (quantiles_[bin + 1] - low) * share : beyond(low, share);
     return size * (1 - static_cast<int>(bits >> 32 & 2));
   }
-
- private:
-  static constexpr int kBins = 2048;
 
   // Of the absolute value.
   static const float* quantiles() {
@@ -41,19 +43,27 @@ class Deviates {
     return table.data();
   }
 
-  // Marsaglia's method for the tail.
-  float beyond(double edge) {
-    while (true) {
-      const double x = std::sqrt(edge * edge - 2 * std::log(1 - random_.uniform()));
-      if (random_.uniform() * x < edge) return x;
-    }
+ private:
+  // Far out, the chance of exceeding x falls as exp(-x * x / 2) / x. One step inverts that.
+  static float beyond(float edge, float share) {
+    const float square = edge * edge - 2 * std::log(1 - share);
+    return std::sqrt(square - std::log(square / (edge * edge)));
   }
 
   Random random_;
   const float* quantiles_ = quantiles();
 };
 
-// Calls put(levels, x, y) for each pixel of the box that is in step.gives, counted from its corner.
+// The part of the box that is in step.gives, counted from its corner.
+inline Window erased_part(const Step& step) {
+  const auto overlap = [](Span box, Span given) {
+    const int begin = std::max(box.begin, given.begin);
+    return Span{begin - given.begin, std::max(std::min(box.end(), given.end()) - begin, 0)};
+  };
+  return {overlap(step.box.x, step.gives.x), overlap(step.box.y, step.gives.y)};
+}
+
+// Calls put(levels, x, y) for each pixel of that part.
 template <typename Put>
 void erase(const Step& step, Put put) {
   const Paint& paint = step.paint;
@@ -67,13 +77,11 @@ void erase(const Step& step, Put put) {
     }
   };
   if (paint.noise == Noise::kForEachBox) draw_levels();
-  const auto [across, down] = step.gives;
-  const int right = std::min(step.box.x.end(), across.end());
-  const int bottom = std::min(step.box.y.end(), down.end());
-  for (int y = std::max(step.box.y.begin, down.begin); y < bottom; ++y) {
-    for (int x = std::max(step.box.x.begin, across.begin); x < right; ++x) {
+  const auto [across, down] = erased_part(step);
+  for (int y = down.begin; y < down.end(); ++y) {
+    for (int x = across.begin; x < across.end(); ++x) {
       if (paint.noise == Noise::kForEachPixel) draw_levels();
-      put(levels, x - across.begin, y - down.begin);
+      put(levels, x, y);
     }
   }
 }

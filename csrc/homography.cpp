@@ -81,4 +81,18 @@ Homography between(const std::array<Point, 4>& from, const std::array<Point, 4>&
   return result;
 }
 
+std::optional<FixedPoint> in_fixed_point(const Homography& m, Size out) {
+  const double width = out.width + 8, height = out.height;
+  const auto fits = [&](int row) {
+    return std::abs(m[row]) * width + std::abs(m[row + 1]) * height + std::abs(m[row + 2]) < 32000;
+  };
+  if (m[6] != 0 || m[7] != 0 || (m[1] == 0 && m[3] == 0) || !fits(0) || !fits(3)) return {};
+  FixedPoint terms;
+  for (int i = 0; i < 6; ++i) {
+    const double term = i % 3 < 2 ? m[i] : m[i] + m[i - 2] * 0.5 + m[i - 1] * 0.5;
+    terms[i] = static_cast<int32_t>(std::floor(term * 65536 + 0.5));
+  }
+  return terms;
+}
+
 }  // namespace fastload

@@ -22,4 +22,9 @@ Size bounds(const Homography& matrix, Size size, double tolerance);
 // Takes each corner of `from` to that of `to`. Both go round in the same direction.
 Homography between(const std::array<Point, 4>& from, const std::array<Point, 4>& to);
 
+// Pillow's nearest neighbour has 16 bits after the point, for a rotation or a shear that they hold.
+// The terms take whole positions in an output of this size.
+using FixedPoint = std::array<int32_t, 6>;
+std::optional<FixedPoint> in_fixed_point(const Homography& m, Size out);
+
 }  // namespace fastload

@@ -78,8 +78,10 @@ SampleJob::SampleJob(Work work)
 Plan& SampleJob::plan_for(Sample& sample, Size original, Size stored) const {
   Plan& plan = workspace().plan;
   sample.original = original;
+  sample.stored = stored;
+  sample.reduction = 1;
   draw(sample.program->operations, work_.key, sample.position, original, plan);
-  if (stored != original) read_rescaled(plan, stored, stored, original);
+  read_copy(plan, original, stored);
   return plan;
 }
 
@@ -113,13 +115,17 @@ void SampleJob::run(size_t index) noexcept {
   scratch.trim();
 }
 
+Renderer& RenderJob::renderer() { return workspace().renderer; }
+
 bool RenderJob::takes_files() const { return libjpeg_version(); }
 
 void RenderJob::from_file(size_t index, Bytes jpeg, Size size) {
   Plan& plan = plan_for(sample(index), size, size);
   const double margin = sample(index).program->reduction_margin;
   const int reduction = margin ? largest_reduction(spare_resolution(plan) / margin) : 1;
-  if (reduction > 1) read_rescaled(plan, reduced(size, reduction), {1, 1}, {reduction, reduction});
+  sample(index).reduction = reduction;
+  sample(index).stored = reduced(size, reduction);
+  read_copy(plan, size, sample(index).stored, reduction);
   TimedJpegReader source(jpeg, reduction, plan.window, sample(index).decode_seconds);
   render(index, plan, source);
 }
@@ -163,7 +169,7 @@ void RenderJob::render(size_t index, const Plan& plan, RowReader& source) {
   uint8_t* out = batch_.data ? batch_.data + index * bytes : sample.contents.data();
   const MemoryHints hints{batch_.image_bytes * count() > kCacheableBytes,
                           continues(index) ? this->sample(index + 1).record.bytes() : Bytes{}};
-  workspace().renderer.render(program, plan, source, hints, out);
+  renderer().render(program, plan, source, hints, out);
   if (program.tile_quality) sample.contents = encode_tiles(out, plan.size, program.tile_quality);
   sample.size = plan.size;
   sample.outcome = Outcome::kDone;
@@ -171,8 +177,10 @@ void RenderJob::render(size_t index, const Plan& plan, RowReader& source) {
 
 void ReadJob::from_file(size_t index, Bytes jpeg, Size size) {
   Sample& sample = this->sample(index);
+  sample.window = plan_for(sample, size, size).window;
   sample.contents.assign(jpeg.data, jpeg.data + jpeg.size);
-  sample.original = sample.size = size;
+  hide_exif(sample.contents.data(), jpeg.size);
+  sample.size = size;
   sample.outcome = Outcome::kDone;
 }
 
@@ -183,6 +191,7 @@ void ReadJob::from_record(size_t index, const Record& record) {
   const Piece piece = splice_tiles(record.bytes(), record.stored(), plan.window, workspace().jpeg);
   sample.contents.assign(piece.jpeg.data, piece.jpeg.data + piece.jpeg.size);
   sample.size = record.stored();
+  sample.window = plan.window;
   sample.left = piece.left;
   sample.top = piece.top;
   sample.outcome = Outcome::kDone;

@@ -18,9 +18,11 @@ struct Sample {
   uint64_t position = 0;
 
   Outcome outcome = Outcome::kNeedsPillow;
-  Size original, size;            // Of the source, and of the result.
+  Size original, stored, size;    // Of the source, of the copy that is read, and of the result.
+  int reduction = 1;              // At which a JPEG was decoded.
   std::vector<uint8_t> contents;  // The result, where there is no batch to write into.
   int left = 0, top = 0;          // Of a ReadJob's JPEG, within the stored image.
+  Window window;                  // That a ReadJob's sample needs of the stored image.
   float read_seconds = 0, decode_seconds = 0, other_seconds = 0;
 };
 
@@ -63,11 +65,14 @@ class RenderJob : public SampleJob {
   // Renders a sample from packed RGB that was decoded elsewhere, on the calling thread.
   void render_pixels(size_t index, const uint8_t* rgb, Size size);
 
+ protected:
+  static Renderer& renderer();  // This thread's.
+
  private:
   bool takes_files() const override;
   void from_file(size_t index, Bytes jpeg, Size size) override;
   void from_record(size_t index, const Record& record) override;
-  void render(size_t index, const Plan& plan, RowReader& source);
+  virtual void render(size_t index, const Plan& plan, RowReader& source);
 
   Batch batch_;
 };

@@ -15,6 +15,7 @@ enum Marker : uint8_t {
   kQuantisationTables = 0xdb,
   kRestartInterval = 0xdd,
   kFirstApplication = 0xe0,
+  kExif = 0xe1,
   kAdobe = 0xee,
   kLastApplication = 0xef,
   kComment = 0xfe,
@@ -101,6 +102,13 @@ std::optional<Size> ordinary_jpeg_size(Bytes file, int64_t max_pixels) {
     }
   }
   return {};
+}
+
+void hide_exif(uint8_t* file, size_t size) {
+  for (size_t at = 2; at + 4 <= size && file[at + 1] != kStartOfScan;) {
+    if (file[at + 1] == kExif) file[at + 1] = kComment;
+    at += file[at + 1] == 0xff ? 1 : 2 + big_endian(file + at + 2);
+  }
 }
 
 }  // namespace fastload

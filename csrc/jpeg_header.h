@@ -16,4 +16,7 @@ inline bool starts_like_jpeg(Bytes file) {
 // window would never notice a file that is cut off below it.
 std::optional<Size> ordinary_jpeg_size(Bytes file, int64_t max_pixels);
 
+// Makes comments of an ordinary JPEG's EXIF segments. Some decoders always obey their orientation.
+void hide_exif(uint8_t* file, size_t size);
+
 }  // namespace fastload

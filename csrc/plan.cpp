@@ -19,7 +19,7 @@ Span border_inputs(int in, int before, BorderMode mode, Span wanted) {
   std::vector<int> sources;
   border_sources(in, before, mode, wanted, sources);
   const Span used = cover(sources);
-  // The edges that a reflection turns at come along, so that DALI can work from the window alone.
+  // The edges that a reflection turns at come along, so that a GPU can work from the window alone.
   const int under = before - wanted.begin, over = wanted.end() - before - in;
   if (mode < BorderMode::kReflect) return used;
   if (std::max(under, over) >= in) return {0, in};
@@ -129,6 +129,14 @@ bool Step::passes_through() const {
   }
 }
 
+bool Step::goes_down_first() const {
+  const int64_t fewer_rows = in.height - out.height;
+  if (fewer_rows <= 0 || resampler.down_first == DownFirst::kNever) return false;
+  return resampler.down_first == DownFirst::kForSlivers
+             ? in.height > int64_t{100} * in.width
+             : fewer_rows > 2 * (int64_t{in.width} - out.width);
+}
+
 void trace_windows(Plan& plan) {
   plan.window = Window::all(plan.size);
   for (auto step = plan.steps.rbegin(); step != plan.steps.rend(); ++step) {
@@ -145,10 +153,12 @@ double spare_resolution(const Plan& plan) {
   return std::min(step->across.scale(), step->down.scale());
 }
 
-void read_rescaled(Plan& plan, Size copy, Size numerator, Size denominator) {
+void read_copy(Plan& plan, Size original, Size copy, int reduction) {
+  if (copy == original && reduction <= 1) return;
+  const Size numerator = reduction > 1 ? Size{1, 1} : copy;
+  const Size denominator = reduction > 1 ? Size{reduction, reduction} : original;
   const auto resizes = [](const Step& step) { return step.kind == StepKind::kResize; };
   if (std::none_of(plan.steps.begin(), plan.steps.end(), resizes)) throw Unfit{};
-  const Size original = plan.steps.front().in;
   RescaledAxis x(original.width, copy.width, numerator.width, denominator.width);
   RescaledAxis y(original.height, copy.height, numerator.height, denominator.height);
   for (Step& step : plan.steps) {

@@ -33,6 +33,8 @@ struct Step {
 
   // Whether `gives` holds just the pixels of `needs`, so that there is nothing to compute.
   bool passes_through() const;
+  // kResize. The first pass is clipped, so with bicubic's overshoot the order is worth 28 levels.
+  bool goes_down_first() const;
 };
 
 // Outside a Choice or an Erase, the kinds of the steps depend on the recipe alone: a step that does
@@ -57,8 +59,9 @@ void trace_windows(Plan& plan);
 // counts source pixels: it has no filtered resize, or does more than crop and flip before it.
 double spare_resolution(const Plan& plan);
 
-// Makes a plan read a copy of its source, rescaled by numerator / denominator on each axis. Its
-// crops become a fractional box. Throws Unfit unless the plan resizes before any blur or erasing.
-void read_rescaled(Plan& plan, Size copy, Size numerator, Size denominator);
+// Makes a plan read a copy of its source: a resized one, or if `reduction` is over 1, one that was
+// decoded at that fraction of its size. Its crops become a fractional box. Throws Unfit unless the
+// plan resizes before any blur or erasing.
+void read_copy(Plan& plan, Size original, Size copy, int reduction = 1);
 
 }  // namespace fastload

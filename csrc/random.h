@@ -11,6 +11,7 @@ class Random {
   Random(uint64_t key, uint64_t position, uint64_t operation)
       : state_(mix(mix(mix(key) + position * kStep) + operation * kStep)) {}
 
+  uint64_t state() const { return state_; }
   uint64_t bits() { return mix(state_ += kStep); }
   // In [0, 1).
   double uniform() { return static_cast<double>(bits() >> 11) * 0x1p-53; }

@@ -9,15 +9,6 @@ namespace {
 // Rows go from the decoder to the first pass in strips that stay in the cache.
 constexpr int kStripRows = 16;
 
-// The first pass is clipped, so with bicubic's overshoot the order is worth up to 28 levels.
-bool goes_down_first(const Step& step) {
-  const int64_t fewer_rows = step.in.height - step.out.height;
-  if (fewer_rows <= 0 || step.resampler.down_first == DownFirst::kNever) return false;
-  return step.resampler.down_first == DownFirst::kForSlivers
-             ? step.in.height > int64_t{100} * step.in.width
-             : fewer_rows > 2 * (int64_t{step.in.width} - step.out.width);
-}
-
 template <typename Level>
 void across_floats(const Image& in, const Taps& taps, const Image& out) {
   for (int y = 0; y < out.size.height; ++y) {
@@ -97,7 +88,7 @@ Image Resizer::resize(const Kernels& kernels, const Step& step, RowReader& in, S
 template <typename Across, typename Down>
 Image Resizer::resize_bytes(const Step& step, RowReader& in, const Image& result,
                             Across pass_across, Down pass_down) {
-  if (goes_down_first(step)) {
+  if (step.goes_down_first()) {
     const Image between = between_.image({step.needs.x.count, step.gives.y.count});
     pass_down(in.read(step.needs.y.count, strip_), between);
     pass_across(between, result);

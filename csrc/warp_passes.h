@@ -44,22 +44,8 @@ void each_position(const Homography& m, Size in, Window gives, const Image out, 
   }
 }
 
-// Pillow's nearest neighbour has 16 bits after the point, for a rotation or a shear that they hold.
-inline bool takes_fixed_point(const Homography& m, Size whole) {
-  const double width = whole.width + 8, height = whole.height;
-  const auto reach = [&](int row) {
-    return std::abs(m[row]) * width + std::abs(m[row + 1]) * height + std::abs(m[row + 2]);
-  };
-  return m[6] == 0 && m[7] == 0 && (m[1] != 0 || m[3] != 0) && reach(0) < 32000 && reach(3) < 32000;
-}
-
-void nearest_in_fixed_point(const Image in, const Homography& m, const Sampling& sampling,
+void nearest_in_fixed_point(const Image in, const FixedPoint terms, const Sampling& sampling,
                             Window gives, const Image out) {
-  int32_t terms[6];
-  for (int i = 0; i < 6; ++i) {
-    const double term = i % 3 < 2 ? m[i] : m[i] + m[i - 2] * 0.5 + m[i - 1] * 0.5;
-    terms[i] = static_cast<int32_t>(std::floor(term * 65536 + 0.5));
-  }
   const int32_t fill =
       int(sampling.fill[0]) | int(sampling.fill[1]) << 8 | int(sampling.fill[2]) << 16;
   for (int y = 0; y < out.size.height; ++y) {
@@ -157,8 +143,8 @@ void warp_from(const Image in, const Step& step, const Image& out) {
     run([&](Floats x, Floats y) { return filter_as_pillow<2>(in, sampling, x, y); });
   } else if (sampling.filter == Filter::kBilinear) {
     run([&](Floats x, Floats y) { return filter_as_torch<kFloats>(in, sampling, x, y); });
-  } else if (on_pillow && takes_fixed_point(matrix, step.out)) {
-    nearest_in_fixed_point(in, matrix, sampling, gives, out);
+  } else if (const auto terms = on_pillow ? in_fixed_point(matrix, step.out) : std::nullopt) {
+    nearest_in_fixed_point(in, *terms, sampling, gives, out);
   } else {
     run([&](Floats x, Floats y) {
       const Ints column = to_ints(on_pillow ? floored(x) : rounded(x - 0.5f));

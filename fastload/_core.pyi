@@ -9,6 +9,8 @@ from fastload._recipe.levels import Levels
 from fastload._recipe.operations import Operation
 
 RECORD: np.dtype[np.void]
+PIXELS: np.dtype[np.void]  # See csrc/pixels.h.
+PASS: np.dtype[np.void]  # See csrc/schedule.h.
 
 def libjpeg_version() -> str | None:
     """None in a build without libjpeg-turbo, which leaves every file to Pillow."""
@@ -46,6 +48,20 @@ class Program:
         tile_quality: int = 0,
     ) -> None: ...
 
+def schedule(
+    programs: Sequence[Program],
+    lines: Sequence[float],
+    work: Work,
+    pixels: NDArray[np.void],
+    size: tuple[int, int],
+    channels: int,
+    channels_last: bool,
+) -> tuple[NDArray[np.int32], list[tuple[int, int, int, int, bool]], int, int, list[int]]:
+    """The GPU's table and its launches, the scratch elements, the images, and the unfit samples.
+
+    Samples without pixels are left out. See csrc/schedule.h.
+    """
+
 class Pool:
     def __init__(self, threads: int) -> None: ...
     def close(self) -> None: ...
@@ -60,9 +76,10 @@ class _SampleJob:
         """Whether wait() would now return at once."""
 
     def geometry(self) -> NDArray[np.int32]:
-        """3 x samples x (y, x): the original's size, the result's, and a ReadJob's JPEG's origin.
+        """5 x samples x (y, x), with zeros for a sample that is not done.
 
-        Zeros for a sample that is not done.
+        The original's size and the result's. For a ReadJob, also the JPEG's origin in the stored
+        image, and the corner and the size of the window that is needed.
         """
 
     def costs(self) -> tuple[float, float, float, int]:
@@ -71,7 +88,13 @@ class _SampleJob:
     def take(self, index: int) -> NDArray[np.uint8]:
         """The bytes of one result that has no place in a batch."""
 
-class RenderJob(_SampleJob):
+class _DecodingJob(_SampleJob):
+    def undecoded(self) -> list[int]: ...
+    def unfit(self) -> list[int]: ...
+    def damaged(self) -> list[int]: ...
+    def render_pixels(self, index: int, rgb: bytes, height: int, width: int) -> None: ...
+
+class RenderJob(_DecodingJob):
     def __init__(
         self,
         pool: Pool,
@@ -80,10 +103,21 @@ class RenderJob(_SampleJob):
         max_pixels: int,
         out: NDArray[np.uint8] | None,
     ) -> None: ...
-    def undecoded(self) -> list[int]: ...
-    def unfit(self) -> list[int]: ...
-    def damaged(self) -> list[int]: ...
-    def render_pixels(self, index: int, rgb: bytes, height: int, width: int) -> None: ...
+
+class WindowJob(_DecodingJob):
+    """Decodes windows for the GPU. See csrc/window_job.h."""
+
+    def __init__(
+        self,
+        pool: Pool,
+        work: Work,
+        programs: Sequence[Program],
+        max_pixels: int,
+        arena: NDArray[np.uint8],
+    ) -> None: ...
+    def bytes(self) -> int: ...
+    def copy_to(self, arena: NDArray[np.uint8]) -> None: ...
+    def pixels(self) -> NDArray[np.void]: ...
 
 class ReadJob(_SampleJob):
     """Each result is an ordinary JPEG, and its size is that of the image that it is a part of."""

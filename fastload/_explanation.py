@@ -21,10 +21,7 @@ class Explanation:
 
 def explain(route: Route, skipped: dict[str, str], workers: int) -> Explanation:
     native = route.native
-    engine = (
-        native.engine.name if isinstance(native, Images | Drafted) else "cpu" if native else "stock"
-    )
-    lines = [f"Engine: {engine}, because {route.reason}."]
+    lines = [f"Engine: {route.engine}, because {route.reason}.", *route.details]
     lines += [f"Cache: {text}." for text in dict.fromkeys(route.caches)]
     place = f"{workers} worker processes" if workers else "your thread"
     transforms: Sequence[CapturedTransform] = ()
@@ -40,7 +37,8 @@ def explain(route: Route, skipped: dict[str, str], workers: int) -> Explanation:
         lines.append(f"Work: the engine, __getitem__ and collate_fn all run in {place}.")
         transforms = native.custom.transforms
     elif native:
-        lines.append("Work: each batch is one gather from each tensor, on a background thread.")
+        where = "the GPU" if route.resident_tensors else "a background thread"
+        lines.append(f"Work: each batch is one gather from each tensor, on {where}.")
     else:
         lines.append("Work: torch's own loader runs the dataset as it is written.")
     lines += dict.fromkeys(map(_steps, transforms))
@@ -50,7 +48,7 @@ def explain(route: Route, skipped: dict[str, str], workers: int) -> Explanation:
     if skipped:
         lines.append(f"Skipped: {len(skipped)} so far.")
         lines += [f"  {name}: {error}" for name, error in list(skipped.items())[:_LISTED]]
-    return Explanation(engine, lines)
+    return Explanation(route.engine, lines)
 
 
 def _steps(transform: CapturedTransform) -> str:

@@ -36,9 +36,12 @@ class DataLoader(data.DataLoader[T_co]):
         device: Where batches arrive. With "auto", the images arrive on the GPU if there is one and
             `pin_memory` is set, and everything else stays on the host. Any other device receives
             the whole batch.
-        engine: "auto", "cpu", "dali" or "stock". One that is named raises if it cannot serve.
+        engine: "auto", "cpu", "hybrid", "nvjpeg", "dali" or "stock". For a GPU, "auto" times them.
+            One that is named raises if it cannot serve.
         cache: A folder of pre-resized images to take the pixels from. What it lacks for this
             dataset and transform is built first.
+        resident: Keep the pixels of a raw cache, or of a dataset of arrays, on the GPU, and make
+            each batch there.
         dtype: A floating-point type to cast the images to.
         channels_last: Deliver the images in `torch.channels_last` memory format.
         approximate_decode: Allow decoding large JPEGs at a reduced size. That is faster, but the
@@ -70,6 +73,7 @@ class DataLoader(data.DataLoader[T_co]):
         device: str | int | torch.device = "auto",
         engine: str = "auto",
         cache: str | os.PathLike[str] | None = None,
+        resident: bool = False,
         dtype: torch.dtype | None = None,
         channels_last: bool = False,
         approximate_decode: bool = False,
@@ -99,6 +103,7 @@ class DataLoader(data.DataLoader[T_co]):
         self.device = device
         self.engine = engine
         self.cache = cache
+        self.resident = resident
         self.dtype = dtype
         self.channels_last = channels_last
         self.approximate_decode = approximate_decode
@@ -112,7 +117,8 @@ class DataLoader(data.DataLoader[T_co]):
     def explain(self) -> Explanation:
         """What the next epoch will run where, and why. `.engine` is the engine's name."""
         router = self._local_router()
-        return explain(router.route(self._shadow()), router.notices.skipped, self.num_workers)
+        route = router.route(self._shadow(), self._progress.pinned_engine)
+        return explain(route, router.notices.skipped, self.num_workers)
 
     def stats(self) -> Stats:
         """How the latest epoch has gone so far. `.wait_fraction` is the time spent waiting."""
@@ -144,11 +150,11 @@ class DataLoader(data.DataLoader[T_co]):
     def _begin_epoch(self) -> Epoch:
         router = self._local_router()
         shadow = self._shadow()
-        route = router.route(shadow)
+        route = router.route(shadow, self._progress.pinned_engine)
         for warning in route.warnings:
             router.notices.once(warning)
         self._meter = Meter()
-        place = self._progress.begin(self, keeps_seed=self._iterator is not None)
+        place = self._progress.begin(self, route.engine, keeps_seed=self._iterator is not None)
         cursor = Cursor(self, place, router.notices)
         if not isinstance(self.dataset, data.IterableDataset):
             vars(shadow)["sampler" if self.batch_sampler is None else "batch_sampler"] = cursor

@@ -18,16 +18,16 @@ class Notices:
     def once(self, topic: str, text: str | None = None) -> None:
         if topic not in self._topics:
             self._topics.add(topic)
-            _warn(text or topic)
+            warn(text or topic)
 
     def report_skipped(self, failures: dict[str, str]) -> None:
         new = {name: error for name, error in failures.items() if name not in self.skipped}
         if new:
             self.skipped.update(new)
-            _warn("Skipped " + "; ".join(f"{name} ({error})" for name, error in new.items()))
+            warn("Skipped " + "; ".join(f"{name} ({error})" for name, error in new.items()))
 
 
-def _warn(text: str) -> None:
+def warn(text: str) -> None:
     """Warns at the user's own line."""
     frame: FrameType | None = sys._getframe()
     level = 1

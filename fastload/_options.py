@@ -11,10 +11,12 @@ from torch.utils.data import IterableDataset
 
 from fastload._cache.api import cache_path
 
-_ENGINES = ("auto", "cpu", "dali", "stock")
+_GPU_ENGINES = ("hybrid", "nvjpeg", "dali")
+_ENGINES = ("auto", "cpu", *_GPU_ENGINES, "stock")
 DEFAULTS: dict[str, Any] = {
     "engine": "auto",
     "cache": None,
+    "resident": False,
     "dtype": None,
     "channels_last": False,
     "approximate_decode": False,
@@ -34,6 +36,11 @@ class Options:
     skips_errors: bool
     threads: int | None
     cache: Path | None
+    resident: bool
+
+    @property
+    def needs_gpu_engine(self) -> bool:
+        return self.resident or self.engine in _GPU_ENGINES
 
     @classmethod
     def of(cls, loader: Any) -> "Options":
@@ -49,6 +56,11 @@ class Options:
                 "on_error='skip' cannot resume an IterableDataset after an error. "
                 "Catch the error inside its __iter__."
             )
+        resident = bool(_one_of(loader, "resident", (False, True)))
+        if resident and loader.engine == "stock":
+            raise ValueError(
+                "resident=True does not go with engine='stock'. Leave one of them out."
+            )
         return cls(
             _device(loader.device),
             _one_of(loader, "engine", _ENGINES),
@@ -58,6 +70,7 @@ class Options:
             skips,
             None if threads is None else int(threads),
             None if loader.cache is None else cache_path(loader.cache, "cache"),
+            resident,
         )
 
     @classmethod

@@ -10,6 +10,7 @@ from fastload._custom.dataset import Fetcher
 from fastload._custom.shelf import Shelf
 from fastload._delivery.buffers import BufferPool
 from fastload._delivery.placement import Placement
+from fastload._delivery.resident import ResidentTensors
 from fastload._engines.engine import Engine
 
 
@@ -49,6 +50,14 @@ class Route:
     reason: str = "it was asked for"
     warnings: tuple[str, ...] = ()
     caches: tuple[str, ...] = ()  # What each underlying dataset takes from the cache.
+    details: tuple[str, ...] = ()  # Of the choice of engine.
+    resident_tensors: ResidentTensors | None = None
+
+    @property
+    def engine(self) -> str:
+        if isinstance(self.native, Images | Drafted):
+            return self.native.engine.name
+        return "resident" if self.resident_tensors else "cpu" if self.native else "stock"
 
     def with_cache(self, found: Attached | Shelf) -> "Route":
         warnings = (*self.warnings, *found.warnings)

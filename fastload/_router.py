@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate
 
 from fastload import _core
 from fastload._cache.binding import Binder
@@ -15,7 +14,7 @@ from fastload._capture import source as capture
 from fastload._capture import workers
 from fastload._capture.datasets import innermost
 from fastload._capture.identity import Unsupported
-from fastload._capture.source import Source
+from fastload._capture.source import Tensors
 from fastload._capture.transforms import is_transform
 from fastload._custom.capture import Capturer, some_drafts
 from fastload._custom.dataset import Fetcher
@@ -25,18 +24,16 @@ from fastload._custom.workers import Task, Workers
 from fastload._delivery import cuda
 from fastload._delivery.buffers import BufferPool
 from fastload._delivery.placement import Placement
+from fastload._delivery.resident import ResidentTensors
 from fastload._delivery.upload import Uploader
-from fastload._engines.choice import Choice, Chooser, Request
+from fastload._engines.choice import Choice, Chooser
 from fastload._engines.cores import default_threads
-from fastload._engines.engine import Form, Work
+from fastload._engines.engine import Work
+from fastload._engines.resident import Holdings
 from fastload._notices import Notices
 from fastload._options import Options
-from fastload._recipe.operations import Size
-from fastload._recipe.recipe import Recipe
+from fastload._request import batch_size, common_size, request_for, some_samples, stacks
 from fastload._route import Drafted, Images, InWorkers, Route
-from fastload._source import RecordKind
-
-_TRIAL_SAMPLES = 16
 
 
 class Router:
@@ -51,8 +48,9 @@ class Router:
         self._capturer = Capturer()
         self._shelf = Shelf()
         self._uploaders: dict[torch.device, Uploader] = {}
+        self._tensors: ResidentTensors | None = None
 
-    def route(self, loader: Any) -> Route:
+    def route(self, loader: Any, pinned_engine: str | None = None) -> Route:
         options = Options.of(loader)
         placement, threads = self._placement(loader, options), options.threads or default_threads()
         route = Route(placement, options.skips_errors, threads, self._buffers)
@@ -60,25 +58,19 @@ class Router:
             return route.without_cache("engine='stock' reads the files") if options.cache else route
         try:
             with torch.device("cpu"):
-                return self._native(loader, options, route)
+                return self._native(loader, options, route, pinned_engine)
         except Unsupported as cause:
             warning = fallback_notice(options, cause, "torch")
             return dataclasses.replace(route, reason=str(cause).rstrip("."), warnings=(warning,))
 
-    def _native(self, loader: Any, options: Options, route: Route) -> Route:
+    def _native(self, loader: Any, options: Options, route: Route, pinned: str | None) -> Route:
         """Raises Unsupported."""
         if tensors := capture.capture_tensors(loader.dataset):
-            if not _stacks(loader) or options.engine == "dali" or _sets_up_workers(loader):
-                raise Unsupported(
-                    "a TensorDataset is gathered by the cpu engine, in default batches and "
-                    "without a worker_init_fn."
-                )
-            route = dataclasses.replace(route, native=tensors, reason="there is nothing to decode")
-            return route.without_cache("the tensors are in memory") if options.cache else route
+            return self._gathered(loader, options, route, tensors)
         try:
             indexing, leaves = capture.capture_leaves(loader.dataset)
         except Unsupported:
-            return self._custom(loader, options, route)
+            return self._custom(loader, options, route, pinned)
         try:
             parts = capture.capture_parts(leaves)
             callbacks = [loader.collate_fn, *(part.target_transform for part in parts)]
@@ -87,19 +79,38 @@ class Router:
         except Unsupported:
             if not all(is_transform(leaf.dataset.transform) for leaf in leaves):
                 raise
-            return self._custom(loader, options, route)
+            return self._custom(loader, options, route, pinned)
 
         if options.cache:
-            attached = self._binder.attach(options.cache, indexing, leaves, parts)
+            attached = self._binder.attach(options.cache, indexing, leaves, parts, options.resident)
             leaves, route = attached.leaves, route.with_cache(attached)
         source = capture.assemble(indexing, leaves, parts)
         recipes = tuple(part.transform.recipe for part in source.parts)
-        request = _request(loader, options, recipes, _common_size(source, recipes), route)
-        choice = self._chooser.choose(request, lambda: _trial(source))
+        held = Holdings.of(source.store, indexing.all_rows()) if options.resident else None
+        size = common_size(source.store, recipes)
+        request = request_for(loader, options, route, recipes, size, held, pinned)
+        choice = self._chooser.choose(request, functools.partial(some_samples, source))
         native = Images(source, choice.engine, request.form.stacked)
         return _announcing(route, native, choice, options, any(leaf.files for leaf in leaves))
 
-    def _custom(self, loader: Any, options: Options, route: Route) -> Route:
+    def _gathered(self, loader: Any, options: Options, route: Route, tensors: Tensors) -> Route:
+        """Raises Unsupported."""
+        names_gpu_engine = options.needs_gpu_engine and not options.resident
+        if not stacks(loader) or names_gpu_engine or _sets_up_workers(loader):
+            raise Unsupported(
+                "a TensorDataset is gathered by the cpu engine, in default batches and "
+                "without a worker_init_fn."
+            )
+        route = dataclasses.replace(route, native=tensors, reason="there is nothing to decode")
+        if options.resident and (uploader := route.placement.uploader):
+            if not (self._tensors and self._tensors.holds(tensors.tensors, uploader)):
+                self._tensors = None  # The old copies are freed first.
+                self._tensors = ResidentTensors(tensors.tensors, uploader)
+            placement = dataclasses.replace(route.placement, moves_all=True)
+            route = dataclasses.replace(route, placement=placement, resident_tensors=self._tensors)
+        return route.without_cache("the tensors are in memory") if options.cache else route
+
+    def _custom(self, loader: Any, options: Options, route: Route, pinned: str | None) -> Route:
         """Raises Unsupported."""
         dataset = loader.dataset
 
@@ -116,45 +127,54 @@ class Router:
         custom = self._capturer.capture(
             dataset, lambda reading, tasks: run(reading, tasks) if needs_workers(reading) else []
         )
-        is_optional = custom.needs_python and options.engine == "auto" and not options.cache
-        if is_optional and not custom.repays_going_back_to_python(_batch_size(loader)):
+        is_optional = (
+            custom.needs_python
+            and options.engine == "auto"
+            and not (options.cache or options.resident)
+        )
+        if is_optional and not custom.repays_going_back_to_python(batch_size(loader)):
             obstacle = next((f"{x.obstacle}, and " for x in custom.transforms if x.rest), "")
             raise Unsupported(
                 f"{obstacle}these images and batches are too small to gain from a hand-over."
             )
         shelf = self._shelf = self._shelf if options.cache else Shelf()
         if options.cache:
-            shelf.bind(options.cache, self._capturer.files(dataset, custom, run), custom.transforms)
+            files = self._capturer.files(dataset, custom, run)
+            shelf.bind(options.cache, files, custom.transforms, options.resident)
             route = route.with_cache(shelf)
         is_remote = needs_workers(custom.reading)
         recovers_there = is_remote and custom.reading.catches
         if custom.needs_python or recovers_there or _in_workers(loader, [loader.collate_fn]):
-            if options.engine == "dali":
+            if options.needs_gpu_engine:
                 raise Unsupported("Python code goes on from the pixels, on the CPU.")
             fetcher = Fetcher(dataset, options.cache, options.approximate_decode, route.threads)
             fetcher.adopt(self._capturer, custom, shelf, self.notices)
             return _partly(route, InWorkers(custom, fetcher))
 
-        def trial() -> Work:
-            (drafts,) = run(custom.reading, [functools.partial(some_drafts, custom)])
+        def sampler(count: int) -> Work:
+            (drafts,) = run(custom.reading, [functools.partial(some_drafts, custom, count)])
             rows = np.arange(len(drafts))
             return Work(shelf.store(drafts), rows, rows.view(np.uint64), key=0)
 
-        request = _request(loader, options, tuple(x.recipe for x in custom.transforms), None, route)
-        choice = self._chooser.choose(request, trial)
+        whole = shelf.whole() if options.resident else None
+        held = Holdings.of(whole, np.arange(len(whole.parts))) if whole else None
+        recipes = tuple(x.recipe for x in custom.transforms)
+        request = request_for(loader, options, route, recipes, None, held, pinned)
+        choice = self._chooser.choose(request, sampler)
         native = Drafted(custom, shelf, choice.engine, request.form.stacked, is_remote)
         return _announcing(route, native, choice, options, reads_files=True)
 
     def _placement(self, loader: Any, options: Options) -> Placement:
         device = options.device
         if device is None:
-            device = torch.device("cuda" if loader.pin_memory and cuda.available() else "cpu")
+            is_bound_for_gpu = loader.pin_memory or options.resident
+            device = torch.device("cuda" if is_bound_for_gpu and cuda.available() else "cpu")
         uploader = None
         if device.type == "cuda":
             if not cuda.available():
                 raise RuntimeError(
-                    f"device={loader.device!r} was asked for, but torch finds no GPU. Check the "
-                    "driver and that torch is a CUDA build, or use device='auto'."
+                    f"device={loader.device!r} was asked for, but torch finds no GPU: "
+                    f"{cuda.absence()}, or use device='auto'."
                 )
             device = cuda.resolve(device)
             if device not in self._uploaders:
@@ -172,7 +192,9 @@ class Router:
 
 
 def fallback_notice(options: Options, cause: Unsupported, library: str) -> str:
-    """Raises RuntimeError if an engine was asked for by name."""
+    """Raises RuntimeError if an engine was asked for by name, or resident=True."""
+    if options.resident:
+        raise RuntimeError(f"resident=True cannot serve this loader: {cause}") from None
     if options.engine != "auto":
         raise RuntimeError(
             f"engine={options.engine!r} cannot serve this loader: {cause} "
@@ -201,9 +223,7 @@ def _target_transforms(dataset: Any) -> list[Any]:
 def _announcing(
     route: Route, native: Images | Drafted, choice: Choice, options: Options, reads_files: bool
 ) -> Route:
-    warnings = list(route.warnings)
-    if choice.is_warning:
-        warnings.append(f"Using the cpu engine: {choice.reason}.")
+    warnings = [*route.warnings, *choice.warnings]
     if not _core.libjpeg_version() and reads_files:
         warnings.append(
             "This build has no libjpeg-turbo, so Pillow decodes whole images, which is slower. "
@@ -214,7 +234,13 @@ def _announcing(
             "Batches arrive on the CPU, though there is a GPU. With device='cuda' they arrive "
             "on it, ahead of time. device='cpu' keeps them here without this notice."
         )
-    return dataclasses.replace(route, native=native, reason=choice.reason, warnings=tuple(warnings))
+    return dataclasses.replace(
+        route,
+        native=native,
+        reason=choice.reason,
+        warnings=tuple(warnings),
+        details=tuple(choice.details),
+    )
 
 
 def _partly(route: Route, native: InWorkers) -> Route:
@@ -228,54 +254,3 @@ def _partly(route: Route, native: InWorkers) -> Route:
     return dataclasses.replace(
         route, native=native, reason=reason, warnings=(*route.warnings, *warnings)
     )
-
-
-def _batch_size(loader: Any) -> int:
-    """A guess where the batch sampler does not say."""
-    unknown = 1 if loader.batch_sampler is None else 32
-    return loader.batch_size or getattr(loader.batch_sampler, "batch_size", None) or unknown
-
-
-def _stacks(loader: Any) -> bool:
-    return loader.batch_sampler is not None and loader.collate_fn is default_collate
-
-
-def _request(
-    loader: Any, options: Options, recipes: tuple[Recipe, ...], size: Size | None, route: Route
-) -> Request:
-    placement = route.placement
-    if _stacks(loader):
-        dtype = options.dtype or recipes[0].dtype
-        form = Form(dtype, True, options.channels_last, placement.pins, placement.uploader)
-    else:
-        form = Form(recipes[0].dtype, stacked=False)
-    return Request(
-        options.engine,
-        recipes,
-        form,
-        wants_gpu=placement.uploader is not None,
-        threads=route.threads,
-        batch_size=_batch_size(loader),
-        approximate_decode=options.approximate_decode,
-        size=size,
-    )
-
-
-def _common_size(source: Source, recipes: tuple[Recipe, ...]) -> Size | None:
-    """The size of every result, where it follows from originals that are known to be alike."""
-    records = source.store.records
-    if records is None or not len(records) or all(recipe.size for recipe in recipes):
-        return None
-    first = records["original_size"][0]
-    if (records["kind"] == RecordKind.FILE).any() or (records["original_size"] != first).any():
-        return None
-    sizes = {recipe.size_for((int(first[0]), int(first[1]))) for recipe in recipes}
-    return sizes.pop() if len(sizes) == 1 else None
-
-
-def _trial(source: Source) -> Work:
-    """Samples from all over the dataset, found without the sampler or any random generator."""
-    length = source.indexing.length
-    rows = source.indexing.resolve(np.arange(0, length, max(-(-length // _TRIAL_SAMPLES), 1)))
-    rows = rows[rows >= 0]  # A bad index is for its own batch to raise.
-    return Work(source.store, rows, np.arange(len(rows), dtype=np.uint64), key=0)

@@ -40,6 +40,7 @@ class Store:
     parts: NDArray[np.int32]  # Which recipe applies.
     records: Records | None = None
     memories: tuple[Memory, ...] = ()
+    homes: Rows | None = None  # If it is made for one batch, its rows in a lasting store, or -1.
 
     def damage(self, row: int) -> CacheError:
         assert self.records is not None

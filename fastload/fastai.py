@@ -6,7 +6,15 @@ if importlib.util.find_spec("fastai") is None:
     raise ModuleNotFoundError("fastload.fastai needs fastai: pip install fastai", name="fastai")
 
 from fastload._fastai.activations import ActivationStats
+from fastload._fastai.augmentation import aug_transforms
 from fastload._fastai.factories import DataBlock, ImageDataLoaders, wrap_dls
 from fastload._fastai.stalls import StallReport
 
-__all__ = ["ActivationStats", "DataBlock", "ImageDataLoaders", "StallReport", "wrap_dls"]
+__all__ = [
+    "ActivationStats",
+    "DataBlock",
+    "ImageDataLoaders",
+    "StallReport",
+    "aug_transforms",
+    "wrap_dls",
+]

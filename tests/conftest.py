@@ -3,9 +3,16 @@ from pathlib import Path
 
 import pytest
 
+import interpreter
 import stream_double
+from fastload import _router
 from fastload._delivery import cuda
+from fastload._engines.staged import StagedEngine
+from fastload._gpu import launcher
+from fastload._request import some_samples
 from photos import photo_like
+
+interpreter.use_where_there_is_no_gpu()
 
 SIZES = [(160, 120), (97, 131), (200, 75), (64, 64), (129, 128), (320, 241)]
 STYLES = [{"subsampling": 0}, {"subsampling": 2}, {"subsampling": 1}, {"progressive": True}]
@@ -39,9 +46,33 @@ def no_real_gpu(request, monkeypatch):
         monkeypatch.setattr(cuda, "available", lambda: False)
 
 
+@pytest.fixture(autouse=True)
+def no_remembered_engine(tmp_path_factory, request, monkeypatch):
+    folder = tmp_path_factory.getbasetemp() / "remembered" / str(id(request.node))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
+
+
 @pytest.fixture
 def late_gpu(no_real_gpu, monkeypatch):
     return stream_double.install(monkeypatch)
+
+
+@pytest.fixture
+def no_triton(monkeypatch):
+    monkeypatch.setattr(launcher, "obstacle", lambda device: "Triton is not installed")
+
+
+@pytest.fixture
+def no_trial(monkeypatch):
+    """An engine then checks itself on its first batch, which spares the slow interpreter a run."""
+    monkeypatch.setattr(
+        _router, "some_samples", lambda source, _: some_samples(source, 1).select([])
+    )
+
+
+@pytest.fixture
+def no_self_check(no_trial, monkeypatch):
+    monkeypatch.setattr(StagedEngine, "difference", property(lambda _: 0, lambda *_: None), False)
 
 
 @pytest.fixture

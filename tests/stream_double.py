@@ -15,8 +15,10 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves, tree_map
 
 from fastload._delivery import cuda
+from fastload._gpu import launcher
 
 aten = torch.ops.aten
+_SET = aten.set_.source_Storage_storage_offset
 
 
 class Stream:
@@ -51,12 +53,21 @@ class LateGpu:
         self.blocks = {}
         self.pinned_addresses = set()
         self.uploads = []  # The dtype and shape of each copy from the host.
+        self.launches = []  # Of Triton's kernels, for each batch.
+        self.host_waits = []  # The thread of each.
+        self.free = 1 << 30
         self.opened = 0
         self.lock = threading.RLock()
 
     def open(self, device):
         self.opened += 1
         return self
+
+    def name(self):
+        return "a double"
+
+    def free_bytes(self):
+        return self.free
 
     def pinned(self, size):
         return self.pin(torch.empty(size, dtype=torch.uint8))
@@ -67,6 +78,20 @@ class LateGpu:
 
     def side_stream(self):
         return Queueing(self, self.side)
+
+    def empty(self, shape, dtype):
+        return self.empty_like(torch.empty(shape, device="meta"), dtype)
+
+    def launch(self, launches, memory, run=launcher.launch):
+        late = launcher.Memory(*map(self.without_ownership, vars(memory).values()))
+        with self.lock:
+            self.launches.append(launches)
+            self.side.queue.append(lambda: run(launches, late))
+
+    def wait_on_host(self, event):
+        self.host_waits.append(threading.current_thread())
+        with self.lock, _disable_current_modes():
+            event[0].run_until(event[1])
 
     def empty_like(self, tensor, dtype):
         size = tensor.numel() * dtype.itemsize
@@ -129,7 +154,7 @@ class Queueing(TorchDispatchMode):
     def __torch_dispatch__(self, operation, types, arguments=(), options=None):
         gpu, options = self.gpu, options or {}
         tensors = [x for x in tree_leaves((arguments, options)) if isinstance(x, torch.Tensor)]
-        only_looks = operation.is_view or operation is aten.empty_like.default
+        only_looks = operation.is_view or operation in (aten.empty_like.default, _SET)
         if only_looks or not any(gpu.holds(tensor) for tensor in tensors):
             return operation(*arguments, **options)
         if operation is aten._to_copy.default:
@@ -167,4 +192,5 @@ def install(monkeypatch):
     monkeypatch.setattr(cuda, "available", lambda: True)
     monkeypatch.setattr(cuda, "resolve", lambda device: torch.device("cuda", device.index or 0))
     monkeypatch.setattr(cuda, "Cuda", gpu.open)
+    monkeypatch.setattr(launcher, "launch", gpu.launch)
     return gpu

@@ -14,7 +14,8 @@ import fastload
 from fastload import _core
 from fastload import _seeds as seeds
 from fastload._capture.transforms import capture_transform
-from fastload._engines import dali
+from fastload._engines import dali, nvjpeg_decoders
+from fastload._gpu import launcher
 from fastload._recipe.recipe import StepKind
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -22,6 +23,10 @@ StockLoader = torch.utils.data.DataLoader
 
 needs_dali = pytest.mark.skipif(not dali.is_installed(), reason="DALI is not installed")
 needs_libjpeg = pytest.mark.skipif(not _core.libjpeg_version(), reason="built without libjpeg")
+needs_interpreter = pytest.mark.skipif(
+    bool(launcher.obstacle(torch.device("cpu"))), reason="needs Triton, in its interpreter"
+)
+needs_nvjpeg = pytest.mark.skipif(not nvjpeg_decoders.installed(), reason="needs TorchCodec")
 ENGINES = ["cpu", pytest.param("dali", marks=needs_dali)]
 
 

@@ -24,7 +24,7 @@ from support import (
     train_transform,
 )
 
-pytestmark = needs_dali
+pytestmark = [needs_dali, pytest.mark.usefixtures("no_triton")]
 
 SERVED = [name for name in PIPELINES if "aliased bicubic" not in name]
 

@@ -11,7 +11,10 @@ from fastload._delivery import cuda
 from fastload._engines import dali
 from support import StockLoader, copy_of, crop_transform, epoch, needs_dali
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*no accelerator")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*no accelerator"),
+    pytest.mark.usefixtures("no_triton"),
+]
 
 PATHS = {
     "cpu": {"engine": "cpu"},
@@ -128,7 +131,7 @@ def test_an_unused_gpu_is_mentioned_once(dataset, late_gpu):
     assert not late_gpu.holds(batches[0][0])
 
 
-def test_without_dali_auto_uploads_from_the_cpu_engine(dataset, late_gpu, monkeypatch):
+def test_without_dali_or_triton_auto_uploads_from_the_cpu_engine(dataset, late_gpu, monkeypatch):
     monkeypatch.setattr(dali, "is_installed", lambda: False)
     loader = DataLoader(dataset, 2, device="cuda")
     assert late_gpu.holds(next(iter(loader))[0])
@@ -137,13 +140,12 @@ def test_without_dali_auto_uploads_from_the_cpu_engine(dataset, late_gpu, monkey
 
 
 @needs_dali
-def test_with_dali_auto_takes_it_and_uploads_the_files_that_it_leaves(folder, tmp_path, late_gpu):
+def test_dali_uploads_the_files_that_it_leaves(folder, tmp_path, late_gpu):
     dataset = copy_of(folder, tmp_path, crop_transform())
     for index in (1, 4, 6, 7):
         path = dataset.samples[index][0]
         dataset.loader(path).save(path, "PNG")
-    loader = DataLoader(dataset, 2, device="cuda")
-    assert loader.explain().engine == "dali"
+    loader = DataLoader(dataset, 2, device="cuda", engine="dali")
     seen = train(loader, late_gpu)
     late_gpu.synchronize(late_gpu.training)
     assert_right(seen, dataset)

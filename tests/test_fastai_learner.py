@@ -19,7 +19,7 @@ from fastai_support import (
     tiny_model,
 )
 from fastai_support import vision as v
-from fastload.fastai import ActivationStats, ImageDataLoaders
+from fastload.fastai import ActivationStats, ImageDataLoaders, aug_transforms
 from photos import photo_like
 from support import build
 
@@ -157,9 +157,11 @@ for export in sys.argv[2:]:
 """
 
 
-def test_an_export_loads_without_fastload(tinted, tmp_path, cache):
+def test_an_export_loads_without_fastload(tinted, tmp_path, cache, monkeypatch):
     build(tinted, cache)
     options = {"item_tfms": v.Resize(32), "bs": 6, "valid_pct": 0.25, "dtype": torch.float32}
+    monkeypatch.setattr("fastload._gpu.batches.can_take", lambda _: False)  # As on a CPU.
+    options["batch_tfms"] = aug_transforms(max_lighting=0.01)
     exports = [tmp_path / "folder.pkl", tmp_path / "cache.pkl"]
     both_ways = (
         ImageDataLoaders.from_folder(tinted, cache=cache, **options),

@@ -23,9 +23,18 @@ T field(py::handle object, const char* name) {
   return object.attr(name).cast<T>();
 }
 
+// Without a copy.
+template <typename T>
+Array<T> as_array(std::vector<T> values) {
+  auto* kept = new std::vector<T>(std::move(values));
+  const py::capsule owner(kept, [](void* memory) { delete static_cast<decltype(kept)>(memory); });
+  return Array<T>(kept->size(), kept->data(), owner);
+}
+
 std::vector<Operation> operations_of(py::handle operations);
 void bind_programs(py::module_& module);
 void bind_jobs(py::module_& module);
+void bind_schedule(py::module_& module);
 
 // Python ends a daemon thread that asks for the GIL during shutdown by unwinding its stack, which
 // aborts the process inside pybind11's guard. Here such a thread sleeps until the process is gone.

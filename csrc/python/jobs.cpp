@@ -4,6 +4,7 @@
 
 #include "../storage.h"
 #include "../tiles.h"
+#include "../window_job.h"
 #include "bindings.h"
 
 namespace fastload {
@@ -41,6 +42,7 @@ class JobHandle : public ProcessOwned<T> {
 };
 
 using RenderHandle = JobHandle<RenderJob>;
+using WindowHandle = JobHandle<WindowJob>;
 using ReadHandle = JobHandle<ReadJob>;
 using Programs = std::vector<std::shared_ptr<Program>>;
 
@@ -93,8 +95,30 @@ std::unique_ptr<RenderHandle> start_render(PoolHandle& pool, const py::object& w
                                         py::make_tuple(work, out));
 }
 
-template <Outcome kOutcome>
-std::vector<size_t> samples_with(RenderHandle& handle) {
+using Arena = py::array_t<uint8_t, py::array::c_style>;
+
+std::unique_ptr<WindowHandle> start_windows(PoolHandle& pool, const py::object& work,
+                                            const Programs& programs, int64_t max_pixels,
+                                            Arena arena) {
+  auto job = std::make_shared<WindowJob>(work_of(work, programs, max_pixels), arena.mutable_data(),
+                                         arena.size());
+  return std::make_unique<WindowHandle>(pool, std::move(job), py::make_tuple(work, arena));
+}
+
+void copy_windows(WindowHandle& handle, Arena arena) {
+  if (size_t(arena.size()) < handle.get()->bytes()) throw py::value_error("the arena is too small");
+  uint8_t* memory = arena.mutable_data();
+  without_gil([&] { handle.get()->copy_to(memory); });
+}
+
+Array<Pixels> pixels_of(WindowHandle& handle) {
+  Array<Pixels> table(handle.get()->count());
+  for (py::ssize_t i = 0; i < table.size(); ++i) table.mutable_at(i) = handle.get()->pixels(i);
+  return table;
+}
+
+template <typename Handle, Outcome kOutcome>
+std::vector<size_t> samples_with(Handle& handle) {
   std::vector<size_t> indices;
   for (size_t i = 0; i < handle.get()->count(); ++i) {
     if (handle.get()->sample(i).outcome == kOutcome) indices.push_back(i);
@@ -107,8 +131,8 @@ Bytes bytes_of(const py::bytes& object) {
   return {reinterpret_cast<const uint8_t*>(view.data()), view.size()};
 }
 
-void render_pixels(RenderHandle& handle, size_t index, const py::bytes& rgb, int height,
-                   int width) {
+template <typename Handle>
+void render_pixels(Handle& handle, size_t index, const py::bytes& rgb, int height, int width) {
   const Bytes pixels = bytes_of(rgb);
   const Size size{width, height};
   if (width <= 0 || height <= 0 || pixels.size != static_cast<size_t>(3 * size.area())) {
@@ -117,21 +141,20 @@ void render_pixels(RenderHandle& handle, size_t index, const py::bytes& rgb, int
   without_gil([&] { handle.get()->render_pixels(index, pixels.data, size); });
 }
 
-Array<uint8_t> as_array(std::vector<uint8_t> bytes) {
-  auto* kept = new std::vector<uint8_t>(std::move(bytes));
-  const py::capsule owner(kept, [](void* memory) { delete static_cast<decltype(kept)>(memory); });
-  return Array<uint8_t>(kept->size(), kept->data(), owner);
-}
-
 template <typename Handle>
 py::class_<Handle> bind_sample_job(py::module_& module, const char* name) {
   const auto geometry = [](Handle& handle) {
     SampleJob& job = *handle.get();
-    Array<int32_t> result({size_t{3}, job.count(), size_t{2}});
+    Array<int32_t> result({size_t{5}, job.count(), size_t{2}});
     for (size_t i = 0; i < job.count(); ++i) {
       const Sample& sample = job.sample(i);
-      const Size pairs[] = {sample.original, sample.size, {sample.left, sample.top}};
-      for (int k = 0; k < 3; ++k) {
+      const auto [x, y] = sample.window;
+      const Size pairs[] = {sample.original,
+                            sample.size,
+                            {sample.left, sample.top},
+                            {x.begin, y.begin},
+                            sample.window.size()};
+      for (int k = 0; k < 5; ++k) {
         const Size pair = sample.outcome == Outcome::kDone ? pairs[k] : Size{};
         result.mutable_at(k, i, 0) = pair.height;
         result.mutable_at(k, i, 1) = pair.width;
@@ -162,6 +185,15 @@ py::class_<Handle> bind_sample_job(py::module_& module, const char* name) {
       .def("take", take);
 }
 
+template <typename Handle>
+py::class_<Handle> bind_decoding_job(py::module_& module, const char* name) {
+  return bind_sample_job<Handle>(module, name)
+      .def("undecoded", &samples_with<Handle, Outcome::kNeedsPillow>)
+      .def("unfit", &samples_with<Handle, Outcome::kUnfit>)
+      .def("damaged", &samples_with<Handle, Outcome::kDamaged>)
+      .def("render_pixels", &render_pixels<Handle>);
+}
+
 Array<int64_t> stamps(PoolHandle& pool, const py::list& files) {
   std::vector<std::string> paths;
   for (const py::handle file : files) paths.push_back(path_of(file));
@@ -179,12 +211,12 @@ void bind_jobs(py::module_& module) {
   py::class_<PoolHandle>(module, "Pool").def(py::init<int>()).def("close", [](PoolHandle& pool) {
     if (!pool.inherited()) without_gil([&] { pool.get()->close(); });
   });
-  bind_sample_job<RenderHandle>(module, "RenderJob")
-      .def(py::init(&start_render))
-      .def("undecoded", &samples_with<Outcome::kNeedsPillow>)
-      .def("unfit", &samples_with<Outcome::kUnfit>)
-      .def("damaged", &samples_with<Outcome::kDamaged>)
-      .def("render_pixels", &render_pixels);
+  bind_decoding_job<RenderHandle>(module, "RenderJob").def(py::init(&start_render));
+  bind_decoding_job<WindowHandle>(module, "WindowJob")
+      .def(py::init(&start_windows))
+      .def("bytes", [](WindowHandle& handle) { return handle.get()->bytes(); })
+      .def("copy_to", &copy_windows)
+      .def("pixels", &pixels_of);
   bind_sample_job<ReadHandle>(module, "ReadJob")
       .def(py::init([](PoolHandle& pool, const py::object& work, const Programs& programs,
                        int64_t max_pixels) {

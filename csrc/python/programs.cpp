@@ -80,7 +80,7 @@ py::tuple draw_plans(const py::sequence& operations, uint64_t key, const Array<u
     if (std::min({size.width, size.height, stored.width, stored.height}) <= 0) continue;
     try {
       draw(recipe, key, positions.at(i), size, plan);
-      if (stored != size) read_rescaled(plan, stored, stored, size);
+      read_copy(plan, size, stored);
     } catch (const Unfit&) {
       continue;
     }

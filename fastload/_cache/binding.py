@@ -42,9 +42,14 @@ class Binder:
         self._bound: dict[int, _Bound] = {}
 
     def attach(
-        self, path: Path, indexing: Indexing, leaves: Sequence[Leaf], parts: Sequence[Part]
+        self,
+        path: Path,
+        indexing: Indexing,
+        leaves: Sequence[Leaf],
+        parts: Sequence[Part],
+        raw: bool = False,
     ) -> Attached:
-        """The leaves, with records. Raises CacheError."""
+        """The leaves, with records: uncompressed ones if `raw`. Raises CacheError."""
         result, start = Attached([], [], []), 0
         in_use = np.zeros(sum(len(leaf.labels) for leaf in leaves) + 1, dtype=bool)
         in_use[indexing.all_rows()] = True  # A -1 lands on the spare element.
@@ -54,7 +59,8 @@ class Binder:
             try:
                 if leaf.records is not None:
                     raise policy.Unsuitable("the images are in memory, or in a cache, already")
-                bound = self._bind(number, path, leaf, used, policy.need_of(part.transform))
+                need = policy.need_of(part.transform)
+                bound = self._bind(number, path, leaf, used, need.raw() if raw else need)
             except policy.Unsuitable as cause:
                 result.leaves.append(leaf)
                 result.descriptions.append(f"not used, because {cause}")

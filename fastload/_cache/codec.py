@@ -62,7 +62,7 @@ class Encoder:
     def _finish(self, job: _core.RenderJob, work: Work) -> list[Encoded | Exception]:
         outcome: Rendered = jobs.complete(job, work, self._crew)
         self.notices = outcome.notices | self.notices
-        originals, sizes, _ = job.geometry().tolist()
+        originals, sizes = job.geometry()[:2].tolist()
         results: list[Encoded | Exception] = []
         for sample, (original, size) in enumerate(zip(originals, sizes, strict=True)):
             error = outcome.failures.get(sample)

@@ -1,5 +1,6 @@
 """Which cache suits a recipe."""
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,6 +31,13 @@ class Need:
     side: int  # The short side below which the recipe's first resize would have to enlarge.
     wanted: Settings  # What a loader builds for it.
     resize: ops.Resize | None  # Set where `wanted` holds exactly this resize's result.
+    only_raw: bool = False
+
+    def raw(self) -> "Need":
+        """Raw pixels are large, so they get the least size that leaves a crop some room."""
+        size = min(-(-self.side * 8 // 7), self.wanted.size[0])
+        wanted = self.wanted if self.resize else Settings.chosen(size, "raw", _QUALITY)
+        return dataclasses.replace(self, wanted=wanted, only_raw=True)
 
 
 def need_of(transform: CapturedTransform) -> Need:
@@ -87,6 +95,7 @@ def _jpeg(size: int) -> Settings:
 
 def choose(need: Need, listings: Sequence[Listing]) -> Settings:
     """`listings` are the cache's finished builds of this dataset's folder."""
+    listings = [x for x in listings if x.settings.codec == "raw" or not need.only_raw]
     if need.resize and any(listing.settings == need.wanted for listing in listings):
         return need.wanted
     # What a person built is what they meant to be used, even if it is small.

@@ -98,11 +98,11 @@ def _from_grey(transform: CapturedTransform) -> CapturedTransform:
     return dataclasses.replace(transform, recipe=recipe)
 
 
-def some_drafts(custom: Custom, dataset: Any) -> list[Draft]:
-    """From all over the dataset, for an engine's self-check."""
+def some_drafts(custom: Custom, count: int, dataset: Any) -> list[Draft]:
+    """From all over the dataset, for checking and timing engines."""
     recorder, drafts = Recorder(dataset, custom.reading, (custom.mode,)), []
     with as_in_a_worker(0):
-        for index in range(0, len(dataset), max(len(dataset) // 16, 1)):
+        for index in range(0, len(dataset), max(len(dataset) // count, 1)):
             with contextlib.suppress(Exception):
                 drafts.append(recorder.draft(index))
     return [draft for draft in drafts if draft.source is not None]

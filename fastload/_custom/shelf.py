@@ -27,7 +27,13 @@ class Shelf:
         self.descriptions: list[str] = []
         self.warnings: list[str] = []
 
-    def bind(self, path: Path, files: list[str], transforms: Sequence[CapturedTransform]) -> None:
+    def bind(
+        self,
+        path: Path,
+        files: list[str],
+        transforms: Sequence[CapturedTransform],
+        raw: bool = False,
+    ) -> None:
         """Builds what the cache lacks. Raises CacheError."""
         if not files:
             cause = "the dataset opens no files"
@@ -38,9 +44,17 @@ class Shelf:
             self._files, self._rows = files, {file: row for row, file in enumerate(files)}
         leaves = [Leaf(None, [None] * len(files), files)] * len(transforms)
         parts = [Part(transform, None) for transform in transforms]
-        attached = self._binder.attach(path, Indexing(len(files) * len(leaves)), leaves, parts)
+        attached = self._binder.attach(path, Indexing(len(files) * len(leaves)), leaves, parts, raw)
         self._leaves = attached.leaves
         self.descriptions, self.warnings = attached.descriptions, attached.warnings
+
+    def whole(self) -> Store:
+        """Each file for each transform. The `homes` of a batch's store are its rows."""
+        blank = np.zeros(len(self._files), _core.RECORD)
+        tables = [blank if leaf.records is None else leaf.records for leaf in self._leaves]
+        records = np.concatenate([blank[:0], *tables])
+        memories = tuple(leaf.memory for leaf in self._leaves if leaf.memory)
+        return Store(self._files * len(tables), np.zeros(len(records), np.int32), records, memories)
 
     def store(self, drafts: Sequence[Draft]) -> Store:
         """With a row for each draft."""
@@ -65,4 +79,5 @@ class Shelf:
             shape = len(alike), height, width, len(mode)
             records[alike], memory = array_records(pixels.reshape(shape), "HWC")
             memories.append(memory)
-        return Store(files, parts, records, tuple(memories))
+        homes = np.where(rows >= 0, parts.astype(np.int64) * len(self._files) + rows, -1)
+        return Store(files, parts, records, tuple(memories), homes)

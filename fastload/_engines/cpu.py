@@ -71,14 +71,21 @@ class CpuEngine:
         return text
 
     def start(self, work: Work, crew: Crew) -> Promise[Rendered]:
-        memory = self._allocate(len(work.rows), self._size) if self._size else None
-        out = None if memory is None else memory.numpy()
-        job = _core.RenderJob(crew.pool, work, self.programs, pillow.max_pixels(), out)
+        job, memory = self._begin(work, crew)
         finish = functools.partial(self._finish, job, memory, work, crew)
         records = work.store.records
         if self._ends_natively and records is not None and records["kind"][work.rows].all():
             return jobs.OnDemand(job, finish)
         return crew.finishers.submit(finish)
+
+    def render(self, work: Work, crew: Crew) -> Rendered:
+        """For one of the crew's own threads, which must not wait for another."""
+        return self._finish(*self._begin(work, crew), work, crew)
+
+    def _begin(self, work: Work, crew: Crew) -> tuple[_core.RenderJob, torch.Tensor | None]:
+        memory = self._allocate(len(work.rows), self._size) if self._size else None
+        out = None if memory is None else memory.numpy()
+        return _core.RenderJob(crew.pool, work, self.programs, pillow.max_pixels(), out), memory
 
     def _allocate(self, count: int, size: Size) -> torch.Tensor:
         length = count * self._channels * size[0] * size[1] * self._written.itemsize

@@ -1,4 +1,4 @@
-"""The `dali` engine: nvJPEG and GPU operators for ordinary JPEGs, the CPU for everything else."""
+"""The `dali` engine, where DALI's own operators can do all of a recipe. See also dali_decoder."""
 
 import contextlib
 import importlib.util
@@ -19,7 +19,7 @@ from fastload._engines.cpu import CpuEngine
 from fastload._engines.dali_graph import Graph
 from fastload._engines.dali_runner import Runner
 from fastload._engines.engine import Form, Rendered, Work
-from fastload._recipe.recipe import Recipe
+from fastload._recipe.recipe import Plans, Recipe, plan_for, roomy_side
 
 
 def is_installed() -> bool:
@@ -75,7 +75,7 @@ class DaliEngine:
         return result
 
     def _render(self, job: _core.ReadJob, work: Work, crew: Crew) -> Rendered:
-        originals, sizes, origins = job.geometry()
+        originals, sizes, origins = job.geometry()[:3]
         operations = self._recipe.operations
         plans, taken = _core.draw(operations, work.key, work.positions, originals, sizes)
         if len(plans):
@@ -86,9 +86,9 @@ class DaliEngine:
         mine, others = np.flatnonzero(taken), np.flatnonzero(~taken)
         rest = self._cpu.start(work.select(others), crew) if len(others) else None
         try:
-            images = self._runner.run(
-                [job.take(i) for i in mine.tolist()], plans, origins[mine]
-            ).to(self._form.dtype)
+            images = self._run([job.take(i) for i in mine.tolist()], plans, origins[mine])
+        except torch.cuda.OutOfMemoryError:
+            raise
         except RuntimeError as error:
             return self._recover(error, work, crew)
         if self.difference is None:
@@ -102,17 +102,18 @@ class DaliEngine:
         result.images = images
         return result
 
+    def _run(self, files: list[Any], plans: Plans, origins: NDArray[np.int32]) -> torch.Tensor:
+        output = self._runner.run(files, self._graph.feeds(plans, origins))
+        return self._graph.as_images(output).to(self._form.dtype)
+
     def _recover(self, error: RuntimeError, work: Work, crew: Crew) -> Rendered:
-        """DALI fails a whole batch for one file, and seldom says which."""
         if self.difference is None:
             # It has never worked. If it cannot run a sound file either, the fault is its own.
-            file, plans = selfcheck.sound_file(self._recipe)
-            self._runner.run([file], plans, np.zeros((1, 2), np.int32))
+            side = roomy_side(self._recipe.operations)
+            plans = plan_for(self._recipe.operations, (side, side))
+            self._run([selfcheck.sound_file(side)], plans, np.zeros((1, 2), np.int32))
         result = self._cpu.start(work, crew).result()
-        result.notices["dali failed"] = (
-            f"DALI failed on the batch that starts with {work.file(0)}, so the CPU decoded it. "
-            f"If that is frequent, engine='cpu' is faster. DALI said: {str(error).strip()[:300]}"
-        )
+        result.notices.update(jobs.failed_batch("DALI", work, error))
         return result
 
     def _check(self, images: torch.Tensor, work: Work, crew: Crew) -> None:

@@ -26,27 +26,8 @@ _BORDERS = {
 }
 
 
-class Graph:
-    def __init__(self, recipe: Recipe, dtype: torch.dtype, channels_last: bool) -> None:
-        """Raises CannotServe."""
-        if recipe.size is None:
-            raise CannotServe("the size of the images depends on the file")
-        self._recipe = recipe
-        self._channels_last = channels_last
-        self._levels = recipe.levels_as(dtype)
-        self._written = dtype if dtype in (torch.uint8, torch.float16) else torch.float32
-        self._stages = [(column, op) for column, op in enumerate(_stages(recipe)) if op]
-        # The operator that normalises can mirror too.
-        last = self._stages[-1][1] if self._stages else None
-        fused = isinstance(last, ops.RandomFlip) and last.horizontal
-        self._mirror_column = self._stages.pop()[0] if fused else None
-        for _, op in self._stages:
-            if (
-                isinstance(op, ops.Resampler)
-                and op.filter == ops.Filter.BICUBIC
-                and not op.antialias
-            ):
-                raise CannotServe("DALI lacks the bicubic filter that antialias=False selects")
+class DecodingGraph:
+    """Decodes a window of each JPEG."""
 
     def pipeline(self, *, gpu: bool, device_id: int | None, batch_size: int, threads: int) -> Any:
         """The pipeline, not yet built. `gpu` picks the operators, whatever `device_id` is."""
@@ -71,14 +52,40 @@ class Graph:
                 output_type=types.RGB,
                 **on_gpu,
             )
-            for column, op in self._stages:
-                images = _operator(images, op, column)
-            pipeline.set_outputs(self._write(images))
+            pipeline.set_outputs(self._after_decoding(images))
         return pipeline
 
-    def _write(self, images: Any) -> Any:
+    def _after_decoding(self, images: Any) -> Any:
+        return images
+
+
+class Graph(DecodingGraph):
+    def __init__(self, recipe: Recipe, dtype: torch.dtype, channels_last: bool) -> None:
+        """Raises CannotServe."""
+        if recipe.size is None:
+            raise CannotServe("the size of the images depends on the file")
+        self._recipe = recipe
+        self._channels_last = channels_last
+        self._levels = recipe.levels_as(dtype)
+        self._written = dtype if dtype in (torch.uint8, torch.float16) else torch.float32
+        self._stages = [(column, op) for column, op in enumerate(_stages(recipe)) if op]
+        # The operator that normalises can mirror too.
+        last = self._stages[-1][1] if self._stages else None
+        fused = isinstance(last, ops.RandomFlip) and last.horizontal
+        self._mirror_column = self._stages.pop()[0] if fused else None
+        for _, op in self._stages:
+            if (
+                isinstance(op, ops.Resampler)
+                and op.filter == ops.Filter.BICUBIC
+                and not op.antialias
+            ):
+                raise CannotServe("DALI lacks the bicubic filter that antialias=False selects")
+
+    def _after_decoding(self, images: Any) -> Any:
         from nvidia.dali import fn, types
 
+        for column, op in self._stages:
+            images = _operator(images, op, column)
         options: dict[str, Any] = {}
         if self._levels:
             scale, bias = np.array(self._levels.scale), np.array(self._levels.bias)
@@ -109,7 +116,7 @@ class Graph:
             feeds.update({f"{name}_{column}": value for name, value in arguments.items()})
         if self._mirror_column is not None:
             feeds["mirror"] = plans["flip"][:, self._mirror_column, 1]
-        return {name: np.ascontiguousarray(value) for name, value in feeds.items()}
+        return feeds
 
     def can_follow(self, plans: Plans) -> NDArray[np.bool_]:
         """False for the few images whose nearest neighbours DALI would pick differently."""

@@ -7,15 +7,17 @@ import threading
 import weakref
 from typing import Any
 
+import numpy as np
 import torch
 
 from fastload._delivery.crew import exiting
-from fastload._engines.dali_graph import Graph
-from fastload._recipe.recipe import Plans
+from fastload._engines.dali_graph import DecodingGraph
 
 
 class Runner:
-    def __init__(self, graph: Graph, device: torch.device, threads: int, batch_size: int) -> None:
+    def __init__(
+        self, graph: DecodingGraph, device: torch.device, threads: int, batch_size: int
+    ) -> None:
         self._graph = graph
         self._device = device
         self._threads = threads
@@ -25,7 +27,7 @@ class Runner:
         self._lock = threading.Lock()  # Two iterators of one loader share the pipeline.
         _runners.add(self)
 
-    def run(self, files: list[Any], plans: Plans, origins: Any) -> torch.Tensor:
+    def run(self, files: list[Any], feeds: dict[str, Any]) -> Any:
         """The images, which are complete on return and stay intact for as long as they are held."""
         with self._lock:
             if exiting.is_set():
@@ -34,14 +36,14 @@ class Runner:
                 self._build(max(len(files), self._batch_size))
             try:
                 self._pipeline.feed_input("jpeg", files)
-                for name, values in self._graph.feeds(plans, origins).items():
-                    self._pipeline.feed_input(name, values)
+                for name, values in feeds.items():
+                    self._pipeline.feed_input(name, np.ascontiguousarray(values))
                 (output,) = self._pipeline.run()
             except BaseException:
                 self._pipeline = None  # DALI does not promise that it works after an error.
                 raise
             self._lent = files  # DALI may look at them until it has run once more.
-            return self._graph.as_images(output)
+            return output
 
     def _build(self, batch_size: int) -> None:
         self._pipeline = None

@@ -72,6 +72,13 @@ class Rendered:
     seconds: dict[str, float] = field(default_factory=dict)  # By stage, over all threads.
     cache_hits: int = 0
 
+    def include(self, part: "Rendered", samples: NDArray[np.intp]) -> None:
+        """Adds how it went with some of the samples, which were decoded apart."""
+        self.failures.update((int(samples[i]), error) for i, error in part.failures.items())
+        self.notices.update(part.notices)
+        for stage, seconds in part.seconds.items():
+            self.seconds[stage] = self.seconds.get(stage, 0) + seconds
+
 
 class Promise(Protocol[T_co]):
     """The part of a Future that is used."""

@@ -52,7 +52,7 @@ class OnDemand:
         return self._outcome  # type: ignore[return-value]
 
 
-def complete(job: _core.RenderJob, work: Work, crew: Crew) -> Rendered:
+def complete(job: "_core._DecodingJob", work: Work, crew: Crew) -> Rendered:
     """The failures and the notices. The images are in the job."""
     if not job.wait():
         raise CancelledError
@@ -70,13 +70,22 @@ def complete(job: _core.RenderJob, work: Work, crew: Crew) -> Rendered:
     return result
 
 
-def account(job: _core.RenderJob | _core.ReadJob, result: Rendered) -> None:
+def account(job: "_core._SampleJob", result: Rendered) -> None:
     read, decode, transform, result.cache_hits = job.costs()
     result.seconds = {"read": read, "decode": decode, "transform": transform}
 
 
+def failed_batch(library: str, work: Work, error: Exception) -> dict[str, str]:
+    """The notice. A GPU decoder fails a whole batch for one file, and seldom says which."""
+    return {
+        "decoder failed": f"{library} failed on the batch that starts with {work.file(0)}, so the "
+        "CPU decoded it. If that is frequent, engine='hybrid' or engine='cpu' is faster. It said: "
+        f"{str(error).strip()[:300]}"
+    }
+
+
 def _decode(
-    job: _core.RenderJob, sample: int, work: Work, result: Rendered, seconds: list[float]
+    job: "_core._DecodingJob", sample: int, work: Work, result: Rendered, seconds: list[float]
 ) -> None:
     row, records = int(work.rows[sample]), work.store.records
     if records is not None and records["kind"][row] != RecordKind.FILE:
@@ -100,7 +109,7 @@ def _decode(
         )
 
 
-def _decode_record(job: _core.RenderJob, sample: int, work: Work) -> None:
+def _decode_record(job: "_core._DecodingJob", sample: int, work: Work) -> None:
     """For a build without libjpeg-turbo. The job has checked the record."""
     assert work.store.records is not None
     row = int(work.rows[sample])

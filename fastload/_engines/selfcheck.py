@@ -1,19 +1,29 @@
 """Compares a GPU engine with the cpu engine on the user's own machine and files."""
 
 import io
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from fastload._engines.engine import Work
+from fastload._delivery.crew import Crew
+from fastload._engines.cpu import CpuEngine
+from fastload._engines.engine import Rendered, Work
+from fastload._engines.stage import Stage
+from fastload._gpu.passes import Pixels
+from fastload._recipe import operations as ops
 from fastload._recipe.levels import Levels
-from fastload._recipe.recipe import Plans, Recipe, plan_for, roomy_side
+from fastload._recipe.recipe import Recipe, every_operation
 
+SAMPLES = 16
+_DRAWS = 1024  # Among these, an operation that one image in a hundred gets is all but sure to be.
 # Mean differences in levels: the promise, and a bound for one image, which varies more.
 _MOST_FOR_ALL = 1.0
 _MOST_FOR_ONE = 4.0
+# Contrast, equalize and their kin multiply a decoder's rounding. Their kernels are checked apart.
+_COLOUR_GAIN = 4
 
 
 class Mismatch(RuntimeError):
@@ -21,7 +31,7 @@ class Mismatch(RuntimeError):
 
 
 def compare(
-    images: torch.Tensor, expected: torch.Tensor, levels: Levels | None, work: Work
+    images: torch.Tensor, expected: torch.Tensor, levels: Levels | None, work: Work, gain: int = 1
 ) -> float:
     """The mean difference in levels. Raises Mismatch."""
     if images.shape != expected.shape or images.dtype != expected.dtype:
@@ -29,17 +39,59 @@ def compare(
     by_channel = (images.float() - expected.float()).abs().mean(dim=(2, 3)).cpu().numpy()
     by_image = (by_channel / np.abs(levels.scale if levels else 1)).mean(axis=1)
     mean, worst = float(by_image.mean()), int(by_image.argmax())
-    if not (mean <= _MOST_FOR_ALL and by_image[worst] <= _MOST_FOR_ONE):
+    if not (mean <= _MOST_FOR_ALL * gain and by_image[worst] <= _MOST_FOR_ONE * gain):
         raise Mismatch(
             f"the self-check found pixels {mean:.1f} levels from the cpu engine's on "
-            f"average, and {by_image[worst]:.1f} for {work.file(worst)}"
+            f"average, and {by_image[worst]:.1f} for {work.file(worst) or 'one image'}"
         )
     return mean
 
 
-def sound_file(recipe: Recipe) -> tuple[NDArray[np.uint8], Plans]:
-    """A JPEG that any decoder can read, and a plan for it. Tells a bad file from a bad engine."""
-    side = roomy_side(recipe.operations)
+class Reference:
+    def __init__(self, cpu: CpuEngine, recipes: Sequence[Recipe]) -> None:
+        """`cpu` gives the checked engine's type, stacked and on the host."""
+        self._cpu = cpu
+        self._levels = recipes[0].levels
+        operations = (op for recipe in recipes for op in every_operation(recipe.operations))
+        self._gain = _COLOUR_GAIN if any(isinstance(op, ops.Adjust) for op in operations) else 1
+
+    def check(
+        self, result: Rendered, work: Work, crew: Crew, decoded: NDArray[np.bool_] | None
+    ) -> float | None:
+        """Of the samples that a GPU has `decoded`, if given. None if there is none to compare."""
+        expected = self._cpu.render(work, crew)
+        good = np.delete(np.arange(len(work.rows)), [*result.failures])
+        places = np.arange(len(good)) if decoded is None else np.flatnonzero(decoded[good])
+        if expected.failures.keys() != result.failures.keys() or not len(places):
+            return None
+        assert isinstance(result.images, torch.Tensor) and isinstance(expected.images, torch.Tensor)
+        images = result.images.cpu()[places], expected.images[places]
+        gain = 1 if decoded is None else self._gain
+        return compare(*images, self._levels, work.select(good[places]), gain)
+
+
+def covering(stage: Stage, work: Work, pixels: Pixels) -> Work:
+    """`work`, and then its samples under draws that use every kernel in every way that it can be.
+
+    So a random policy's rare operations are checked, and compiled, before the first batch.
+    """
+    samples = np.resize(np.arange(len(work.rows)), _DRAWS)
+    many = Work(work.store, work.rows[samples], np.arange(_DRAWS, dtype=np.uint64), work.key)
+    pixels = pixels[samples]
+    pixels["steps_done"] = 0
+    schedule = stage.schedule(many, pixels)
+    drawn = np.setdiff1d(np.flatnonzero(pixels["size"][:, 0]), schedule.unfit)
+    first: dict[tuple[int, ...], int] = {}
+    for launch in schedule.launches:
+        uses = schedule.passes(launch)[["sample", "mode", "backend", "border"]]
+        for place, *way in uses.tolist():
+            key = launch.kind, launch.reads_scratch, *way
+            first[key] = min(first.get(key, _DRAWS), int(drawn[place]))
+    return many.select(np.union1d(np.arange(len(work.rows)), [*first.values()]).astype(np.intp))
+
+
+def sound_file(side: int) -> NDArray[np.uint8]:
+    """A JPEG that any decoder can read. It tells a bad file from a bad engine."""
     stream = io.BytesIO()
     Image.new("RGB", (side, side), "teal").save(stream, "JPEG")
-    return np.frombuffer(stream.getbuffer(), np.uint8), plan_for(recipe.operations, (side, side))
+    return np.frombuffer(stream.getbuffer(), np.uint8)

@@ -89,7 +89,7 @@ class _Fast:
         if result.n == 0 or not isinstance(result, TfmdDL):  # An export must not need fastload.
             return result
         if result.dataset is not self.dataset:  # Test items are read once, so a cache is a loss.
-            options.setdefault("cache", None)
+            options = {"cache": None, "resident": False, **options}
         return _accelerate(result, Service({**service.options, **options}) if options else service)
 
     def before_iter(self) -> None:

@@ -26,7 +26,9 @@ class ImageMaker(BatchMaker):
         self._transforms_labels = any(x.target_transform is not None for x in self._source.parts)
         on_disk = any(isinstance(memory, Maps) for memory in self._source.store.memories)
         blocks = Blocks.of(getattr(epoch.cursor.sampler, "sampler", None), self._source.indexing)
-        self._read_ahead = ReadAhead(blocks) if on_disk else None
+        self._read_ahead = (
+            ReadAhead(blocks) if on_disk and native.engine.name != "resident" else None
+        )
 
     def start(self, indices: list[Any], position: int, crew: Crew) -> Pending:
         store, rows = self._source.store, self._source.indexing.resolve(indices)

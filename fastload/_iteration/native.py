@@ -63,7 +63,7 @@ class NativeIterator(TrackedIterator):
             self._maker = ImageMaker(epoch, native, key)
         else:
             assert native
-            self._maker = TensorBatchMaker(loader, native, route.placement, route.buffers)
+            self._maker = TensorBatchMaker(loader, native, route)
             self._skipper = None
         self._prefetcher = Prefetcher(
             batches, batched, self._maker.start, route.threads, ahead, place.position, epoch.meter

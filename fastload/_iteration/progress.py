@@ -30,9 +30,12 @@ class Progress:
         self._place = Place(finished=True)
         self._loaded: Place | None = None
         self._resumed_at: tuple[int, bool] | None = None
+        self._engine: str | None = None  # Of the latest epoch.
+        self.pinned_engine: str | None = None  # Of a loaded state, since engines round differently.
 
-    def begin(self, loader: Any, keeps_seed: bool) -> Place:
+    def begin(self, loader: Any, engine: str, keeps_seed: bool) -> Place:
         """The place at which a new iterator starts."""
+        self._engine = engine
         # A loaded state holds until a batch is asked for, since frameworks open spare iterators.
         if self._resumed_at not in (None, (self._place.batches, self._place.finished)):
             self._loaded = None
@@ -57,7 +60,7 @@ class Progress:
             now = snapshot.take(loader._index_sampler, loader.generator)
             place = Place(place.seed, place.epoch, finished=True, opened=now)
         about = {"version": VERSION, "rank": rank_and_world()[0], "lengths": _shape(loader)}
-        return {**about, **copy.deepcopy(vars(place))}
+        return {**about, "engine": self._engine, **copy.deepcopy(vars(place))}
 
     def load(self, loader: Any, state: Any, notices: Notices) -> None:
         """Raises ValueError."""
@@ -71,6 +74,7 @@ class Progress:
         if state["rank"] != rank_and_world()[0]:  # Lightning gives every rank the first one's.
             place.checksum = None
         self._place = self._loaded = place
+        self._engine = self.pinned_engine = state.get("engine")
         self._resumed_at = None
 
 

@@ -9,9 +9,8 @@ import numpy as np
 import torch
 
 from fastload._capture.source import Tensors
-from fastload._delivery.buffers import BufferPool
 from fastload._delivery.crew import Crew
-from fastload._delivery.placement import Placement
+from fastload._route import Route
 from fastload._source import Rows
 
 _WORTH_POOLING = 1 << 16
@@ -21,31 +20,37 @@ _WORTH_POOLING = 1 << 16
 class Gathering:
     indices: list[Any]
     rows: Rows
-    result: Future[list[torch.Tensor]] | None  # None where an index is bad.
+    result: Future[list[torch.Tensor]] | None  # None if resident, or if an index is bad.
+
+
+def _are_valid(rows: Rows) -> bool:
+    return bool(len(rows) and rows.min() >= 0)
 
 
 class TensorBatchMaker:
-    def __init__(
-        self, loader: Any, source: Tensors, placement: Placement, buffers: BufferPool
-    ) -> None:
+    def __init__(self, loader: Any, source: Tensors, route: Route) -> None:
         self._dataset = loader.dataset
         self._collate_fn = loader.collate_fn
         self._source = source
-        self._placement = placement
-        self._buffers = buffers
+        self._placement = route.placement
+        self._buffers = route.buffers
+        self._resident = route.resident_tensors
 
     def start(self, indices: list[Any], position: int, crew: Crew) -> Gathering:
         rows = self._source.indexing.resolve(indices)
-        usable = len(rows) and rows.min() >= 0
+        gathers = _are_valid(rows) and not self._resident
         return Gathering(
-            indices, rows, crew.finishers.submit(self._gather, rows) if usable else None
+            indices, rows, crew.finishers.submit(self._gather, rows) if gathers else None
         )
 
     def finish(self, pending: Gathering) -> Any:
-        if pending.result is None:  # torch's own way raises the error, or takes an unusual index.
+        if pending.result:
+            batch = pending.result.result()
+        elif self._resident and _are_valid(pending.rows):
+            batch = self._resident.gather(torch.from_numpy(pending.rows))
+        else:  # torch's own way raises the error, or takes an unusual index.
             batch = self._collate_fn([self._dataset[index] for index in pending.indices])
-            return self._placement.place(batch)
-        return self._placement.place(pending.result.result())
+        return self._placement.place(batch)
 
     def _gather(self, rows: Rows) -> list[torch.Tensor]:
         return [self._rows_of(tensor, rows) for tensor in self._source.tensors]

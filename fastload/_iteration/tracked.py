@@ -4,12 +4,19 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from fastload._iteration.cursor import Cursor
 from fastload._notices import Notices
 from fastload._route import Route
 from fastload._stats import Meter
+
+_OUT_OF_MEMORY = (
+    "fastload ran out while making a batch, and keeps a few ready on the GPU. Lower batch_size, or "
+    "use dtype=torch.float16. engine='cpu' without resident=True needs the least, and device='cpu' "
+    "none."
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,9 @@ class TrackedIterator(_BaseDataLoaderIter):
         except Exception as error:
             if not str(error).startswith("DataLoader timed out"):  # Then it is still the next.
                 self._advance()
+            if isinstance(error, torch.cuda.OutOfMemoryError):
+                # Its type and first words stay, since tools that find a batch size look for them.
+                error.args = (f"{error}\n{_OUT_OF_MEMORY}",)
             self._meter.waited(start)
             raise
         self._meter.waited(start, self._advance())

@@ -199,7 +199,7 @@ TEST(a_plan_for_a_rescaled_copy_stays_inside_the_copy) {
   for_many_plans([&](Plan plan, const std::vector<uint8_t>&, Size size) {
     const Size copy = some_size(), result = plan.size;
     try {
-      read_rescaled(plan, copy, copy, size);
+      read_copy(plan, size, copy);
     } catch (const Unfit&) {
       return;
     }

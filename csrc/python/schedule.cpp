@@ -1,0 +1,62 @@
+// A batch's schedule for the GPU, from a table of its pixels.
+#include "../schedule.h"
+
+#include "../render.h"
+#include "bindings.h"
+
+namespace fastload {
+namespace {
+
+py::tuple make_schedule(const std::vector<std::shared_ptr<Program>>& programs,
+                        const std::vector<float>& lines, const py::object& work,
+                        const Array<Pixels>& table, std::array<int, 2> size, int channels,
+                        bool channels_last) {
+  const auto key = field<uint64_t>(work, "key");
+  const auto rows = field<Array<int64_t>>(work, "rows");
+  const auto positions = field<Array<uint64_t>>(work, "positions");
+  const auto parts = field<Array<int32_t>>(work.attr("store"), "parts");
+  if (table.size() != rows.size()) throw py::value_error("each sample needs a row of pixels");
+  Schedule schedule({size[1], size[0]}, channels, channels_last, lines);
+  std::vector<py::ssize_t> unfit;
+  std::vector<Launch> launches;
+  int images = 0;
+  without_gil([&] {
+    Plan plan;
+    for (py::ssize_t i = 0; i < table.size(); ++i) {
+      const Pixels& pixels = table.at(i);
+      if (!pixels.size[0]) continue;
+      const int recipe = programs.size() == 1 ? 0 : parts.at(rows.at(i));
+      const Size original{pixels.original_size[1], pixels.original_size[0]};
+      try {
+        draw(programs.at(recipe)->operations, key, positions.at(i), original, plan);
+        read_copy(plan, original, {pixels.size[1], pixels.size[0]}, pixels.reduction);
+      } catch (const Unfit&) {
+        unfit.push_back(i);
+        continue;
+      }
+      schedule.add(plan, pixels, recipe);
+      ++images;
+    }
+    launches = schedule.finish();
+  });
+  py::list listed;
+  for (const Launch& x : launches) {
+    listed.append(py::make_tuple(int(x.kind), x.first, x.count, x.area, x.reads_scratch));
+  }
+  return py::make_tuple(as_array(std::move(schedule.words())), listed, schedule.scratch_elements(),
+                        images, unfit);
+}
+
+}  // namespace
+
+void bind_schedule(py::module_& module) {
+  PYBIND11_NUMPY_DTYPE(Pixels, address, strides, original_size, size, reduction, steps_done);
+  PYBIND11_NUMPY_DTYPE(Pass, source, target, seed, source_strides, source_size, target_strides,
+                       target_size, sample, line, floats, origin, box, mode, backend, border,
+                       option, extras, matrix, amount, fill, zero, deviation);
+  module.attr("PIXELS") = py::dtype::of<Pixels>();
+  module.attr("PASS") = py::dtype::of<Pass>();
+  module.def("schedule", &make_schedule);
+}
+
+}  // namespace fastload

@@ -1,0 +1,47 @@
+"""The transforms that the GPU's kernels are compared on: all rows of the two tables."""
+
+import torch
+from torchvision import transforms as v1
+
+import augmentations
+from pipelines import PIPELINES
+from support import MEAN, STD
+
+
+def _augmentations():
+    for kind, (t, _, _) in augmentations.TYPES.items():
+        fixed = {name: step for name, (step, _) in augmentations.fixed(kind).items()}
+        for name, step in {**fixed, **augmentations.random(kind)}.items():
+            # The last crop makes a step compute only a part of its result.
+            steps = t.CenterCrop((50, 61)), step, t.CenterCrop((48, 57))
+            yield f"{kind} {name}", augmentations.composed(kind, *steps)
+
+
+def _timm():
+    try:
+        from timm.data import create_transform
+    except ImportError:
+        return
+    options = {"is_training": True, "re_prob": 1, "re_count": 2}
+    yield "timm", create_transform(40, auto_augment="rand-m9-n3-inc1", re_mode="pixel", **options)
+    yield "timm blur", create_transform(40, gaussian_blur_prob=1, re_mode="rand", **options)
+    yield "timm 3a", create_transform(40, auto_augment="3a", **options)
+
+
+_GREY_NOISE = [
+    v1.Grayscale(),
+    v1.CenterCrop(40),
+    v1.ToTensor(),
+    v1.RandomErasing(1, value="random"),
+]
+_ZEROS = [v1.CenterCrop(40), v1.ToTensor(), v1.Normalize(MEAN, STD), v1.RandomErasing(1)]
+CASES = {
+    **PIPELINES,
+    **dict(_augmentations()),
+    **dict(_timm()),
+    "grey noise": v1.Compose(_GREY_NOISE),
+    "erasing to zero": v1.Compose(_ZEROS),
+    "float64": v1.Compose(
+        [v1.CenterCrop(9), v1.PILToTensor(), v1.ConvertImageDtype(torch.float64)]
+    ),
+}
