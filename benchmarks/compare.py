@@ -78,16 +78,8 @@ def table(results: dict[str, Result]) -> str:
     return "\n".join(lines)
 
 
-def add_arguments(parser: argparse.ArgumentParser, images: int | None) -> None:
-    photos.add_arguments(parser, images)
-    parser.add_argument("--workload", choices=WORKLOADS, default="originals")
-    parser.add_argument("--rounds", type=photos.positive, default=5, help="timed epochs of each")
-    parser.add_argument("--no-tuning", action="store_true", help="try one setting for each peer")
-
-
-def run(arguments: argparse.Namespace, device: str) -> tuple[str, dict[str, Result]]:
-    """The report in Markdown, and its figures."""
-    workload = WORKLOADS[arguments.workload]
+def report(arguments: argparse.Namespace) -> str:
+    workload, device = WORKLOADS[arguments.workload], arguments.device
     with tempfile.TemporaryDirectory() as scratch:
         count = arguments.images or workload.images
         root, origin = workload.prepare(arguments.folder, Path(scratch), count)
@@ -98,12 +90,14 @@ def run(arguments: argparse.Namespace, device: str) -> tuple[str, dict[str, Resu
         f"{workload.description}, on {device}, over {origin}. "
         f"Medians of {arguments.rounds} epochs, taken in turns."
     )
-    return f"{heading}\n\n{table(results)}", results
+    return f"{heading}\n\n{table(results)}"
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    add_arguments(parser, images=None)
+    photos.add_arguments(parser, images=None)
+    parser.add_argument("--workload", choices=WORKLOADS, default="originals")
+    parser.add_argument("--rounds", type=photos.positive, default=5, help="timed epochs of each")
+    parser.add_argument("--no-tuning", action="store_true", help="try one setting for each peer")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    arguments = parser.parse_args()
-    print(run(arguments, arguments.device)[0])
+    print(report(parser.parse_args()))

@@ -68,8 +68,8 @@ def with_workers(dataset: Any, device: str, workers: int, batch_size: int = BATC
     return epochs_of(DataLoader(dataset, batch_size, shuffle=True, **options), device)
 
 
-def stock(root: str, device: str, workers: int) -> Epoch:
-    return with_workers(folder_dataset(root), device, workers)
+def stock(root: str, device: str, workers: int, batch_size: int = BATCH_SIZE) -> Epoch:
+    return with_workers(folder_dataset(root), device, workers, batch_size)
 
 
 def pillow_simd(root: str, device: str, workers: int) -> Epoch:
@@ -97,12 +97,18 @@ def v2_tensors(root: str, device: str, workers: int) -> Epoch:
     return with_workers(dataset, device, workers)
 
 
-def dali(root: str, device: str, threads: int, depth: int) -> Epoch:
+def has_dali() -> bool:
+    return bool(importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali"))
+
+
+def dali(
+    root: str, device: str, threads: int, depth: int, batch_size: int = BATCH_SIZE, **decoder: Any
+) -> Epoch:
     from nvidia.dali import Pipeline, fn, types
     from torch.utils.dlpack import from_dlpack
 
     gpu = device != "cpu"
-    pipeline = Pipeline(BATCH_SIZE, threads, 0 if gpu else None, prefetch_queue_depth=depth)
+    pipeline = Pipeline(batch_size, threads, 0 if gpu else None, prefetch_queue_depth=depth)
     with pipeline:
         files, labels = fn.readers.file(file_root=root, shuffle_after_epoch=True, name="files")
         images = fn.decoders.image_random_crop(
@@ -111,6 +117,7 @@ def dali(root: str, device: str, threads: int, depth: int) -> Epoch:
             random_area=[0.08, 1.0],
             random_aspect_ratio=[3 / 4, 4 / 3],
             adjust_orientation=False,
+            **decoder,
         )
         images = fn.crop_mirror_normalize(
             fn.resize(images, size=[SIZE, SIZE]),
@@ -123,17 +130,17 @@ def dali(root: str, device: str, threads: int, depth: int) -> Epoch:
     pipeline.build()
 
     def epoch() -> Iterator[Any]:
-        for _ in range(max(pipeline.epoch_size("files") // BATCH_SIZE, 1)):
+        for _ in range(max(pipeline.epoch_size("files") // batch_size, 1)):
             yield from_dlpack(pipeline.run()[0].as_tensor())
 
     return epoch
 
 
-def ours(root: str, device: str, **options: Any) -> Epoch:
+def ours(root: str, device: str, batch_size: int = BATCH_SIZE, **options: Any) -> Epoch:
     from fastload import DataLoader
 
     return epochs_of(
-        DataLoader(folder_dataset(root), BATCH_SIZE, True, device=device, **options), device
+        DataLoader(folder_dataset(root), batch_size, True, device=device, **options), device
     )
 
 
@@ -149,8 +156,7 @@ def apart(
 def on_originals(device: str) -> dict[str, Contender]:
     """The first is the baseline. fastload runs with its defaults, and is not tuned."""
     workers = worker_settings()
-    has_dali = importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali")
-    no_dali = None if has_dali else "not installed"
+    no_dali = None if has_dali() else "not installed"
     pipelines = [{"threads": x["workers"], "depth": depth} for x in workers for depth in (2, 4)]
     result = {
         "stock": Contender(stock, workers),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import io
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,15 +56,25 @@ class _Resized:
         return self._load(Path(file).resolve()), label
 
 
-def dali_on_resized(root: str, device: str, **setting: Any) -> Epoch:
+def resized_files(root: str) -> str:
+    """A tree like `root`, of the JPEGs that a cache would hold. It is written once."""
+
+    @functools.cache
+    def encoded(file: Path) -> bytes:
+        stream = io.BytesIO()
+        _shrunk(Image.open(file).convert("RGB")).save(stream, "JPEG", quality=QUALITY)
+        return stream.getvalue()
+
     resized = Path(loaders.beside(root, "resized"))
     if not resized.exists():
-        dataset = _Resized(root, _shrunk)
-        for index in range(len(dataset)):
-            pixels, label = dataset[index]
-            (resized / str(label)).mkdir(parents=True, exist_ok=True)
-            Image.fromarray(pixels).save(resized / str(label) / f"{index}.jpg", quality=QUALITY)
-    return loaders.dali(str(resized), device, **setting)
+        for index, file in enumerate(photos.find(Path(root))):
+            (resized / file.parent.name).mkdir(parents=True, exist_ok=True)
+            (resized / file.parent.name / f"{index}.jpg").write_bytes(encoded(file.resolve()))
+    return str(resized)
+
+
+def dali_on_resized(root: str, device: str, **setting: Any) -> Epoch:
+    return loaders.dali(resized_files(root), device, **setting)
 
 
 def ffcv(root: str, device: str, workers: int, small: bool = False) -> Epoch:
