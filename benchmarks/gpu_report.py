@@ -127,7 +127,10 @@ def write(out: Path, machine: str, method: str, tests: str, rows: list[Row]) -> 
     parts = ["# GPU report", machine, "## Targets", gpu_tables.target_table(targets)]
     parts += ["## Speed", method]
     for cores in sorted({row.cores for row in rows}):
-        parts += [f"### {cores} cores", gpu_tables.speed_table([x for x in rows if x.cores == cores])]
+        parts += [
+            f"### {cores} cores",
+            gpu_tables.speed_table([x for x in rows if x.cores == cores]),
+        ]
     text = "\n\n".join([*parts, "## Tests", f"```\n{tests}\n```\n"])
     (out / "gpu_report.md").write_text(text, encoding="utf-8")
     summary = {
@@ -171,7 +174,7 @@ def main() -> int:
         f"{scale_for(device).batch_size} over {origin}."
     )
     if arguments.cpu:
-        method += " **This only checks the script: the models are toys, and no figure has meaning.**"
+        method += " **This only checks the script. The models are toys, and so are the figures.**"
     print(write(arguments.out, describe(device, cores), method, tests, rows))
     return int(tests_failed or any(row.failed for row in rows))
 

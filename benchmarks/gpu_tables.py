@@ -33,7 +33,9 @@ def targets(rows: list[Row]) -> list[Target]:
     result = []
     for load, source in [(RESNET_50, ORIGINALS), (RESNET_18, CACHE)]:
         name = f"{load} from the {source} against the ceiling, {counts[0]} cores"
-        result.append(Target(name, 0.98, ratio(counts[0], source, load, (ORIGINALS, CEILING)), ".1%"))
+        result.append(
+            Target(name, 0.98, ratio(counts[0], source, load, (ORIGINALS, CEILING)), ".1%")
+        )
     for cores in counts:
         for source, wanted in [(CACHE, 2), (ORIGINALS, 1)]:
             name = f"Alone from the {source} against {peer}, {cores} cores"

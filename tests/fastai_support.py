@@ -1,7 +1,10 @@
 """fastai's loaders beside fastload's."""
 
+import numpy as np
 import pytest
 import torch
+
+from photos import photo_like
 
 vision = pytest.importorskip("fastai.vision.all")
 
@@ -70,3 +73,20 @@ def from_files(files, workers=0, **block):
     return lambda module, **options: block_of(module, **block).dataloaders(
         files, bs=2, num_workers=workers, **options
     )
+
+
+def batch_of(channels=3, count=2):
+    pixels = np.stack([photo_like(seed, (70, 50)) for seed in range(count)])[..., :channels]
+    kind = vision.TensorImage if channels == 3 else vision.TensorImageBW
+    return kind(torch.tensor(pixels).permute(0, 3, 1, 2) / 255), vision.TensorCategory(range(count))
+
+
+def pinned(**options):
+    return [
+        vision.Dihedral(p=1, draw=[3, 1], **options),
+        vision.Warp(p=1, draw_x=[0.2, -0.1], draw_y=[-0.15, 0.05]),
+        vision.Rotate(p=1, draw=[25.0, -9.0]),
+        vision.Zoom(p=1, draw=[0.6, 1.3], draw_x=0.1, draw_y=0.8),
+        vision.Brightness(p=1, draw=[0.3, 0.6]),
+        vision.Contrast(p=1, draw=[1.4, 0.7]),
+    ]

@@ -1,5 +1,7 @@
 """The transforms that the GPU's kernels are compared on: all rows of the two tables."""
 
+import re
+
 import torch
 from torchvision import transforms as v1
 
@@ -45,3 +47,12 @@ CASES = {
         [v1.CenterCrop(9), v1.PILToTensor(), v1.ConvertImageDtype(torch.float64)]
     ),
 }
+
+# The interpreter is slow, so this leaves out rows that differ from others only in their capture or
+# their numbers. tests/gpu runs them all.
+_ALIKE = re.compile(
+    r"^v1 (?!on PIL)|^v2 on PIL|^v2 (?!on|aliased|.*(PIL$|squash|train|colour))|weights|wide blur"
+    r"|Grayscale\(|RandomGray| (0|0.37|-0.5)$|^v2 on .*(turn|expanding|zoom|Random[ACGOR]|Aug)"
+)
+DISTINCT = [name for name in CASES if not _ALIKE.search(name)]
+OPERATIONS = [name for name in DISTINCT if re.search(r"^v1 on PIL (?!bi|Random[CO])|^timm$", name)]

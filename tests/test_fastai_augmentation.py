@@ -10,34 +10,16 @@ import torch
 from scipy import stats
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from fastai_support import only_our_warnings
+from fastai_support import batch_of, only_our_warnings, pinned
 from fastai_support import vision as v
 from fastload._fastai.batch_draws import Draws
 from fastload._gpu import batches, launcher
 from fastload.fastai import aug_transforms
-from photos import photo_like
 from support import needs_interpreter
 
 pytestmark = [needs_interpreter, only_our_warnings]
 
 NOTHING = {"do_flip": False, "max_rotate": 0, "max_zoom": 1, "max_lighting": 0, "max_warp": 0}
-
-
-def batch_of(channels=3, count=2):
-    pixels = np.stack([photo_like(seed, (70, 50)) for seed in range(count)])[..., :channels]
-    kind = v.TensorImage if channels == 3 else v.TensorImageBW
-    return kind(torch.tensor(pixels).permute(0, 3, 1, 2) / 255), v.TensorCategory(range(count))
-
-
-def pinned(**options):
-    return [
-        v.Dihedral(p=1, draw=[3, 1], **options),
-        v.Warp(p=1, draw_x=[0.2, -0.1], draw_y=[-0.15, 0.05]),
-        v.Rotate(p=1, draw=[25.0, -9.0]),
-        v.Zoom(p=1, draw=[0.6, 1.3], draw_x=0.1, draw_y=0.8),
-        v.Brightness(p=1, draw=[0.3, 0.6]),
-        v.Contrast(p=1, draw=[1.4, 0.7]),
-    ]
 
 
 @pytest.fixture

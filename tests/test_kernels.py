@@ -29,7 +29,7 @@ from fastload._gpu.passes import PassKind
 from fastload._recipe import operations as ops
 from fastload._recipe.recipe import Recipe
 from fastload._source import Store
-from kernel_cases import CASES
+from kernel_cases import CASES, DISTINCT, OPERATIONS
 from photos import photo_like
 from support import (
     dataset_of,
@@ -43,15 +43,6 @@ from support import (
 )
 
 pytestmark = [needs_interpreter, pytest.mark.usefixtures("no_trial")]
-
-# The interpreter is slow, so this leaves out rows that differ from others only in their capture or
-# their numbers. tests/gpu runs them all.
-_ALIKE = re.compile(
-    r"^v1 (?!on PIL)|^v2 on PIL|^v2 (?!on|aliased|.*(PIL$|squash|train|colour))|weights|wide blur"
-    r"|Grayscale\(|RandomGray| (0|0.37|-0.5)$|^v2 on .*(turn|expanding|zoom|Random[ACGOR]|Aug)"
-)
-DISTINCT = [name for name in CASES if not _ALIKE.search(name)]
-OPERATIONS = [name for name in DISTINCT if re.search(r"^v1 on PIL (?!bi|Random[CO])|^timm$", name)]
 
 
 def apart(dataset, engine, **options):

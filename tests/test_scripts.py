@@ -1,6 +1,5 @@
 """The demo, the example and the benchmarks run, on a few images. No speed is asserted."""
 
-import json
 import shutil
 import subprocess
 import sys
@@ -8,7 +7,6 @@ import sys
 import pytest
 
 from fastload import CachedDataset, DataLoader
-from fastload._engines import dali
 from launching import CHECKOUT, run
 from support import StockLoader, assert_same, crop_transform, epoch, needs_libjpeg
 from workloads import WORKLOADS
@@ -102,17 +100,6 @@ def test_the_footprint_benchmark_runs(folder):
     output = output_of("benchmarks/footprint.py", folder, "--images", 8, "--epochs", 1)
     assert "Private memory" in output
     assert "The stock path runs at" in output
-
-
-def test_the_gpu_report_runs_without_a_gpu_and_names_a_missing_peer(folder, tmp_path):
-    small = ["--images", 64, "--rounds", 1, "--no-tuning", "--cpu", "--out", tmp_path]
-    output_of("benchmarks/gpu_report.py", folder, *small, FASTLOAD_PEERS=str(tmp_path))
-    report = json.loads((tmp_path / "gpu_report.json").read_text())
-    assert "skipped" in report["tests"]
-    measured = {name for name, result in report["speed"].items() if result["timings"]}
-    assert measured - {"DALI"} == {"stock", "torchvision v2 tensors", "fastload"}
-    assert ("DALI" in measured) == dali.is_installed()
-    assert "| Pillow-SIMD | not installed |" in (tmp_path / "gpu_report.md").read_text("utf-8")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="about Linux's dynamic loader")

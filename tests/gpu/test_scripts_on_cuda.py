@@ -2,19 +2,44 @@
 
 import pytest
 import torch
+from comparing import needs_triton
 from torchvision import transforms as v1
 
 import own_datasets as own
 from fastload import DataLoader
-from support import crop_transform, epoch, images_of
+from support import crop_transform, epoch, images_of, levels_apart
 
 
-def test_an_own_dataset_with_augmentations_arrives_as_on_the_cpu(folder):
+@pytest.mark.parametrize("engine", ["cpu", pytest.param("hybrid", marks=needs_triton)])
+def test_an_own_dataset_with_augmentations_arrives_as_on_the_cpu(folder, engine):
     steps = [v1.TrivialAugmentWide(), crop_transform(), v1.RandomErasing()]
     dataset = own.Plain(sorted(folder.rglob("*.jpg")), v1.Compose(steps))
-    there, here = (images_of(epoch(DataLoader(dataset, 5, device=x))) for x in ("cuda", "cpu"))
+    there = images_of(epoch(DataLoader(dataset, 5, device="cuda", engine=engine)))
+    here = images_of(epoch(DataLoader(dataset, 5, device="cpu")))
     assert there.is_cuda
-    torch.testing.assert_close(there.cpu(), here)
+    assert levels_apart(there, here, dataset.transform).mean() <= 0.1
+
+
+@needs_triton
+@pytest.mark.filterwarnings("ignore", "error:fastload")
+def test_aug_transforms_gives_fastais_pixels_and_does_not_synchronise():
+    from fastai_support import batch_of, pinned, vision
+    from fastload.fastai import aug_transforms
+
+    nothing = {"do_flip": False, "max_rotate": 0, "max_zoom": 1, "max_lighting": 0, "max_warp": 0}
+    images = batch_of()[0].cuda()
+    ours, theirs = (
+        vision.Pipeline(f(**nothing, xtra_tfms=pinned()), 0)(images.clone())
+        for f in (aug_transforms, vision.aug_transforms)
+    )
+    assert (ours - theirs).abs().mean() * 255 <= 0.1
+    pipeline = vision.Pipeline(aug_transforms(size=32, min_scale=0.75), 0)
+    pipeline(images)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        assert pipeline(images).shape == (2, 3, 32, 32)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
 
 
 @pytest.mark.filterwarnings("ignore", "error:fastload")

@@ -5,6 +5,7 @@
 
 #include "jobs.h"
 #include "jpegs.h"
+#include "window_job.h"
 
 using namespace fastload;
 using check::between;
@@ -51,7 +52,7 @@ class Folder {
   std::shared_ptr<const Program> program_ = std::make_shared<Program>(
       Program{{RandomResizedCrop{kSize, {0.08, 1}, {0.75, 1.33}, {}}, RandomFlip{}},
               portable_kernels(),
-              Writer(portable_kernels(), {}, false)});
+              Writer(portable_kernels(), {}, true)});
 };
 
 }  // namespace
@@ -122,4 +123,31 @@ TEST(a_read_job_keeps_ordinary_jpegs_and_only_those) {
   CHECK(job->wait());
   CHECK(job->sample(0).contents.size() == std::filesystem::file_size(folder.path(0)));
   CHECK(job->sample(kFiles - 1).contents.empty());
+}
+
+TEST(windows_that_overflow_their_arena_come_out_the_same) {
+  const Folder folder;
+  Pool pool(4);
+  const auto windows = [&](uint64_t key, size_t capacity) {
+    std::vector<uint8_t> arena(capacity);
+    const auto job = std::make_shared<WindowJob>(folder.work(key), arena.data(), capacity);
+    pool.submit(job);
+    CHECK(job->wait());
+    CHECK(job->pixels(kFiles - 1).size[0] == 0);
+    std::vector<uint8_t> all(job->bytes()), in_order;
+    job->copy_to(all.data());
+    for (int i = 0; i + 1 < kFiles; ++i) {
+      const Pixels pixels = job->pixels(i);
+      Plan plan;
+      draw(job->sample(i).program->operations, key, i, {pixels.size[1], pixels.size[0]}, plan);
+      const auto [x, y] = plan.window;
+      const auto first = all.begin() + (pixels.address + pixels.strides[0] * y.begin + 3 * x.begin);
+      in_order.insert(in_order.end(), first, first + 3 * plan.window.size().area());
+    }
+    CHECK(in_order.size() == all.size());
+    return in_order;
+  };
+  for (uint64_t key = 0; key < 30; ++key) {
+    CHECK(windows(key, between(0, 20000)) == windows(key, kFiles * 3 * 90 * 90));
+  }
 }

@@ -1,0 +1,104 @@
+// Random recipes, and the plans that they give for random images.
+#pragma once
+
+#include <algorithm>
+
+#include "check.h"
+#include "plan.h"
+
+using namespace fastload;
+using check::between;
+
+inline Size some_size() { return {between(1, 70), between(1, 70)}; }
+
+inline Resampler some_resampler() {
+  constexpr Arithmetic kInBytes[] = {Arithmetic::kBytes, Arithmetic::kBytes,
+                                     Arithmetic::kExactBytes, Arithmetic::kRoundedFloats};
+  return {static_cast<Filter>(between(0, 4)), between(0, 3) > 0, kInBytes[between(0, 3)],
+          static_cast<DownFirst>(between(0, 2))};
+}
+
+inline Amount some_amount(double low, double high) { return {{low, high}, true}; }
+
+inline Operation some_augmentation(bool in_floats) {
+  const auto backend = in_floats ? Backend::kFloats : static_cast<Backend>(between(0, 1));
+  constexpr Filter kFilters[] = {Filter::kNearestPillow, Filter::kBilinear, Filter::kBicubic};
+  const Sampling sampling{
+      kFilters[between(0, backend == Backend::kPillow ? 2 : 1)], backend, {9, 99, 199}};
+  switch (between(0, 7)) {
+    case 0:
+      return Affine{sampling,
+                    some_amount(-180, 180),
+                    some_amount(0.01, 3),
+                    some_amount(-89, 89),
+                    {},
+                    some_amount(-2, 2),
+                    {},
+                    true};
+    case 1:
+      return Affine{sampling, some_amount(-180, 180), {{1}}, {},  {}, {}, {},
+                    false,    Rounding::kNone,        {},    true};
+    case 2:
+      return Perspective{sampling, 1};
+    case 3:
+      return Blur{between(0, 1) ? Size{} : Size{2 * between(0, 5) + 1, 3}, some_amount(0.01, 9),
+                  in_floats};
+    case 4:
+      return Erase{{0, 0.5}, {0.3, 3}, {1, 3}, {{9, 99, 199}, {}, Noise::kNone, in_floats}};
+    case 5:
+      return Transpose{};
+    default:
+      return Adjust{static_cast<Adjustment>(between(0, 10)), backend, some_amount(0, 3)};
+  }
+}
+
+inline Operation some_operation() {
+  const Border border{static_cast<BorderMode>(between(0, 3)), {9, 99, 199}};
+  switch (between(0, 13)) {
+    case 0:
+      return Resize{some_size(), 0, 0, some_resampler()};
+    case 1:
+      return Resize{{}, between(1, 40), 90, some_resampler()};
+    case 2:
+      return CenterCrop{some_size(), {}};
+    case 3:
+      return RandomCrop{some_size(),
+                        {between(0, 9), between(0, 9), between(0, 40), 2},
+                        true,
+                        between(0, 1) == 1,
+                        border};
+    case 4:
+      return RandomResizedCrop{some_size(), {0.08, 1}, {0.75, 1.33}, some_resampler()};
+    case 5:
+      return Fit{some_size(), some_resampler(), border, between(0, 1) == 1, true};
+    case 6:
+      return Frame{some_size(), border, between(0, 1) == 1};
+    case 7:
+      return Choice{{{some_operation()}, {some_augmentation(false)}, {}}, {2, 1, 1}, 2, false};
+    case 8:
+    case 9:
+      return RandomFlip{between(0, 1) == 1, 0.7};
+    default:
+      return some_augmentation(false);
+  }
+}
+
+inline std::vector<Operation> some_recipe() {
+  std::vector<Operation> recipe(between(0, 4));
+  std::generate(recipe.begin(), recipe.end(), some_operation);
+  return recipe;
+}
+
+template <typename Check>
+void for_many_plans(Check check) {
+  for (uint64_t position = 0; position < 4000; ++position) {
+    const Size size = some_size();
+    Plan plan;
+    try {
+      draw(some_recipe(), 7, position, size, plan);
+    } catch (const Unfit&) {
+      continue;
+    }
+    check(plan, check::noise(3 * size.area()), size);
+  }
+}
