@@ -119,8 +119,8 @@ class Candidates:
         return self._hybrid
 
     def _check_kernels(self) -> HybridEngine:
-        stage, *rest = self._parts(self._cuda, self._request.approximate_decode)
-        engine = HybridEngine(stage, *rest)
+        stage, reference, stacks = self._parts(self._cuda, self._request.approximate_decode)
+        engine = HybridEngine(stage, reference, stacks)
         if len(self._few.rows):
             engine.start(selfcheck.covering(stage, self._few, self.pixels), self._crew).result()
         return engine

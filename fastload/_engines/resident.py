@@ -47,7 +47,9 @@ class Holdings:
         # Reading every array in each epoch would cost too much, so a few stand for the rest.
         watched = records[rows[:: -(-len(rows) // _WATCHED)]]
         levels = [zlib.crc32(_middle_row(x)) for x in watched if x["kind"] == RecordKind.ARRAY]
-        return cls(store, rows, (zlib.crc32(held), zlib.crc32(records.view(np.uint8)), *levels))
+        return cls(
+            store, rows, (zlib.crc32(held.data), zlib.crc32(records.view("u1").data), *levels)
+        )
 
 
 def _middle_row(record: np.void) -> bytes:

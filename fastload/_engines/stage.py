@@ -41,7 +41,7 @@ class Stage:
 
     def schedule(self, work: Work, pixels: Pixels) -> Schedule:
         channels, height, width = self._shape
-        words, launches, *rest = _core.schedule(
+        words, launches, scratch, images, unfit = _core.schedule(
             self.windows.programs,
             self._lines,
             work,
@@ -50,7 +50,7 @@ class Stage:
             channels,
             self._form.channels_last,
         )
-        return Schedule(words, [Launch(*launch) for launch in launches], *rest)
+        return Schedule(words, [Launch(*launch) for launch in launches], scratch, images, unfit)
 
     def render(self, work: Work, supply: Supply, crew: Crew) -> Rendered:
         """Call under the side stream. The CPU decodes the samples that the supply lacks."""

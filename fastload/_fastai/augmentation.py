@@ -36,11 +36,11 @@ aug_transforms.__signature__ = inspect.signature(augment.aug_transforms)  # type
 
 
 def _on_kernels(transform: Any) -> Any:
-    stock = type(transform)
+    stock: Any = type(transform)
     rule = next((rule for base, rule in _RULES.items() if isinstance(transform, base)), None)
     if rule is None or stock.__module__ != augment.__name__:
         return transform
-    result = object.__new__(_fast_class(stock, rule))  # One of xtra_tfms is the caller's own.
+    result: Any = object.__new__(_fast_class(stock, rule))  # One of xtra_tfms is the caller's own.
     vars(result).update(vars(transform))
     return result
 

@@ -9,12 +9,12 @@ from fastload._gpu.kernels import hue, survey
 
 
 @triton.jit
-def _blended(base, level, factor):
+def _blended(base: tl.tensor, level: tl.tensor, factor: tl.tensor) -> tl.tensor:
     return c.clipped(base + (level - base) * factor)
 
 
 @triton.jit
-def _stretched(level, low, high, backend):
+def _stretched(level: tl.tensor, low: tl.tensor, high: tl.tensor, backend: tl.tensor) -> tl.tensor:
     scale = 255.0 / tl.where(high > low, high - low, 255.0).to(tl.float64)
     low = tl.where(high > low, low, 0.0)
     on_pillow = tl.floor(level.to(tl.float64) * scale - low.to(tl.float64) * scale).to(tl.float32)
@@ -23,7 +23,14 @@ def _stretched(level, low, high, backend):
 
 
 @triton.jit
-def _curve(level, channel, mode, amount, backend, found):
+def _curve(
+    level: tl.tensor,
+    channel: tl.tensor,
+    mode: tl.tensor,
+    amount: tl.tensor,
+    backend: tl.tensor,
+    found: tl.tensor,
+) -> tl.tensor:
     """The changes that take each level alone. `found` is the image's survey."""
     if mode == f.BRIGHTNESS:
         level = _blended(0.0, level, amount)
@@ -47,7 +54,14 @@ def _curve(level, channel, mode, amount, backend, found):
 
 
 @triton.jit
-def _sharpened(pixels, down, across, is_inner, factor, backend):
+def _sharpened(
+    pixels: tl.tensor,
+    down: tl.tensor,
+    across: tl.tensor,
+    is_inner: tl.tensor,
+    factor: tl.tensor,
+    backend: tl.tensor,
+) -> tl.tensor:
     """A blend with a 3 x 3 mean whose centre counts five times. The outermost pixels stay."""
     level = tl.load(pixels).to(tl.float32)
     total = tl.zeros(level.shape, tl.float32)
@@ -60,7 +74,16 @@ def _sharpened(pixels, down, across, is_inner, factor, backend):
 
 
 @c.kernel
-def adjust(table, source, scratch, out, first, tiles, CHANNELS: tl.constexpr, BLOCK: tl.constexpr):
+def adjust(
+    table: tl.tensor,
+    source: tl.tensor,
+    scratch: tl.tensor,
+    out: tl.tensor,
+    first: tl.tensor,
+    tiles: tl.tensor,
+    CHANNELS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
     row, idle, y, x, mask = c.find(table, first, tiles, BLOCK)
     if idle:
         return
@@ -90,14 +113,23 @@ def adjust(table, source, scratch, out, first, tiles, CHANNELS: tl.constexpr, BL
 
 
 @triton.jit
-def _relit(value, factor, shift):
+def _relit(value: tl.tensor, factor: tl.tensor, shift: tl.tensor) -> tl.tensor:
     value = tl.minimum(tl.maximum(value, 1e-7), 1 - 1e-7)
     logit = tl.log(value / (1 - value)) * factor + shift
     return 1 / (1 + tl.exp(-tl.maximum(logit, -80.0)))
 
 
 @c.kernel
-def relight(table, source, scratch, out, first, tiles, CHANNELS: tl.constexpr, BLOCK: tl.constexpr):
+def relight(
+    table: tl.tensor,
+    source: tl.tensor,
+    scratch: tl.tensor,
+    out: tl.tensor,
+    first: tl.tensor,
+    tiles: tl.tensor,
+    CHANNELS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
     """fastai's lighting: a line over the logits of values from 0 to 1."""
     row, idle, y, x, mask = c.find(table, first, tiles, BLOCK)
     if idle:

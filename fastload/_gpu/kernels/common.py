@@ -10,39 +10,41 @@ kernel = triton.jit(do_not_specialize=["source", "first", "tiles"])
 
 
 @triton.jit
-def real(word):
+def real(word: tl.tensor) -> tl.tensor:
     return tl.load(word).to(tl.float32, bitcast=True)
 
 
 @triton.jit
-def reals(words):
+def reals(words: tl.tensor) -> tuple[tl.tensor, ...]:
     return real(words), real(words + 1), real(words + 2)
 
 
 @triton.jit
-def pair(words):
+def pair(words: tl.tensor) -> tuple[tl.tensor, ...]:
     return tl.load(words), tl.load(words + 1)
 
 
 @triton.jit
-def wide(words):
+def wide(words: tl.tensor) -> tl.tensor:
     return tl.load(words.to(tl.pointer_type(tl.int64)))
 
 
 @triton.jit
-def clipped(level):
+def clipped(level: tl.tensor) -> tl.tensor:
     return tl.minimum(tl.maximum(level, 0.0), 255.0)
 
 
 @triton.jit
-def rounded(value):
+def rounded(value: tl.tensor) -> tl.tensor:
     """A half goes to the even side."""
     up = tl.floor(value + 0.5)
     return tl.where((up - value == 0.5) & (tl.floor(up * 0.5) * 2 != up), up - 1, up)
 
 
 @triton.jit
-def find(table, first, tiles, BLOCK: tl.constexpr):
+def find(
+    table: tl.tensor, first: tl.tensor, tiles: tl.tensor, BLOCK: tl.constexpr
+) -> tuple[tl.tensor, ...]:
     """The program's pass, whether its tile is past a small target's end, and the tile's pixels.
 
     Spare lanes repeat the last pixel, so only writing needs a mask.
@@ -56,7 +58,7 @@ def find(table, first, tiles, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def image_of(row, source):
+def image_of(row: tl.tensor, source: tl.tensor) -> tuple[tl.tensor, ...]:
     """The source's first pixel, its three strides, and its size."""
     down, across = pair(row + f.SOURCE_STRIDES)
     height, width = pair(row + f.SOURCE_SIZE)
@@ -65,24 +67,26 @@ def image_of(row, source):
 
 
 @triton.jit
-def read(pixels, channel):
+def read(pixels: tl.tensor, channel: tl.tensor) -> tuple[tl.tensor, ...]:
     red, green = tl.load(pixels), tl.load(pixels + channel)
     return red.to(tl.float32), green.to(tl.float32), tl.load(pixels + 2 * channel).to(tl.float32)
 
 
 @triton.jit
-def filled(is_fill, fill, red, green, blue):
+def filled(
+    is_fill: tl.tensor, fill: tl.tensor, red: tl.tensor, green: tl.tensor, blue: tl.tensor
+) -> tuple[tl.tensor, ...]:
     r, g, b = reals(fill)
     return tl.where(is_fill, r, red), tl.where(is_fill, g, green), tl.where(is_fill, b, blue)
 
 
 @triton.jit
-def within(index, length):
+def within(index: tl.tensor, length: tl.tensor) -> tl.tensor:
     return (index >= 0) & (index < length)
 
 
 @triton.jit
-def bordered(index, length, border):
+def bordered(index: tl.tensor, length: tl.tensor, border: tl.tensor) -> tl.tensor:
     """The pixel that a border repeats at this index. A constant border gives the nearest."""
     if border >= f.REFLECT:
         repeats_edge = border - f.REFLECT
@@ -93,7 +97,7 @@ def bordered(index, length, border):
 
 
 @triton.jit
-def _deliver(pixels, level, line, mask):
+def _deliver(pixels: tl.tensor, level: tl.tensor, line: tl.tensor, mask: tl.tensor) -> None:
     bias = real(line + 3)
     value = level * real(line) + bias
     # The level that stands for zero is rounded, and an erased box must be zero all the same.
@@ -102,7 +106,19 @@ def _deliver(pixels, level, line, mask):
 
 
 @triton.jit
-def write(table, row, scratch, out, y, x, mask, red, green, blue, CHANNELS: tl.constexpr):
+def write(
+    table: tl.tensor,
+    row: tl.tensor,
+    scratch: tl.tensor,
+    out: tl.tensor,
+    y: tl.tensor,
+    x: tl.tensor,
+    mask: tl.tensor,
+    red: tl.tensor,
+    green: tl.tensor,
+    blue: tl.tensor,
+    CHANNELS: tl.constexpr,
+) -> None:
     """Into the scratch memory, or in an image's last pass, normalised into the batch."""
     if tl.load(row + f.FLOATS) == 0:
         red, green, blue = tl.floor(red), tl.floor(green), tl.floor(blue)

@@ -10,7 +10,7 @@ _BINS = tl.constexpr(2048)
 
 
 @triton.jit
-def _bits(state, draw):
+def _bits(state: tl.tensor, draw: tl.tensor) -> tl.tensor:
     z = state + (draw + 1).to(tl.uint64) * tl.full((), 0x9E3779B97F4A7C15, tl.uint64)
     z = (z ^ (z >> 30)) * tl.full((), 0xBF58476D1CE4E5B9, tl.uint64)
     z = (z ^ (z >> 27)) * tl.full((), 0x94D049BB133111EB, tl.uint64)
@@ -18,7 +18,7 @@ def _bits(state, draw):
 
 
 @triton.jit
-def _deviate(state, draw, quantiles):
+def _deviate(state: tl.tensor, draw: tl.tensor, quantiles: tl.tensor) -> tl.tensor:
     bits = _bits(state, draw)
     place, share = bits.to(tl.int32) & (_BINS - 1), (bits >> 40).to(tl.float32) / 16777216.0
     low, high = c.real(quantiles + place), c.real(quantiles + tl.minimum(place + 1, _BINS - 1))
@@ -30,7 +30,7 @@ def _deviate(state, draw, quantiles):
 
 
 @triton.jit
-def _paint(table, row, pixel, channel):
+def _paint(table: tl.tensor, row: tl.tensor, pixel: tl.tensor, channel: tl.tensor) -> tl.tensor:
     level = tl.zeros(pixel.shape, tl.float32) + c.real(row + f.FILL + channel)
     noise = tl.load(row + f.MODE)
     if noise != f.NO_NOISE:
@@ -43,7 +43,16 @@ def _paint(table, row, pixel, channel):
 
 
 @c.kernel
-def erase(table, source, scratch, out, first, tiles, CHANNELS: tl.constexpr, BLOCK: tl.constexpr):
+def erase(
+    table: tl.tensor,
+    source: tl.tensor,
+    scratch: tl.tensor,
+    out: tl.tensor,
+    first: tl.tensor,
+    tiles: tl.tensor,
+    CHANNELS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
     row, idle, y, x, mask = c.find(table, first, tiles, BLOCK)
     if idle:
         return

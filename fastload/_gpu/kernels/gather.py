@@ -7,7 +7,16 @@ from fastload._gpu.kernels import fields as f
 
 
 @c.kernel
-def gather(table, source, scratch, out, first, tiles, CHANNELS: tl.constexpr, BLOCK: tl.constexpr):
+def gather(
+    table: tl.tensor,
+    source: tl.tensor,
+    scratch: tl.tensor,
+    out: tl.tensor,
+    first: tl.tensor,
+    tiles: tl.tensor,
+    CHANNELS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
     row, idle, y, x, mask = c.find(table, first, tiles, BLOCK)
     if idle:
         return

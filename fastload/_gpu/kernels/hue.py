@@ -7,21 +7,23 @@ from fastload._gpu.kernels import fields as f
 
 
 @triton.jit
-def _as_byte(share):
+def _as_byte(share: tl.tensor) -> tl.tensor:
     """share * 255 rounded down, where the product in floats might round up."""
     guess = tl.floor(share * 255)
     return tl.where(share * 256 - guess < share, guess - 1, guess)
 
 
 @triton.jit
-def _channel(place, saturation, value):
+def _channel(place: tl.tensor, saturation: tl.tensor, value: tl.tensor) -> tl.tensor:
     place = tl.where(place >= 6, place - 6, place)
     fall = tl.minimum(tl.maximum(tl.minimum(place, 4 - place), 0.0), 1.0)
     return value * (1 - saturation * fall)
 
 
 @triton.jit
-def turned(red, green, blue, shift, backend):
+def turned(
+    red: tl.tensor, green: tl.tensor, blue: tl.tensor, shift: tl.tensor, backend: tl.tensor
+) -> tuple[tl.tensor, ...]:
     """`shift` is in 255ths of a turn for Pillow, and otherwise in sixths."""
     value = tl.maximum(red, tl.maximum(green, blue))
     spread = value - tl.minimum(red, tl.minimum(green, blue))

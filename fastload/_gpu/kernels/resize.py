@@ -12,7 +12,9 @@ from fastload._gpu.kernels import fields as f
 
 
 @triton.jit
-def _axis(output, scale, start, antialias, cubic):
+def _axis(
+    output: tl.tensor, scale: tl.tensor, start: tl.tensor, antialias: tl.tensor, cubic: tl.tensor
+) -> tuple[tl.tensor, ...]:
     """The first input, its distance from the centre and that between inputs, and their number."""
     stretch = tl.where(antialias, tl.maximum(scale, 1.0), 1.0)
     radius = tl.where(cubic, 2.0, 1.0) * stretch
@@ -23,7 +25,9 @@ def _axis(output, scale, start, antialias, cubic):
 
 
 @triton.jit
-def _tap(index, distance, length, antialias, cubic):
+def _tap(
+    index: tl.tensor, distance: tl.tensor, length: tl.tensor, antialias: tl.tensor, cubic: tl.tensor
+) -> tuple[tl.tensor, ...]:
     """Pillow leaves out taps beyond the border. Without antialiasing, torch repeats the edge."""
     d = tl.abs(distance)
     weight = tl.maximum(1 - d, 0.0)
@@ -36,13 +40,22 @@ def _tap(index, distance, length, antialias, cubic):
 
 
 @triton.jit
-def _mean(total, weight, in_bytes):
+def _mean(total: tl.tensor, weight: tl.tensor, in_bytes: tl.tensor) -> tl.tensor:
     level = total / weight
     return tl.where(in_bytes, c.clipped(tl.floor(level + 0.5)), level)
 
 
 @c.kernel
-def resize(table, source, scratch, out, first, tiles, CHANNELS: tl.constexpr, BLOCK: tl.constexpr):
+def resize(
+    table: tl.tensor,
+    source: tl.tensor,
+    scratch: tl.tensor,
+    out: tl.tensor,
+    first: tl.tensor,
+    tiles: tl.tensor,
+    CHANNELS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
     row, idle, y, x, mask = c.find(table, first, tiles, BLOCK)
     if idle:
         return

@@ -11,7 +11,7 @@ from fastload._gpu.kernels import fields as f
 
 
 @triton.jit
-def grey(red, green, blue, backend):
+def grey(red: tl.tensor, green: tl.tensor, blue: tl.tensor, backend: tl.tensor) -> tl.tensor:
     # For Pillow, every sum here is a whole number that a float holds.
     on_pillow = (red * 19595 + green * 38470 + blue * 7471 + 32768) * (1 / 65536)
     level = tl.where(backend == f.ON_PILLOW, on_pillow, red * 0.2989 + green * 0.587 + blue * 0.114)
@@ -19,24 +19,41 @@ def grey(red, green, blue, backend):
 
 
 @triton.jit
-def bin_of(level):
+def bin_of(level: tl.tensor) -> tl.tensor:
     return c.clipped(level * (255.999 / 255)).to(tl.int32)
 
 
 @triton.jit
-def _note(word, value):
+def _note(word: tl.tensor, value: tl.tensor) -> None:
     tl.store(word, value.to(tl.float32).to(tl.int32, bitcast=True))
 
 
 @triton.jit
-def _places(start, area, width, down, across, BLOCK: tl.constexpr):
+def _places(
+    start: tl.tensor,
+    area: tl.tensor,
+    width: tl.tensor,
+    down: tl.tensor,
+    across: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> tl.tensor:
     """Spare lanes repeat the last pixel."""
     pixel = tl.minimum(start + tl.arange(0, BLOCK), area - 1)
     return pixel // width * down + pixel % width * across
 
 
 @triton.jit
-def _mean_grey(found, image, area, width, down, across, channel, backend, BLOCK: tl.constexpr):
+def _mean_grey(
+    found: tl.tensor,
+    image: tl.tensor,
+    area: tl.tensor,
+    width: tl.tensor,
+    down: tl.tensor,
+    across: tl.tensor,
+    channel: tl.tensor,
+    backend: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
     sums = tl.zeros((BLOCK,), tl.float64)
     start = 0
     while start < area:
@@ -49,7 +66,15 @@ def _mean_grey(found, image, area, width, down, across, channel, backend, BLOCK:
 
 
 @triton.jit
-def _extremes(found, plane, area, width, down, across, BLOCK: tl.constexpr):
+def _extremes(
+    found: tl.tensor,
+    plane: tl.tensor,
+    area: tl.tensor,
+    width: tl.tensor,
+    down: tl.tensor,
+    across: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
     low, high = tl.full((BLOCK,), 1e30, tl.float32), tl.full((BLOCK,), -1e30, tl.float32)
     start = 0
     while start < area:
@@ -61,7 +86,15 @@ def _extremes(found, plane, area, width, down, across, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def _equalizing(found, plane, area, width, down, across, BLOCK: tl.constexpr):
+def _equalizing(
+    found: tl.tensor,
+    plane: tl.tensor,
+    area: tl.tensor,
+    width: tl.tensor,
+    down: tl.tensor,
+    across: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
     levels, counts = tl.arange(0, 256), tl.zeros((256,), tl.int32)
     start = 0
     while start < area:
@@ -77,7 +110,16 @@ def _equalizing(found, plane, area, width, down, across, BLOCK: tl.constexpr):
 
 
 @c.kernel
-def survey(table, source, scratch, out, first, tiles, CHANNELS: tl.constexpr, BLOCK: tl.constexpr):
+def survey(
+    table: tl.tensor,
+    source: tl.tensor,
+    scratch: tl.tensor,
+    out: tl.tensor,
+    first: tl.tensor,
+    tiles: tl.tensor,
+    CHANNELS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
     row = table + first + tl.program_id(0) * f.WORDS
     image, down, across, channel, height, width = c.image_of(row, source)
     mode, found, area = tl.load(row + f.MODE), table + tl.load(row + f.EXTRAS), height * width

@@ -8,24 +8,24 @@ from fastload._gpu.kernels import fields as f
 
 
 @triton.jit
-def _line(terms, y, x):
+def _line(terms: tl.tensor, y: tl.tensor, x: tl.tensor) -> tl.tensor:
     a, b, offset = c.reals(terms)
     return a * (x + 0.5) + (b * (y + 0.5) + offset)
 
 
 @triton.jit
-def _bounded(place):
+def _bounded(place: tl.tensor) -> tl.tensor:
     """So that it fits an integer. What is not a number lands far outside."""
     return tl.where(place > -1e6, tl.minimum(place, 1e6), -1e6)
 
 
 @triton.jit
-def _fixed_point(terms, y, x):
+def _fixed_point(terms: tl.tensor, y: tl.tensor, x: tl.tensor) -> tl.tensor:
     return (x * tl.load(terms) + y * tl.load(terms + 1) + tl.load(terms + 2)) >> 16
 
 
 @triton.jit
-def _first_tap(place, taps, on_pillow):
+def _first_tap(place: tl.tensor, taps: tl.tensor, on_pillow: tl.tensor) -> tuple[tl.tensor, ...]:
     """Also how far the place is past the pixel before it."""
     before = tl.floor(place - 0.5)
     nearest = tl.where(on_pillow, tl.floor(place), c.rounded(place - 0.5))
@@ -33,7 +33,7 @@ def _first_tap(place, taps, on_pillow):
 
 
 @triton.jit
-def _weight(tap, taps, t):
+def _weight(tap: tl.tensor, taps: tl.tensor, t: tl.tensor) -> tl.tensor:
     u = 1 - t
     weight = tl.where(taps == 1, 1.0, tl.where(tap == 0, u, t))
     if taps == 4:  # The cubic with a = -1, which is not the one that Pillow resizes with.
@@ -43,7 +43,7 @@ def _weight(tap, taps, t):
 
 
 @triton.jit
-def _faded(level, covered, row, channel):
+def _faded(level: tl.tensor, covered: tl.tensor, row: tl.tensor, channel: tl.tensor) -> tl.tensor:
     """torch reads zeros outside the image. torchvision then fades to the fill by a warped mask."""
     level += (1 - covered) * c.real(row + f.ZERO + channel)
     masked = level * covered + (1 - covered) * c.real(row + f.FILL + channel)
@@ -52,7 +52,16 @@ def _faded(level, covered, row, channel):
 
 
 @c.kernel
-def warp(table, source, scratch, out, first, tiles, CHANNELS: tl.constexpr, BLOCK: tl.constexpr):
+def warp(
+    table: tl.tensor,
+    source: tl.tensor,
+    scratch: tl.tensor,
+    out: tl.tensor,
+    first: tl.tensor,
+    tiles: tl.tensor,
+    CHANNELS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
     row, idle, y, x, mask = c.find(table, first, tiles, BLOCK)
     if idle:
         return
