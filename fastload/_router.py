@@ -174,7 +174,7 @@ class Router:
             if not cuda.available():
                 raise RuntimeError(
                     f"device={loader.device!r} was asked for, but torch finds no GPU: "
-                    f"{cuda.absence()}, or use device='auto'."
+                    f"{'. '.join(cuda.absence())}, or use device='auto'."
                 )
             device = cuda.resolve(device)
             if device not in self._uploaders:

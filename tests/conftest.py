@@ -6,11 +6,11 @@ import pytest
 import interpreter
 import stream_double
 from fastload import _router
+from fastload._cli.photos import photo_like
 from fastload._delivery import cuda
 from fastload._engines.staged import StagedEngine
 from fastload._gpu import launcher
 from fastload._request import some_samples
-from photos import photo_like
 
 interpreter.use_where_there_is_no_gpu()
 

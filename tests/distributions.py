@@ -5,7 +5,7 @@ import torch
 from PIL import Image
 from scipy import stats
 
-from photos import photo_like
+from fastload._cli.photos import photo_like
 
 DRAWS = 1500
 _NOISE = 0.5  # In levels. It hides rounding, which would tell apart two sets of equal choices.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from photos import photo_like
+from fastload._cli.photos import photo_like
 
 vision = pytest.importorskip("fastai.vision.all")
 

@@ -15,7 +15,7 @@ from PIL import Image, ImageFile, UnidentifiedImageError
 from torchvision import transforms as v1
 
 from fastload import DataLoader
-from photos import photo_like
+from fastload._cli.photos import photo_like
 from support import (
     ENGINES,
     StockLoader,

@@ -20,7 +20,7 @@ from torchvision.datasets import ImageFolder
 
 from fastload import CachedDataset
 from fastload._cache import inspection, manifest
-from photos import photo_like
+from fastload._cli.photos import photo_like
 from support import build, files_of, pixels_of, shards_of
 
 
@@ -206,7 +206,8 @@ def test_a_kill_at_any_moment_leaves_the_last_cache_whole_and_the_work_reusable(
         for number in range(3):
             photo_like(60 + number, (50, 50)).save(tree / "abc"[number] / "new.jpg")
     script = """
-        import os, shutil, signal, sys, fastload, lmdb, tqdm
+        import os, shutil, signal, sys, lmdb, tqdm
+        from fastload import build_cache
         source, cache, out = sys.argv[1:]
         for moment in range(1000):
             if os.path.exists(cache):
@@ -221,7 +222,7 @@ def test_a_kill_at_any_moment_leaves_the_last_cache_whole_and_the_work_reusable(
                         if left[0] < 0:
                             os.kill(os.getpid(), signal.SIGKILL)
                 sys.addaudithook(hook)
-                fastload.build_cache(source, f"{out}/{moment}", 20, "raw", progress=False)
+                build_cache(source, f"{out}/{moment}", 20, "raw", progress=False)
                 os._exit(0)
             status = os.wait()[1]
             if status != signal.SIGKILL:

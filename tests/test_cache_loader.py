@@ -17,8 +17,8 @@ from torchvision.transforms import v2
 from fastload import BlockShuffleSampler, CachedDataset, DataLoader, _core
 from fastload._cache import folder as cache_folder
 from fastload._cache import manifest, originals
+from fastload._cli.photos import photo_like
 from fastload._engines import pillow
-from photos import photo_like
 from pipelines import PIPELINES
 from support import (
     ENGINES,

@@ -10,7 +10,7 @@ from torch.utils import data
 from torchvision.datasets import ImageFolder
 
 from fastload import CachedDataset, DataLoader
-from photos import photo_like
+from fastload._cli.photos import photo_like
 from support import (
     StockLoader,
     assert_same,

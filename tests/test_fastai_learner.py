@@ -19,8 +19,8 @@ from fastai_support import (
     tiny_model,
 )
 from fastai_support import vision as v
+from fastload._cli.photos import photo_like
 from fastload.fastai import ActivationStats, ImageDataLoaders, aug_transforms
-from photos import photo_like
 from support import build
 
 pytestmark = only_our_warnings

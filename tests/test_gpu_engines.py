@@ -13,11 +13,11 @@ from torchvision.datasets import ImageFolder
 
 import own_datasets as own
 from fastload import DataLoader
+from fastload._cli.photos import photo_like
 from fastload._delivery import cuda
 from fastload._engines import nvjpeg_decoders
 from fastload._gpu import launcher
 from fastload._gpu.passes import PassKind
-from photos import photo_like
 from support import (
     StockLoader,
     copy_of,

@@ -18,6 +18,7 @@ from torchvision.datasets import ImageFolder
 
 from fastload import DataLoader, _core
 from fastload._capture.leaves import array_records
+from fastload._cli.photos import photo_like
 from fastload._delivery.buffers import BufferPool
 from fastload._delivery.crew import Crew
 from fastload._engines.cpu import CpuEngine
@@ -30,7 +31,6 @@ from fastload._recipe import operations as ops
 from fastload._recipe.recipe import Recipe
 from fastload._source import Store
 from kernel_cases import CASES, DISTINCT, OPERATIONS
-from photos import photo_like
 from support import (
     dataset_of,
     epoch,

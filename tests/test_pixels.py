@@ -14,8 +14,8 @@ from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
 
 from fastload import DataLoader
+from fastload._cli.photos import photo_like
 from fastload._engines import pillow
-from photos import photo_like
 from pipelines import PIPELINES
 from support import (
     MEAN,

@@ -10,8 +10,8 @@ from torchvision import transforms as v1
 import own_datasets as own
 from fastload import CachedDataset, DataLoader
 from fastload._cache import manifest
+from fastload._cli.photos import photo_like
 from fastload._engines import resident
-from photos import photo_like
 from support import (
     StockLoader,
     build,

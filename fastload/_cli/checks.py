@@ -89,14 +89,8 @@ def _cuda() -> Check:
         names = [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())]
         gpus = ", ".join(f"{names.count(name)} x {name}" for name in dict.fromkeys(names))
         return Check("CUDA", "ok", f"{torch.version.cuda}, with {gpus}")
-    if torch.version.cuda is None:
-        found, fix = "this torch is built without CUDA", "Install a CUDA build; see pytorch.org."
-    elif os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        found, fix = "CUDA_VISIBLE_DEVICES hides every GPU", "unset CUDA_VISIBLE_DEVICES"
-    else:
-        found = f"torch is built for CUDA {torch.version.cuda}, and finds no GPU"
-        fix = "If there is one, check the driver with nvidia-smi. Docker needs --gpus all."
-    return Check("CUDA", "gap", found, fix)
+    cause, fix = cuda.absence()
+    return Check("CUDA", "gap", cause, f"{fix}.")
 
 
 def _dali() -> Check:

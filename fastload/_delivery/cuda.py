@@ -12,15 +12,16 @@ def available() -> bool:
     return torch.cuda.is_available()
 
 
-def absence() -> str:
+def absence() -> tuple[str, str]:
     """Why there is no GPU, and the fix."""
     if torch.version.cuda is None:
-        return f"torch {torch.__version__} was built without CUDA. Install a CUDA build of torch"
+        return f"torch {torch.__version__} was built without CUDA", "Install a CUDA build of torch"
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return "CUDA_VISIBLE_DEVICES hides every GPU. Unset it"
+        return "CUDA_VISIBLE_DEVICES hides every GPU", "Unset it"
     return (
-        f"no NVIDIA driver for CUDA {torch.version.cuda} answers. Install or update the driver "
-        "until nvidia-smi lists the GPU (a container also needs --gpus all)"
+        f"no NVIDIA driver for CUDA {torch.version.cuda} answers",
+        "Install or update the driver until nvidia-smi lists the GPU (a container also needs "
+        "--gpus all)",
     )
 
 
