@@ -173,9 +173,10 @@ def main() -> int:
         f"Images a second, and the share of the ceiling, in batches of "
         f"{scale_for(device).batch_size} over {origin}."
     )
+    machine = describe(device, cores)
     if arguments.cpu:
-        method += " **This only checks the script. The models are toys, and so are the figures.**"
-    print(write(arguments.out, describe(device, cores), method, tests, rows))
+        machine += ". **This only checks the script. The models are toys, and so are the figures.**"
+    print(write(arguments.out, machine, method, tests, rows))
     return int(tests_failed or any(row.failed for row in rows))
 
 
