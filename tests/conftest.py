@@ -6,29 +6,18 @@ import pytest
 import interpreter
 import stream_double
 from fastload import _router
-from fastload._cli.photos import photo_like
 from fastload._delivery import cuda
 from fastload._engines.staged import StagedEngine
 from fastload._gpu import launcher
 from fastload._request import some_samples
+from folders import write_folder, write_tree
 
 interpreter.use_where_there_is_no_gpu()
-
-SIZES = [(160, 120), (97, 131), (200, 75), (64, 64), (129, 128), (320, 241)]
-STYLES = [{"subsampling": 0}, {"subsampling": 2}, {"subsampling": 1}, {"progressive": True}]
 
 
 @pytest.fixture(scope="session")
 def folder(tmp_path_factory):
-    """24 ordinary JPEGs of several sizes and kinds, each in a class of its own."""
-    root = tmp_path_factory.mktemp("folder")
-    for number in range(24):
-        image = photo_like(number, SIZES[number % len(SIZES)])
-        if number % 11 == 10:
-            image = image.convert("L")
-        (root / f"{number:02}").mkdir()
-        image.save(root / f"{number:02}" / "image.jpg", quality=90, **STYLES[number % len(STYLES)])
-    return root
+    return write_folder(tmp_path_factory.mktemp("folder"))
 
 
 @pytest.fixture(scope="session")
@@ -77,13 +66,7 @@ def no_self_check(no_trial, monkeypatch):
 
 @pytest.fixture
 def tree(tmp_path):
-    """12 JPEGs in three classes, some larger and some smaller than a cache's usual size."""
-    sizes = [(400, 300), (281, 390), (130, 97), (512, 257)]
-    for number in range(12):
-        path = tmp_path / "tree" / "abc"[number % 3] / f"{number:02}.jpg"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        photo_like(number, sizes[number % 4]).save(path, quality=92)
-    return tmp_path / "tree"
+    return write_tree(tmp_path / "tree")
 
 
 @pytest.fixture

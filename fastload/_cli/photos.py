@@ -3,13 +3,16 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFilter
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 
 _SIZES = [(500, 375), (500, 333), (375, 500), (500, 400), (400, 300), (640, 480)]
+# At full colour there is far more colour detail than in a photo. nvJPEG, which upsamples it
+# differently, would then be two levels from libjpeg, and fail the self-check.
+NATURAL_COLOUR = 0.25
 _TINTS = [(40, -20, -20), (-20, 40, -20), (-20, -20, 40), (25, 25, -40)]
 
 
-def photo_like(seed: int, size: tuple[int, int], tint: int = 0) -> Image.Image:
+def photo_like(seed: int, size: tuple[int, int], tint: int = 0, colour: float = 1) -> Image.Image:
     """Texture at every scale, hard edges and grain, so that it compresses as a photo does."""
     random = np.random.default_rng(seed)
     width, height = size
@@ -22,6 +25,7 @@ def photo_like(seed: int, size: tuple[int, int], tint: int = 0) -> Image.Image:
     for _ in range(12):
         x, y, across, down = random.random(4) * (width, height, width / 4, height / 4)
         pen.ellipse((x, y, x + across, y + down), fill=tuple(random.integers(0, 256, 3).tolist()))
+    image = ImageEnhance.Color(image).enhance(colour)
     grain = random.normal(0, 5, (height, width, 1))
     soft = np.asarray(image.filter(ImageFilter.GaussianBlur(0.6)))
     return Image.fromarray((soft + grain).clip(0, 255).astype(np.uint8))
@@ -33,6 +37,6 @@ def generate(root: Path, count: int) -> Path:
         label = number % len(_TINTS)
         path = root / f"class{label}" / f"{number}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
-        image = photo_like(number, _SIZES[number % len(_SIZES)], label)
+        image = photo_like(number, _SIZES[number % len(_SIZES)], label, NATURAL_COLOUR)
         image.save(path, quality=95, subsampling=2 if number % 5 == 0 else 0)
     return root
