@@ -73,6 +73,6 @@ SANITIZERS_thread := thread
 build/tests-%: $(CORE) $(NATIVE_TESTS) $(HEADERS)
 	scripts/install-libjpeg.sh
 	mkdir -p build
-	$(CXX) -std=c++17 -O1 -g -Wall -Wextra -Werror -Wno-missing-field-initializers -pthread \
+	$(CXX) -std=c++17 -O1 -g1 -Wall -Wextra -Werror -Wno-missing-field-initializers -pthread \
 	    -ffp-contract=off -DFASTLOAD_LIBJPEG -fsanitize=$(SANITIZERS_$*) -fno-sanitize-recover=all \
 	    -Icsrc $(CXXFLAGS) $(CORE) $(NATIVE_TESTS) $(LDFLAGS) -ljpeg -o $@
