@@ -1,5 +1,6 @@
 """Batches stay the user's, and threads and memory go when the iterator does."""
 
+import contextlib
 import gc
 import os
 import resource
@@ -8,13 +9,17 @@ import subprocess
 import sys
 import textwrap
 import time
+import traceback
+import weakref
 
 import numpy as np
 import psutil
 import pytest
 import torch
+from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
+import own_datasets as own
 from fastload import DataLoader, _core
 from fastload._engines.engine import Work
 from fastload._source import Store
@@ -107,6 +112,51 @@ def test_an_abandoned_iterator_leaks_nothing(folder, tmp_path, leave, no_garbage
     for _ in range(20):
         leave(loader)
     assert (thread_count(), psutil.Process().num_fds()) == (threads, files)
+
+
+def refuse(label):
+    raise OSError(f"no label {label}")
+
+
+class FailingSampler:
+    def __iter__(self):
+        yield from (0, 1, 2, 3)
+        raise OSError("no more")
+
+
+@pytest.mark.filterwarnings("ignore:fastload", "ignore::ResourceWarning")  # That is Pillow's.
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+@pytest.mark.parametrize("fault", ["own dataset", "files", "label", "crop", "sampler", "no triton"])
+def test_an_error_that_waits_its_turn_keeps_no_iterator_alive(
+    folder, tmp_path, fault, on_error, late_gpu, no_triton, no_garbage_collector
+):
+    dataset, options = copy_of(folder, tmp_path, train_transform()), {"device": "cpu"}
+    for index in (2, 3) if fault in ("own dataset", "files") else ():
+        os.truncate(dataset.samples[index][0], 900)
+    if fault == "own dataset":
+        dataset = own.Plain([file for file, _ in dataset.samples], train_transform())
+    elif fault == "label":
+        dataset.target_transform = refuse
+    elif fault == "crop":
+        dataset.transform = v1.Compose([v1.RandomCrop(100), v1.ToTensor()])
+    elif fault == "sampler":
+        options["sampler"] = FailingSampler()
+    elif fault == "no triton":
+        options["device"] = "cuda"
+    iterator = iter(DataLoader(dataset, 2, on_error=on_error, **options))
+    for _ in range(2):
+        with contextlib.suppress(OSError, ValueError, RuntimeError, StopIteration):
+            next(iterator)
+    alive = weakref.ref(iterator)
+    del iterator
+    assert alive() is None
+
+
+def test_an_error_that_was_kept_still_shows_where_it_arose(folder):
+    dataset = ImageFolder(folder, train_transform(), refuse)
+    with pytest.raises(OSError, match="no label 0") as caught:
+        next(iter(DataLoader(dataset, 2)))
+    assert "in refuse" in "".join(traceback.format_exception(caught.value))
 
 
 def test_threads_end_with_the_last_batch(folder):

@@ -9,14 +9,15 @@ import soak
 pytestmark = pytest.mark.skipif(not os.path.isdir("/proc"), reason="it reads private memory")
 
 
+@pytest.mark.filterwarnings("ignore::ResourceWarning")  # Pillow leaves a truncated file open.
 def test_a_short_soak_is_flat_and_exact(folder, capsys):
     status = soak.main(
-        [str(folder), "--images", "40", "--epochs", "8", "--paths", "files", "cache"]
+        [str(folder), "--images", "40", "--epochs", "8", "--paths", "files", "cache", "own"]
     )
     output = capsys.readouterr().out
     assert status == 0, output
     assert "1 are broken" in output
-    assert output.count("| 8 | flat |") == 2
+    assert output.count("| 8 | flat |") == 3
 
 
 def test_it_finds_a_leak_and_a_lost_sample(folder, cache, tmp_path):

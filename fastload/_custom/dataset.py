@@ -26,7 +26,8 @@ from fastload._delivery.buffers import BufferPool
 from fastload._delivery.crew import Crew
 from fastload._engines.cores import default_threads, rank_and_world
 from fastload._engines.cpu import CpuEngine
-from fastload._engines.engine import Form, Work, naming_its_file
+from fastload._engines.engine import Form, Work
+from fastload._errors import naming_its_file
 from fastload._notices import Notices
 from fastload._options import Options
 

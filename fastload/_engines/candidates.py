@@ -53,7 +53,8 @@ class Candidates:
         self._cuda = request.form.uploader.cuda if request.form.uploader else Host()
         step = max(-(-len(sample.rows) // selfcheck.SAMPLES), 1)
         self._few = sample.select(np.arange(0, len(sample.rows), step))
-        self._hybrid: HybridEngine | Exception | None = None
+        self._hybrid: HybridEngine | None = None
+        self._fault: tuple[type[Exception], str] | None = None  # Why there can be none.
 
     @functools.cached_property
     def pixels(self) -> Pixels:
@@ -109,13 +110,15 @@ class Candidates:
 
     def _checked_kernels(self) -> HybridEngine:
         """The hybrid engine starts from the cpu engine's own pixels, so it checks them alone."""
+        if self._fault:
+            raise self._fault[0](self._fault[1])
         if self._hybrid is None:
             try:
                 self._hybrid = self._check_kernels()
             except Exception as error:
-                self._hybrid = error
-        if isinstance(self._hybrid, Exception):
-            raise self._hybrid
+                kind = CannotServe if isinstance(error, CannotServe) else RuntimeError
+                self._fault = kind, str(error) or type(error).__name__
+                raise
         return self._hybrid
 
     def _check_kernels(self) -> HybridEngine:

@@ -22,19 +22,6 @@ class Unfit(Exception):
     """Stands in for the error that the user's transform raises for an image of this size."""
 
 
-def naming_its_file(error: Exception, file: Any) -> Exception:
-    """The same exception, with the path in its message if it lacked one."""
-    if file is None or str(file) in str(error):
-        return error
-    if isinstance(error, OSError) and error.errno is not None:
-        error.filename = error.filename or file
-    elif len(error.args) == 1 and isinstance(error.args[0], str):
-        error.args = (f"{error.args[0]} (in {file})",)
-    else:
-        error.args = (*error.args, f"in {file}")
-    return error
-
-
 @dataclass(frozen=True)
 class Form:
     """How the images of a batch are wanted."""

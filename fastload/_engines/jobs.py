@@ -13,6 +13,7 @@ from fastload import _core
 from fastload._delivery.crew import Crew
 from fastload._engines import pillow
 from fastload._engines.engine import Rendered, Unfit, Work
+from fastload._errors import without_frames
 from fastload._source import RecordKind
 
 
@@ -96,10 +97,7 @@ def _decode(
         seconds.append(time.perf_counter() - start)
         job.render_pixels(sample, pixels.rgb, pixels.height, pixels.width)
     except Exception as error:
-        # Without this frame, which would tie the error and the batch's memory into a cycle.
-        traceback = error.__traceback__ and error.__traceback__.tb_next
-        result.failures[sample] = error.with_traceback(traceback)
-        del job, result
+        result.failures[sample] = without_frames(error)
         return
     if pixels.clipped:
         result.notices["clipped"] = (

@@ -14,7 +14,7 @@ from fastai.data.load import _FakeLoader
 from fastai.torch_core import TensorImageBase, find_bs
 from fasttransform import Pipeline
 
-from fastload._engines.engine import naming_its_file
+from fastload._errors import naming_its_file
 from fastload._explanation import Explanation
 from fastload._fastai.capture import Items
 from fastload._fastai.service import Service

@@ -8,7 +8,8 @@ from typing import Any
 from torch.utils.data import default_collate, default_convert
 
 from fastload import _seeds as seeds
-from fastload._engines.engine import Promise, Rendered, naming_its_file
+from fastload._engines.engine import Promise, Rendered
+from fastload._errors import naming_its_file, without_frames
 from fastload._iteration.skipping import Attempt, describe_failure
 from fastload._iteration.tracked import Epoch
 from fastload._source import Rows, Store
@@ -22,6 +23,9 @@ class Failure:
     index: Any
     file: Any
     error: Exception
+
+    def __post_init__(self) -> None:
+        without_frames(self.error)
 
 
 @dataclass

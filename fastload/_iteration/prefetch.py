@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from fastload._delivery.crew import Crew
 from fastload._engines.engine import Promise
+from fastload._errors import without_frames
 from fastload._stats import Meter
 
 _LEAST_DEPTH = 3
@@ -104,7 +105,7 @@ class Prefetcher:
             except StopIteration:
                 self._sampler = None
             except Exception as error:
-                self._drawn.append(error)
+                self._drawn.append(without_frames(error))
 
     def _start(self) -> bool:
         indices = self._drawn[0]
