@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-import interpreter
+import interpreter  # noqa: F401
 import stream_double
 from fastload import _router
 from fastload._delivery import cuda
@@ -11,8 +11,6 @@ from fastload._engines.staged import StagedEngine
 from fastload._gpu import launcher
 from fastload._request import some_samples
 from folders import write_folder, write_tree
-
-interpreter.use_where_there_is_no_gpu()
 
 
 @pytest.fixture(scope="session")

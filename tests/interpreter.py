@@ -1,4 +1,7 @@
-"""Has Triton interpret the kernels where there is no GPU, without two of its needless costs."""
+"""Has Triton interpret the kernels where there is no GPU, without two of its needless costs.
+
+Import it before torchvision, which may import Triton.
+"""
 
 import dataclasses
 import importlib.util
@@ -7,7 +10,7 @@ import os
 import torch
 
 
-def use_where_there_is_no_gpu():
+def _use_where_there_is_no_gpu():
     if torch.cuda.is_available() or not importlib.util.find_spec("triton"):
         return
     os.environ["TRITON_INTERPRET"] = "1"
@@ -25,3 +28,6 @@ def use_where_there_is_no_gpu():
         return usual(self, *arguments, **keywords)
 
     interpreter.InterpretedFunction.__call__ = call
+
+
+_use_where_there_is_no_gpu()

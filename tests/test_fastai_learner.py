@@ -133,6 +133,7 @@ def test_callbacks_that_change_the_batch(tinted, tmp_path, callback):
 
 
 def test_distributed_ranks_get_fastais_shares(tinted):
+    pytest.importorskip("accelerate")
     distributed = pytest.importorskip("fastai.distributed")
     ours, theirs = both(from_folder(tinted, v.Resize(32), num_workers=2, bs=5))
     # Its broadcast is hard-wired to CUDA.

@@ -64,9 +64,6 @@ class Settings:
     def from_json(cls, fields: dict[str, Any]) -> "Settings":
         return cls(**{**fields, "size": tuple(fields["size"])})
 
-    def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
-
     def resize(self) -> Resize:
         resampler = Resampler(
             Filter[self.filter.upper()], self.antialias, _ROUNDINGS[self.rounding]

@@ -23,7 +23,7 @@ def installed() -> str | None:
     """The library that would decode."""
     if _version("torchcodec") >= (0, 16):
         return "TorchCodec"
-    return "torchvision" if () < _version("torchvision") < (0, 29) else None
+    return "torchvision" if (0, 20) <= _version("torchvision") < (0, 29) else None
 
 
 def _decode_function(library: str, device: torch.device) -> Callable[..., list[torch.Tensor]]:
