@@ -162,6 +162,27 @@ def test_without_a_gpu_or_the_interpreter_the_error_names_the_variable(folder, m
         iter(DataLoader(ImageFolder(folder, crop_transform()), engine="nvjpeg"))
 
 
+def test_an_old_triton_is_named_with_the_torch_that_brings_a_newer(folder, monkeypatch):
+    monkeypatch.setattr("triton.__version__", "3.3.1")
+    with pytest.raises(RuntimeError, match=r"Triton 3\.3\.1 is too old .torch 2\.8"):
+        iter(DataLoader(ImageFolder(folder, crop_transform()), engine="hybrid"))
+
+
+@pytest.mark.parametrize(
+    ("torchcodec", "torchvision", "library"),
+    [
+        ("1.0.0", "0.29.1+cu130", "TorchCodec"),
+        ("0.15.0", "0.26.0", "torchvision"),
+        (None, "0.19.0", None),  # It cannot decode a batch.
+        (None, "0.29.0", None),
+    ],
+)
+def test_the_decoder_follows_the_installed_versions(monkeypatch, torchcodec, torchvision, library):
+    versions = {"torchcodec": torchcodec, "torchvision": torchvision}
+    monkeypatch.setattr(nvjpeg_decoders, "installed_version", versions.get)
+    assert nvjpeg_decoders.installed() == library
+
+
 def test_a_missing_decoder_is_named_with_its_package(folder, monkeypatch):
     monkeypatch.setattr(nvjpeg_decoders, "installed", lambda: None)
     with pytest.raises(RuntimeError, match=r"pip install .torchcodec"):

@@ -16,6 +16,8 @@ from fastload._delivery import cuda
 from fastload._engines import dali, nvjpeg_decoders
 from fastload._engines.cores import cgroup_quotas, default_threads, usable_cores
 from fastload._engines.jobs import uses_avx2
+from fastload._gpu.launcher import OLDEST_TRITON
+from fastload._versions import installed_version, release
 
 _SHARED_MEMORY = "/dev/shm"
 _ENOUGH_SHARED_MEMORY = 2**30
@@ -28,13 +30,6 @@ class Check:
     status: Literal["ok", "gap", "optional"]  # "optional" is absent, at little or no cost here.
     found: str
     fix: str | None = None
-
-
-def _version(distribution: str) -> str | None:
-    try:
-        return importlib.metadata.version(distribution)
-    except importlib.metadata.PackageNotFoundError:
-        return None
 
 
 def _lacks_for_gpu(name: str, purpose: str, fix: str) -> Check:
@@ -100,13 +95,15 @@ def _dali() -> Check:
     names = {
         (x.metadata["Name"] or "").replace("_", "-") for x in importlib.metadata.distributions()
     }
-    copies = {x: _version(x) or "" for x in sorted(names) if x.startswith("nvidia-dali-cuda")}
+    copies = {
+        x: installed_version(x) or "" for x in sorted(names) if x.startswith("nvidia-dali-cuda")
+    }
     found = ", ".join(f"{name} {version}" for name, version in copies.items()) or "installed"
     if len(copies) > 1:
         fix = f"pip uninstall {' '.join(copies)} && pip install {package}"
         return Check("DALI", "gap", f"{found}, which overwrite each other's files", fix)
     for name, version in copies.items():
-        if tuple(int(x) for x in version.split(".")[:2] if x.isdecimal()) < _OLDEST_DALI:
+        if release(version) < _OLDEST_DALI:
             return Check("DALI", "gap", f"{found} is too old", f"pip install --upgrade {name}")
     return Check("DALI", "ok", found)
 
@@ -124,7 +121,12 @@ def _triton() -> Check:
     if importlib.util.find_spec("triton") is None:
         fix = "Install a CUDA build of torch for Linux, which brings the Triton that suits it."
         return _lacks_for_gpu("Triton", "runs the augmentations", fix)
-    found = _version("triton") or _version("pytorch-triton") or "installed"
+    found = installed_version("triton") or installed_version("pytorch-triton") or "installed"
+    if () < release(found) < OLDEST_TRITON:
+        fix = "Upgrade to torch 2.8 or later, which brings a newer one."
+        return Check(
+            "Triton", "gap" if cuda.available() else "optional", f"{found} is too old", fix
+        )
     if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
         found += ", but there is no C compiler to build its launchers"
         return Check("Triton", "gap" if cuda.available() else "optional", found, "Install gcc.")
@@ -134,7 +136,7 @@ def _triton() -> Check:
 def _nvml() -> Check:
     if importlib.util.find_spec("pynvml") is None:
         return _lacks_for_gpu("NVML", "tells diagnose the GPU's use", "pip install nvidia-ml-py")
-    return Check("NVML", "ok", f"nvidia-ml-py {_version('nvidia-ml-py') or ''}".rstrip())
+    return Check("NVML", "ok", f"nvidia-ml-py {installed_version('nvidia-ml-py') or ''}".rstrip())
 
 
 def _shared_memory() -> Check:

@@ -1,7 +1,5 @@
 """Batched nvJPEG, through TorchCodec or a torchvision that has not yet deprecated its own."""
 
-import importlib.metadata
-import re
 from collections.abc import Callable
 
 import numpy as np
@@ -10,20 +8,14 @@ from numpy.typing import NDArray
 
 from fastload._engines.decoding import Decoded, Pairs
 from fastload._engines.engine import CannotServe
-
-
-def _version(package: str) -> tuple[int, ...]:
-    try:
-        return tuple(map(int, re.findall(r"\d+", importlib.metadata.version(package))[:2]))
-    except importlib.metadata.PackageNotFoundError:
-        return ()
+from fastload._versions import installed_version, release
 
 
 def installed() -> str | None:
     """The library that would decode."""
-    if _version("torchcodec") >= (0, 16):
+    if release(installed_version("torchcodec")) >= (0, 16):
         return "TorchCodec"
-    return "torchvision" if (0, 20) <= _version("torchvision") < (0, 29) else None
+    return "torchvision" if (0, 20) <= release(installed_version("torchvision")) < (0, 29) else None
 
 
 def _decode_function(library: str, device: torch.device) -> Callable[..., list[torch.Tensor]]:

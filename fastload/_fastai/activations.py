@@ -82,7 +82,8 @@ class ActivationStats(fastai_hooks.ActivationStats):
             return self.hook_multi_ouput(o)
         if not getattr(getattr(self, "learn", None), "training", False):
             return None  # fastai computes these too, and throws them away.
-        values = o.detach().as_subclass(torch.Tensor).float()
+        with torch._C.DisableTorchFunctionSubclass():
+            values = o.detach().float()
         # The counts go as int64 bits beside the floats, since float32 cannot hold them all.
         near_zero = (values <= _NEAR_ZERO).sum().view(1).view(torch.float32)
         parts = [values.mean().view(1), values.std().view(1), near_zero]

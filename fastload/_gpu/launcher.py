@@ -8,7 +8,9 @@ from dataclasses import dataclass
 import torch
 
 from fastload._gpu.passes import Launch, PassKind
+from fastload._versions import release
 
+OLDEST_TRITON = (3, 4)  # In older interpreters, the kernels cannot be checked.
 BLOCK = 256  # Pixels for each program.
 SURVEY_BLOCK = 1024
 # The interpreter's cost is for each operation, so there a program takes a whole image.
@@ -31,6 +33,10 @@ def obstacle(device: torch.device) -> str | None:
     """Why the kernels cannot run there."""
     if importlib.util.find_spec("triton") is None:
         return "Triton is not installed (it comes with torch's CUDA builds for Linux)"
+    import triton
+
+    if release(triton.__version__) < OLDEST_TRITON:
+        return f"Triton {triton.__version__} is too old (torch 2.8 or later brings a newer one)"
     from fastload._gpu import kernels
 
     if kernels.INTERPRETED:
