@@ -50,7 +50,7 @@ def dali_as(versions):
     return {
         "dali.is_installed": lambda: True,
         "importlib.metadata.distributions": lambda: installed,
-        "_version": versions.get,
+        "installed_version": versions.get,
     }
 
 
@@ -77,6 +77,7 @@ FEW_CORES = {"usable_cores": lambda: 4, "os.cpu_count": lambda: 64}
         ("DALI", dali_as({f"nvidia-dali-cuda{x}": "2.4" for x in (120, 130)}), "gap", "uninstall"),
         ("nvJPEG", {"nvjpeg_decoders.installed": lambda: None, **WITH_GPU}, "gap", "torchcodec"),
         ("Triton", NO_MODULES, "gap", "CUDA build"),
+        ("Triton", {"installed_version": lambda name: "3.0.0", **WITH_GPU}, "gap", "torch 2.8"),
         ("NVML", NO_MODULES, "gap", "nvidia-ml-py"),
         (
             "/dev/shm",
