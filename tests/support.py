@@ -4,6 +4,7 @@ import shutil
 from unittest import mock
 
 import numpy as np
+import PIL
 import pytest
 import torch
 from torchvision import transforms as v1
@@ -27,6 +28,9 @@ needs_interpreter = pytest.mark.skipif(
     bool(launcher.obstacle(torch.device("cpu"))), reason="needs Triton, in its interpreter"
 )
 needs_nvjpeg = pytest.mark.skipif(not nvjpeg_decoders.installed(), reason="needs TorchCodec")
+# It rounds resizes and grey differently, by a level in about one value of a thousand.
+PILLOW_SIMD = ".post" in PIL.__version__
+needs_pillows_bits = pytest.mark.skipif(PILLOW_SIMD, reason="Pillow-SIMD rounds differently")
 ENGINES = ["cpu", pytest.param("dali", marks=needs_dali)]
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-from PIL import Image, ImageFile, UnidentifiedImageError
+from PIL import Image, ImageFile, UnidentifiedImageError, features
 from torchvision import transforms as v1
 
 from fastload import DataLoader
@@ -69,6 +69,8 @@ def test_every_odd_file_gives_what_stock_gives(shared_data, tmp_path, engine, st
     [("PNG", "RGBA"), ("PNG", "P"), ("GIF", "P"), ("WEBP", "RGB"), ("JPEG", "CMYK"), ("BMP", "1")],
 )
 def test_the_decoder_is_chosen_by_content(folder, tmp_path, engine, kind, mode):
+    if kind == "WEBP" and not features.check("webp"):
+        pytest.skip("this Pillow was built without WebP")
     dataset = copy_of(folder, tmp_path, crop_transform())
     for index in (0, 3, 4, 23):
         photo_like(index, (70, 60)).convert(mode).save(dataset.samples[index][0], kind)

@@ -21,13 +21,14 @@ from torchvision.datasets import ImageFolder
 from fastload import CachedDataset
 from fastload._cache import inspection, manifest
 from fastload._cli.photos import photo_like
-from support import build, files_of, pixels_of, shards_of
+from support import build, files_of, needs_pillows_bits, pixels_of, shards_of
 
 
 def names_and_labels(dataset):
     return [(os.path.basename(path), label) for path, label in dataset.samples]
 
 
+@needs_pillows_bits
 def test_a_raw_cache_is_the_image_folder_resized_to_the_last_bit(tree, cache):
     report = build(tree, cache, 112, "raw")
     cached, original = CachedDataset(cache), ImageFolder(tree, v1.Resize(112))
@@ -39,6 +40,7 @@ def test_a_raw_cache_is_the_image_folder_resized_to_the_last_bit(tree, cache):
 
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)
 @given(st.integers(20, 150), st.integers(20, 150), st.integers(1, 100))
+@needs_pillows_bits
 def test_raw_records_of_noise_are_pillows_at_any_size(tmp_path_factory, width, height, size):
     root = tmp_path_factory.mktemp("noise")
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8))
@@ -66,6 +68,7 @@ def test_the_long_side_of_a_panorama_is_bounded(tmp_path, cache, codec):
 
 
 @pytest.mark.filterwarnings("ignore")
+@needs_pillows_bits
 def test_every_odd_file_is_cached_as_stock_reads_it(shared_data, cache):
     report = build(shared_data / "odd", cache, 40, "raw")
     assert sorted(map(os.path.basename, report.skipped)) == [
@@ -109,6 +112,7 @@ def test_flat_and_nested_folders_work(tree, cache, tmp_path):
     assert CachedDataset(cache).samples == [*expected, (str(tree / "0 stray.jpg"), 2)]
 
 
+@needs_pillows_bits
 def test_a_dataset_is_cached_with_its_own_order_and_labels(tree, folder, cache):
     first, second = ImageFolder(tree, v1.Lambda(print)), ImageFolder(folder)
     build(data.Subset(first + second, [30, 2, 11, 2]), cache, 20, "raw")
@@ -116,6 +120,7 @@ def test_a_dataset_is_cached_with_its_own_order_and_labels(tree, folder, cache):
     assert pixels_of(CachedDataset(cache)) == pixels_of([second[18], first[2], first[11], first[2]])
 
 
+@needs_pillows_bits
 def test_a_second_run_adds_only_new_and_changed_files(tree, cache):
     build(tree, cache, 30, "raw")
     before = files_of(cache)
@@ -197,6 +202,7 @@ def run(script, *arguments):
 
 
 @pytest.mark.parametrize("updating", [False, True], ids=["first build", "update"])
+@needs_pillows_bits
 def test_a_kill_at_any_moment_leaves_the_last_cache_whole_and_the_work_reusable(
     tree, cache, tmp_path, updating
 ):
@@ -259,6 +265,7 @@ def test_a_full_disk_leaves_the_last_cache_whole(tree, cache):
     assert build(tree, cache, 200, "raw").added == 8
 
 
+@needs_pillows_bits
 def test_two_gloo_ranks_each_build_a_share(tree, cache, tmp_path):
     (tmp_path / "script.py").write_text(
         textwrap.dedent("""

@@ -33,6 +33,7 @@ from support import (
     levels_apart,
     needs_dali,
     needs_libjpeg,
+    needs_pillows_bits,
     small_transform,
     train_transform,
     unknown,
@@ -55,6 +56,7 @@ def blank_out(root):
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("size", [40, (33, 50)])
 @pytest.mark.parametrize("mode", [Mode.NEAREST, Mode.BILINEAR, Mode.BICUBIC])
+@needs_pillows_bits
 def test_a_small_fixed_resize_is_cached_with_stocks_very_pixels(tree, cache, engine, size, mode):
     dataset = ImageFolder(tree, small_transform(size, interpolation=mode))
     expected = epoch(StockLoader(dataset, 5, shuffle=True))
@@ -84,6 +86,7 @@ def test_a_raw_cache_of_the_first_resize_keeps_the_pixel_promise(tree, cache, st
     assert settings_in(cache)[0].startswith("raw")
 
 
+@needs_pillows_bits
 def test_a_panorama_past_the_bound_is_read_from_its_source(tree, cache):
     photo_like(0, (900, 40)).save(tree / "a" / "wide.png")
     dataset = ImageFolder(tree, small_transform(40))
@@ -172,6 +175,7 @@ def test_dali_is_fed_only_the_tiles_and_matches_the_cpu_engine(tree, cache, tran
     assert sum(map(len, fed[-1])) < 0.8 * whole
 
 
+@needs_pillows_bits
 def test_batches_from_a_cache_reach_a_gpu(tree, cache, late_gpu):
     dataset = ImageFolder(tree, small_transform())
     loader = DataLoader(dataset, 12, cache=cache, device="cuda")
@@ -180,6 +184,7 @@ def test_batches_from_a_cache_reach_a_gpu(tree, cache, late_gpu):
     torch.testing.assert_close([batch], epoch(StockLoader(dataset, 12)))
 
 
+@needs_pillows_bits
 def test_labels_and_order_come_from_the_live_dataset(tree, cache):
     dataset = ImageFolder(tree, small_transform())
     loader = DataLoader(dataset, 5, cache=cache)
@@ -225,6 +230,7 @@ def test_a_larger_transform_later_gets_a_larger_cache_and_a_smaller_one_reuses_i
     ]
 
 
+@needs_pillows_bits
 def test_training_and_validation_share_a_folder_even_with_files_alike_in_name_size_and_time(
     tmp_path, cache
 ):
@@ -240,6 +246,7 @@ def test_training_and_validation_share_a_folder_even_with_files_alike_in_name_si
     assert CachedDataset(cache, source="val").samples == datasets[1].samples
 
 
+@needs_pillows_bits
 def test_each_split_of_a_folder_adds_its_own_files(tree, cache):
     stored = []
     for split in data.random_split(ImageFolder(tree, small_transform()), [3, 9]):
@@ -248,6 +255,7 @@ def test_each_split_of_a_folder_adds_its_own_files(tree, cache):
     assert stored == [3, 12]
 
 
+@needs_pillows_bits
 def test_a_cache_of_a_parent_folder_serves_the_datasets_inside_it(tree, cache, tmp_path):
     (tmp_path / "data").mkdir()
     train = shutil.move(tree, tmp_path / "data" / "train")
@@ -260,6 +268,7 @@ def test_a_cache_of_a_parent_folder_serves_the_datasets_inside_it(tree, cache, t
     assert files_of(cache) == before
 
 
+@needs_pillows_bits
 def test_a_cache_follows_its_folder_when_both_move(tree, cache, tmp_path):
     build(tree, cache, 32, "raw")
     tree, cache = tree.rename(tmp_path / "moved"), cache.rename(tmp_path / "moved cache")
@@ -270,6 +279,7 @@ def test_a_cache_follows_its_folder_when_both_move(tree, cache, tmp_path):
     assert len(CachedDataset(cache)) == 12
 
 
+@needs_pillows_bits
 def test_new_and_changed_files_are_read_from_their_source_with_one_notice(tree, cache):
     build(tree, cache, 32, "raw")
     photo_like(70, (32, 32)).save(tree / "a" / "00.jpg")
@@ -327,6 +337,7 @@ def test_a_loader_leaves_a_folder_that_is_not_a_cache_alone(tree):
         iter(DataLoader(ImageFolder(tree, small_transform()), cache=tree))
 
 
+@needs_pillows_bits
 def test_a_cache_that_cannot_be_written_serves_what_it_has(tree, folder, cache, monkeypatch):
     build(tree, cache, 32, "raw")
 

@@ -21,7 +21,7 @@ from fastai_support import (
 )
 from fastai_support import vision as v
 from fastload.fastai import DataBlock, ImageDataLoaders, wrap_dls
-from support import ENGINES
+from support import ENGINES, PILLOW_SIMD
 
 pytestmark = only_our_warnings
 
@@ -69,7 +69,8 @@ def test_validation_batches_are_fastais(folder, name, kind):
         from_folder(folder, GEOMETRY[name](), valid_pct=0.8, img_cls=kind, vocab=vocab)
     )
     assert ours.valid.explain().engine == "cpu"
-    assert_same_batches(ours.valid, theirs.valid, MOST.get(name.split()[0], 2))
+    most = max(MOST.get(name.split()[0], 2), PILLOW_SIMD and kind is v.PILImageBW)
+    assert_same_batches(ours.valid, theirs.valid, most)
 
 
 @pytest.mark.parametrize("engine", ENGINES[1:])

@@ -29,6 +29,7 @@ from support import (
     images_of,
     labels_of,
     needs_libjpeg,
+    needs_pillows_bits,
     shards_of,
     small_transform,
     train_transform,
@@ -269,6 +270,7 @@ def test_the_images_reach_the_gpu(files, name, late_gpu):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
+@needs_pillows_bits
 def test_the_cache_is_keyed_by_the_file_opened(copies, cache, workers):
     dataset = own.Fields(copies[::-1] + copies[:4], small_transform())
     loader = DataLoader(dataset, 7, cache=cache, num_workers=workers)
@@ -283,6 +285,7 @@ def test_the_cache_is_keyed_by_the_file_opened(copies, cache, workers):
 
 
 @pytest.mark.filterwarnings("ignore:fastload. Only the start")
+@needs_pillows_bits
 def test_the_cache_serves_the_start_of_a_transform(files, folder, cache):
     dataset = own.ImageFolder(folder, v1.Compose([small_transform(), torch.flatten]))
     assert_same(
@@ -305,6 +308,7 @@ def test_a_wrapped_dataset_is_the_dataset(folder):
 
 
 @pytest.mark.parametrize("context", ["fork", "spawn"])
+@needs_pillows_bits
 def test_a_wrapped_dataset_makes_its_threads_in_each_worker(files, cache, context):
     dataset = own.Plain(files, small_transform())
     wrapped = fastload.wrap_dataset(dataset, cache=cache)
