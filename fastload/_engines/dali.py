@@ -52,9 +52,7 @@ class DaliEngine:
     def describe(self) -> str:
         where = "nvJPEG and DALI's GPU" if self._device.type == "cuda" else "DALI's CPU"
         text = f"JPEGs go through {where} operators, and other files through the cpu engine."
-        if self.difference is not None:
-            text += f" Self-check: {self.difference:.2f} levels from the cpu engine on average."
-        return text
+        return selfcheck.with_finding(text, self.difference)
 
     def start(self, work: Work, crew: Crew) -> Future[Rendered]:
         job = _core.ReadJob(crew.pool, work, self._cpu.programs, pillow.max_pixels())
@@ -95,11 +93,11 @@ class DaliEngine:
             self._check(images, work.select(mine), crew)
         if rest is None:
             return Rendered(images)
-        result = rest.result()
-        result.failures = {int(others[i]): error for i, error in result.failures.items()}
-        if isinstance(result.images, torch.Tensor):
-            images = self._interleave(images, result.images, np.delete(taken, [*result.failures]))
-        result.images = images
+        result, part = Rendered(images), rest.result()
+        result.include(part, others)
+        if isinstance(part.images, torch.Tensor):
+            from_dali = np.delete(taken, [*result.failures])
+            result.images = self._interleave(images, part.images, from_dali)
         return result
 
     def _run(self, files: list[Any], plans: Plans, origins: NDArray[np.int32]) -> torch.Tensor:

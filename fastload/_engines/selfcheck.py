@@ -47,6 +47,13 @@ def compare(
     return mean
 
 
+def with_finding(description: str, difference: float | None) -> str:
+    """For explain(). `difference` is None until the engine has been checked."""
+    if difference is None:
+        return description
+    return f"{description} Self-check: {difference:.2f} levels from the cpu engine on average."
+
+
 class Reference:
     def __init__(self, cpu: CpuEngine, recipes: Sequence[Recipe]) -> None:
         """`cpu` gives the checked engine's type, stacked and on the host."""

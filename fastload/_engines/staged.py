@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fastload._delivery.crew import Crew
 from fastload._engines.engine import Rendered, Work
-from fastload._engines.selfcheck import Reference
+from fastload._engines.selfcheck import Reference, with_finding
 from fastload._engines.stage import Stage
 from fastload._engines.windows import Supply
 
@@ -31,9 +31,7 @@ class StagedEngine:
         text = (
             f"{self._decoding} Triton's {'kernels do' if on_gpu else 'interpreter does'} the rest."
         )
-        if self.difference is not None:
-            text += f" Self-check: {self.difference:.2f} levels from the cpu engine on average."
-        return text
+        return with_finding(text, self.difference)
 
     def _render(
         self, work: Work, supply: Supply, crew: Crew, own: NDArray[np.bool_] | None = None
