@@ -10,6 +10,7 @@ vision = pytest.importorskip("fastai.vision.all")
 
 # fastai, and what it calls, warn of many things by themselves.
 only_our_warnings = pytest.mark.filterwarnings("ignore", "error:fastload")
+NOTHING = {"do_flip": False, "max_rotate": 0, "max_zoom": 1, "max_lighting": 0, "max_warp": 0}
 
 
 def both(make, **options):

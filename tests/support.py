@@ -28,7 +28,7 @@ needs_interpreter = pytest.mark.skipif(
     bool(launcher.obstacle(torch.device("cpu"))), reason="needs Triton, in its interpreter"
 )
 needs_nvjpeg = pytest.mark.skipif(not nvjpeg_decoders.installed(), reason="needs TorchCodec")
-# It rounds resizes and grey differently, by a level in about one value of a thousand.
+# It rounds resizes and grey differently, by a level in a few values.
 PILLOW_SIMD = ".post" in PIL.__version__
 needs_pillows_bits = pytest.mark.skipif(PILLOW_SIMD, reason="Pillow-SIMD rounds differently")
 ENGINES = ["cpu", pytest.param("dali", marks=needs_dali)]

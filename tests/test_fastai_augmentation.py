@@ -10,7 +10,7 @@ import torch
 from scipy import stats
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from fastai_support import batch_of, only_our_warnings, pinned
+from fastai_support import NOTHING, batch_of, only_our_warnings, pinned
 from fastai_support import vision as v
 from fastload._fastai.batch_draws import Draws
 from fastload._gpu import batches, launcher
@@ -18,8 +18,6 @@ from fastload.fastai import aug_transforms
 from support import needs_interpreter
 
 pytestmark = [needs_interpreter, only_our_warnings]
-
-NOTHING = {"do_flip": False, "max_rotate": 0, "max_zoom": 1, "max_lighting": 0, "max_warp": 0}
 
 
 @pytest.fixture

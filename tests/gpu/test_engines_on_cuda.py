@@ -48,7 +48,7 @@ def test_the_kernels_match_the_cpu(folder, name):
 
 
 @pytest.mark.parametrize("engine", DECODERS)
-@pytest.mark.parametrize("name", [*(x for x in PIPELINES if x.startswith("v1")), *OPERATIONS])
+@pytest.mark.parametrize("name", [*PIPELINES, *OPERATIONS])
 def test_gpu_decoding_matches_the_cpu(folder, name, engine):
     # A colour change multiplies the decoder's rounding.
     check(ImageFolder(folder, CASES[name]), 1 if name in PIPELINES else 4, engine=engine)

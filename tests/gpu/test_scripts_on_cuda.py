@@ -17,19 +17,20 @@ def test_an_own_dataset_with_augmentations_arrives_as_on_the_cpu(folder, engine)
     there = images_of(epoch(DataLoader(dataset, 5, device="cuda", engine=engine)))
     here = images_of(epoch(DataLoader(dataset, 5, device="cpu")))
     assert there.is_cuda
+    if engine == "cpu":
+        torch.testing.assert_close(there.cpu(), here)
     assert levels_apart(there, here, dataset.transform).mean() <= 0.1
 
 
 @needs_triton
 @pytest.mark.filterwarnings("ignore", "error:fastload")
 def test_aug_transforms_gives_fastais_pixels_and_does_not_synchronise():
-    from fastai_support import batch_of, pinned, vision
+    from fastai_support import NOTHING, batch_of, pinned, vision
     from fastload.fastai import aug_transforms
 
-    nothing = {"do_flip": False, "max_rotate": 0, "max_zoom": 1, "max_lighting": 0, "max_warp": 0}
     images = batch_of()[0].cuda()
     ours, theirs = (
-        vision.Pipeline(f(**nothing, xtra_tfms=pinned()), 0)(images.clone())
+        vision.Pipeline(f(**NOTHING, xtra_tfms=pinned()), 0)(images.clone())
         for f in (aug_transforms, vision.aug_transforms)
     )
     assert (ours - theirs).abs().mean() * 255 <= 0.1
