@@ -12,11 +12,11 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import psutil
 from PIL import Image
 
 import photos
 from contenders import cores
+from private_memory import private_megabytes
 
 SIZE, QUALITY = 256, 90
 
@@ -53,15 +53,11 @@ def _measure(
 
         import fastload  # noqa: F401
 
-    def private() -> float:
-        memory = psutil.Process().memory_info()
-        return float(memory.rss - memory.shared) / 1e6
-
-    samples, done = [private()], threading.Event()
+    samples, done = [private_megabytes()], threading.Event()
 
     def watch() -> None:
         while not done.wait(0.02):
-            samples.append(private())
+            samples.append(private_megabytes())
 
     os.sync()
     threading.Thread(target=watch, daemon=True).start()

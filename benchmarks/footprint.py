@@ -7,20 +7,16 @@ import time
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 from torchvision import transforms
 
 import fastload
 import photos
 from contenders import BATCH_SIZE, SIZE, folder_dataset
+from private_memory import private_megabytes
 
 # Three are on their way, the loop holds one, and it takes the next before it lets that one go.
 BATCHES_IN_FLIGHT = 5
-
-
-def private_megabytes() -> float:
-    return float(psutil.Process().memory_full_info().uss) / 1e6
 
 
 def memory(root: Path, epochs: int) -> str:

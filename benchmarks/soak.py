@@ -18,6 +18,7 @@ from torchvision import datasets, transforms
 
 import fastload
 import photos
+from private_memory import private_megabytes
 
 BATCH_SIZE = 32
 # The allocator moves memory by a batch or two. A leak of one batch an epoch is 150 MB.
@@ -91,7 +92,7 @@ def resources(usual_threads: int) -> Resources:
     process, deadline = psutil.Process(), time.monotonic() + 1
     while process.num_threads() > usual_threads and time.monotonic() < deadline:
         time.sleep(0.005)  # Some have been told to end, and have not yet.
-    megabytes = process.memory_full_info().uss / 1e6
+    megabytes = private_megabytes()
     return Resources(megabytes, process.num_threads(), process.num_fds(), len(process.children()))
 
 
