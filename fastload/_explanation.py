@@ -65,4 +65,4 @@ def _delivery(route: Route) -> str:
         text += ", channels last"
     if placement.moves_all or placement.device.type == "cpu":
         return text + ", and the other fields with them"
-    return text + "; the other fields on the host, pinned"
+    return text + "; the other fields on the host" + ", pinned" * placement.pins

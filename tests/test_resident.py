@@ -93,6 +93,11 @@ def test_a_cached_dataset_and_a_dataset_of_the_users_own(tree, cache, mixed, lat
     assert (bytes_uploaded(late_gpu), loader.stats().cache_hits) == (0, 3)
 
 
+def test_labels_are_not_said_to_be_pinned_without_pin_memory(late_gpu, no_trial):
+    explanation = DataLoader(arrays(), 2, resident=True).explain()
+    assert str(explanation).endswith("the other fields on the host.")
+
+
 def test_a_tensor_dataset_is_gathered_on_the_gpu(late_gpu):
     dataset = data.TensorDataset(torch.rand(5, 3, 4, 4), torch.arange(5))
     loader = DataLoader(dataset, 2, resident=True)
