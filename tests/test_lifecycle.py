@@ -38,10 +38,17 @@ from support import (
 )
 
 
-def thread_count():
-    """Once it has settled: the kernel lists a joined thread for a moment longer."""
-    time.sleep(0.05)
-    return psutil.Process().num_threads()
+def threads():
+    """By their ids, since those of an earlier test may end at any time."""
+    return {x.id for x in psutil.Process().threads()}
+
+
+def threads_left_since(before):
+    """The kernel lists a joined thread for a moment longer."""
+    deadline = time.monotonic() + 1
+    while (left := threads() - before) and time.monotonic() < deadline:
+        time.sleep(0.005)
+    return left
 
 
 @pytest.fixture
@@ -81,10 +88,10 @@ def test_dropped_batches_are_reused(folder, no_garbage_collector):
 
 
 def test_construction_starts_no_thread(folder):
-    dataset, before = ImageFolder(folder, train_transform()), thread_count()
+    dataset, before = ImageFolder(folder, train_transform()), threads()
     loader = DataLoader(dataset, 4, num_workers=2)
     assert loader.explain().engine == "cpu"
-    assert thread_count() == before
+    assert not threads_left_since(before)
 
 
 def leave_by_break(loader):
@@ -108,10 +115,11 @@ def test_an_abandoned_iterator_leaks_nothing(folder, tmp_path, leave, no_garbage
     os.truncate(dataset.samples[4][0], 900)
     loader = DataLoader(dataset, 2, threads=4)
     leave(loader)
-    threads, files = thread_count(), psutil.Process().num_fds()
+    before, files = threads(), psutil.Process().num_fds()
     for _ in range(20):
         leave(loader)
-    assert (thread_count(), psutil.Process().num_fds()) == (threads, files)
+    assert not threads_left_since(before)
+    assert psutil.Process().num_fds() <= files
 
 
 def refuse(label):
@@ -162,12 +170,12 @@ def test_an_error_that_was_kept_still_shows_where_it_arose(folder):
 def test_threads_end_with_the_last_batch(folder):
     loader = DataLoader(ImageFolder(folder, train_transform()), 4, threads=4)
     list(loader)
-    before = thread_count()
+    before = threads()
     iterator = iter(loader)
-    assert thread_count() >= before + 4
+    assert len(threads() - before) >= 4
     for _ in range(len(loader)):
         next(iterator)
-    assert thread_count() == before
+    assert not threads_left_since(before)
 
 
 def test_memory_is_flat_over_many_epochs(folder, no_garbage_collector):
@@ -182,10 +190,10 @@ def test_memory_is_flat_over_many_epochs(folder, no_garbage_collector):
 
 
 def test_no_process_and_no_shared_memory_is_used(folder):
-    children = psutil.Process().children()
+    children = {*psutil.Process().children()}
     iterator = iter(DataLoader(ImageFolder(folder, train_transform()), 4, num_workers=2))
     assert not next(iterator)[0].is_shared()
-    assert psutil.Process().children() == children
+    assert {*psutil.Process().children()} <= children
 
 
 @needs_libjpeg
