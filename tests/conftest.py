@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -37,6 +38,14 @@ def no_real_gpu(request, monkeypatch):
 def no_remembered_engine(tmp_path_factory, request, monkeypatch):
     folder = tmp_path_factory.getbasetemp() / "remembered" / str(id(request.node))
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
+
+
+@pytest.fixture
+def frozen_heap():
+    """Collecting all that other tests have imported takes longer than any planted delay."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture

@@ -2,7 +2,12 @@
 
 import time
 
+import pytest
+
 import fastload
+
+DISK = 0.05  # The seconds that slow storage takes for a file.
+short_collections = pytest.mark.usefixtures("frozen_heap")
 
 
 def burn(seconds):

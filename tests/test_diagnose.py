@@ -8,23 +8,24 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from torch.utils.data import IterableDataset, TensorDataset
+from torch.utils.data import IterableDataset, SequentialSampler, Subset, TensorDataset
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 from torchvision.datasets.folder import pil_loader
 
 import fastload
 from fastload import DataLoader
-from fastload._diagnostics import experiment
-from planted import burn, diagnose, heavy, napping, words_of
-from support import StockLoader, assert_same, epoch, train_transform, unknown
+from fastload._diagnostics import experiment, machine
+from fastload._diagnostics.subject import subject_of
+from planted import DISK, burn, diagnose, heavy, napping, short_collections, words_of
+from support import StockLoader, assert_same, epoch, needs_libjpeg, train_transform, unknown
 
-pytestmark = pytest.mark.filterwarnings("ignore:fastload")
+pytestmark = [pytest.mark.filterwarnings("ignore:fastload"), short_collections]
 both_loaders = pytest.mark.parametrize("kind", [StockLoader, DataLoader], ids=["stock", "ours"])
 
 
 def slow_disk(path):
-    time.sleep(0.02)
+    time.sleep(DISK)
     return pil_loader(path)
 
 
@@ -40,6 +41,44 @@ def test_slow_storage_is_named_with_the_line_that_waits(folder, kind, workers):
     assert report.bottleneck == "storage", report
     assert "slow_disk (test_diagnose.py:" in report.advice[0]
     assert report.max_speedup > 1.5
+
+
+def test_workers_that_use_no_measurable_cpu_are_profiled(folder, monkeypatch):
+    monkeypatch.setattr(machine, "_children_seconds", lambda: 0)
+    dataset = ImageFolder(folder, train_transform(), loader=slow_disk)
+    report = diagnose(DataLoader(dataset, 1, num_workers=2), napping(0.001))
+    assert "slow_disk (test_diagnose.py:" in report.advice[0], report
+
+
+@needs_libjpeg
+def test_a_wait_for_the_engine_is_told_from_other_waits(folder):
+    loader = DataLoader(ImageFolder(folder, train_transform(600)), 8)
+    found, _ = experiment.measure(subject_of(loader), napping(0), 0.3)
+    assert found.loader_profile.share_of("engine") > 0.1
+
+
+class SlowToStart(SequentialSampler):
+    """As the workers of a large process are."""
+
+    def __iter__(self):
+        burn(0.5)
+        yield from super().__iter__()
+
+
+def test_the_work_of_starting_an_epoch_is_not_taken_for_decoding(folder):
+    dataset = Subset(ImageFolder(folder, train_transform(8), loader=slow_disk), range(8))
+    loader = StockLoader(dataset, 1, sampler=SlowToStart(dataset), num_workers=2)
+    found, _ = experiment.measure(subject_of(loader), napping(0.001), 0.3)
+    assert found.loader.usage.thread < 0.4 < found.loader.usage.opening
+
+
+def test_epochs_of_one_batch_count_as_work():
+    class Computed:
+        def __iter__(self):
+            yield burn(0.01)
+
+    found, _ = experiment.measure(subject_of(Computed()), napping(0), 0.05)
+    assert found.loader.usage.thread > 0.6
 
 
 @both_loaders

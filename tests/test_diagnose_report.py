@@ -12,9 +12,10 @@ from torchvision.datasets import ImageFolder
 
 from fastload import DataLoader
 from fastload._diagnostics import gpu
-from planted import diagnose, napping, words_of
+from planted import diagnose, napping, short_collections, words_of
 from support import train_transform
 
+pytestmark = short_collections
 MARKUP = "<img src=x onerror=alert(1)> & <b>$x$"
 TAGS = {"html", "meta", "title", "style", "div", "span", "h1", "h2", "p", "ol", "ul", "li", "pre"}
 

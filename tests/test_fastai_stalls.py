@@ -10,10 +10,10 @@ import torch
 
 from fastai_support import from_folder, only_our_warnings, targets_of, vision
 from fastload._diagnostics.stopwatch import GpuClock, Stopwatch
-from planted import diagnose, napping
+from planted import DISK, diagnose, napping, short_collections
 
 ours = pytest.importorskip("fastload.fastai")
-pytestmark = only_our_warnings
+pytestmark = [only_our_warnings, short_collections]
 NAP = 0.03
 
 
@@ -192,7 +192,7 @@ def test_on_a_gpu_it_reads_events_and_waits_only_when_asked_for_the_report(monke
 
 
 def slow_disk(path):
-    time.sleep(0.02)
+    time.sleep(DISK)
     return path
 
 

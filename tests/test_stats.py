@@ -6,7 +6,10 @@ import pytest
 from torchvision.datasets import ImageFolder
 
 from fastload import DataLoader
+from planted import short_collections
 from support import crop_transform, needs_libjpeg, small_transform
+
+pytestmark = short_collections
 
 
 @needs_libjpeg

@@ -53,6 +53,7 @@ def all_in(name, kind):
     return Profile({Spot(name, kind): 1.0})
 
 
+ON_THE_ENGINE = all_in("waiting", "engine")
 QUIET = {
     "a loader that keeps up": HEALTHY,
     "a full GPU that synchronises": on_gpu(0.97, SYNCHRONISING),
@@ -93,6 +94,20 @@ ALARMS = {
         "cpu",
         'cache="cache"',
     ),
+    "native threads that seldom get a core": (
+        starved(
+            Usage(0.1, 2), {"read": 0.02, "decode": 1}, setup=NATIVE, loader_profile=ON_THE_ENGINE
+        ),
+        "cpu",
+        'cache="cache"',
+    ),
+    "native threads that read, for small batches": (
+        starved(
+            Usage(0.1, 1), {"read": 1, "decode": 0.1}, setup=NATIVE, loader_profile=ON_THE_ENGINE
+        ),
+        "storage",
+        "threads=32",
+    ),
     "too few threads": (
         starved(Usage(process=2), {"decode": 0.8}, setup=replace(NATIVE, threads=2)),
         "cpu",
@@ -118,6 +133,27 @@ ALARMS = {
         replace(HEALTHY, together=Phase(0.1, 0.1, opening=0.099), workers_busy=1.0),
         "cpu",
         "persistent_workers=True",
+    ),
+    "blocked workers that are slow to fork": (
+        starved(Usage(0.1, opening=0.9), workers_busy=0.2),
+        "storage",
+        'cache="/local/disk/cache"',
+    ),
+    "blocked workers that keep up, once they are forked": (
+        replace(
+            starved(Usage(0.1, opening=0.9), workers_busy=0.2),
+            together=Phase(0.1, 0.1, opening=0.099),
+        ),
+        "cpu",
+        "persistent_workers=True",
+    ),
+    "a first batch that waits for the disk": (
+        replace(
+            starved(Usage(0.1, opening=0.1), workers_busy=0.2),
+            together=Phase(0.1, 0.1, opening=0.099),
+        ),
+        "storage",
+        'cache="/local/disk/cache"',
     ),
     "a loader on the step's cores": (
         replace(

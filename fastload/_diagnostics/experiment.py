@@ -1,6 +1,7 @@
 """Times the loader alone, the loader with the step, and the step alone."""
 
 import dataclasses
+import multiprocessing
 import statistics
 import time
 from collections import Counter
@@ -11,7 +12,7 @@ from fastload._diagnostics import stacks
 from fastload._diagnostics.feed import Feed
 from fastload._diagnostics.gpu import Gpu, keeping_generators
 from fastload._diagnostics.held import HeldBatch
-from fastload._diagnostics.machine import UsageMeter, monitoring
+from fastload._diagnostics.machine import ThreadMeter, UsageMeter, monitoring
 from fastload._diagnostics.measurements import Mark, Measurements, Phase, Profile
 from fastload._diagnostics.probe import probe_workers
 from fastload._diagnostics.subject import Subject
@@ -53,13 +54,16 @@ class _Experiment:
         self._gpu: Gpu | None = None
         # Ranks that went by the clock would take different numbers of steps, and deadlock.
         self._goes_by_count = rank_and_world()[1] > 1
+        self._saw_workers = False
         self.calls = 0
 
     def run(self) -> Measurements:
+        others = {*multiprocessing.active_children()}
         feed, start = self._feed, time.perf_counter()
         try:
             held = HeldBatch(feed.next())
             first_batch = time.perf_counter() - start
+            self._saw_workers = bool({*multiprocessing.active_children()} - others)
             for _ in range(_WARM_UP):
                 self._step(held.get())
             self._gpu = gpu = Gpu.in_use()
@@ -99,6 +103,7 @@ class _Experiment:
         """The GPU is waited for only at the ends, so that it overlaps the host as in training."""
         marks: list[Mark] = []
         stages = self._stages(source)
+        self._feed.openings = openings = ThreadMeter()
         self._synchronize()
         with monitoring(self._gpu.use if self._gpu else lambda: None) as readings:
             meter = UsageMeter()
@@ -106,7 +111,8 @@ class _Experiment:
                 marks.append(_turn(source, step))
             self._synchronize()
             marks[-1] = marks[-1]._replace(done=time.perf_counter())
-            usage = meter.read()
+            # Epochs of one batch have no other time to go by.
+            usage = meter.read(ThreadMeter() if all(x.opens_epoch for x in marks) else openings)
         return dataclasses.replace(
             average(marks, self._feed.epoch_length),
             usage=usage,
@@ -131,8 +137,12 @@ class _Experiment:
             self._gpu.synchronize()
 
     def _has_workers(self, loader: Phase) -> bool:
-        """fastload starts none where its threads do everything."""
-        return self._subject.workers > 0 and (not loader.stages or loader.usage.children > 0)
+        """fastload starts none where its threads do everything.
+
+        Blocked workers may use no CPU that can be measured, and a short epoch's may have ended.
+        """
+        has_started = not loader.stages or self._saw_workers or loader.usage.children > 0
+        return self._subject.workers > 0 and has_started
 
     def _profile_next(self, loader: Phase) -> Profile | None:
         """None where this thread mostly waits for workers."""

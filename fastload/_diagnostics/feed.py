@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from fastload._diagnostics.machine import ThreadMeter
 from fastload._diagnostics.subject import Subject
 
 _END = object()
@@ -18,6 +19,7 @@ class Feed:
         self._earlier_stages: Counter[str] = Counter()
         self._given = 0  # In this epoch.
         self.epoch_length: int | None = None  # Known once one has ended.
+        self.openings = ThreadMeter()  # From asking for an epoch until its first batch.
 
     @property
     def has_just_opened(self) -> bool:
@@ -29,8 +31,9 @@ class Feed:
         if batch is _END:
             if self._given:
                 self._earlier_stages, self.epoch_length = self.stages(), self._given
-            self._iterator, self._given = iter(self._subject.loader), 0
-            batch = next(self._iterator, _END)
+            with self.openings.timing():
+                self._iterator, self._given = iter(self._subject.loader), 0
+                batch = next(self._iterator, _END)
         if batch is _END:
             raise ValueError(
                 "loader gives no batches after its first epoch. Give one that can be read again."

@@ -4,6 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -20,6 +21,25 @@ def runnable_seconds() -> float:
     except OSError:  # Only Linux tells.
         queued = 0
     return time.thread_time() + queued
+
+
+@dataclass
+class ThreadMeter:
+    """Adds up the stretches that it times."""
+
+    wall: float = 0
+    runnable: float = 0
+
+    @contextlib.contextmanager
+    def timing(self) -> Iterator[None]:
+        wall, runnable = time.perf_counter(), runnable_seconds()
+        yield
+        self.runnable += runnable_seconds() - runnable
+        self.wall += time.perf_counter() - wall
+
+    @property
+    def share(self) -> float:
+        return min(self.runnable / self.wall, 1) if self.wall > 0 else 0
 
 
 def _children_seconds() -> float:
@@ -39,11 +59,13 @@ class UsageMeter:
         self._children = _children_seconds()
         self._own = time.perf_counter(), runnable_seconds(), time.process_time()
 
-    def read(self) -> Usage:
+    def read(self, openings: ThreadMeter) -> Usage:
+        """`openings` are the stretches that count apart from the thread's other time."""
         now = time.perf_counter(), runnable_seconds(), time.process_time()
         wall, thread, process = (new - old for new, old in zip(now, self._own, strict=True))
         children = max(_children_seconds() - self._children, 0)
-        return Usage(min(thread / wall, 1), process / wall, children / wall)
+        rest = ThreadMeter(wall - openings.wall, thread - openings.runnable)
+        return Usage(rest.share, process / wall, children / wall, openings.share)
 
 
 def _totals() -> tuple[float, float, float]:

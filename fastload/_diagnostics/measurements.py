@@ -28,9 +28,10 @@ class Reading(NamedTuple):
 class Usage:
     """The CPU that a phase took, in cores."""
 
-    thread: float = 0  # The loop's own thread, including its waits for a free core.
+    thread: float = 0  # The loop's own thread within an epoch, including its waits for a core.
     process: float = 0
     children: float = 0
+    opening: float = 0  # As `thread`, while an epoch starts, which is when it forks the workers.
 
     @property
     def cores(self) -> float:
@@ -60,7 +61,9 @@ class Phase:
         return sum(later) / len(later) if later else None
 
 
-SpotKind = Literal["decoding", "transform", "user", "library", "data_parallel", "activation_stats"]
+SpotKind = Literal[
+    "decoding", "transform", "user", "library", "engine", "data_parallel", "activation_stats"
+]
 
 
 class Spot(NamedTuple):

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import random
-import time
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +11,7 @@ from torch.utils import data
 
 from fastload._custom.workers import Workers
 from fastload._diagnostics import stacks
-from fastload._diagnostics.machine import runnable_seconds
+from fastload._diagnostics.machine import ThreadMeter
 from fastload._diagnostics.measurements import Profile, Spot
 from fastload._diagnostics.subject import FastaiSubject, Subject
 
@@ -53,13 +52,13 @@ def _examine(make: Maker, seconds: float, served: Any) -> tuple[Counter[Spot], f
             successes += 1
 
     attempt()  # The first may import modules and open handles.
-    start, runnable = time.perf_counter(), runnable_seconds()
-    stacks.repeat(attempt, seconds / 2)  # Without the profiler, which takes turns with it.
-    busy = (runnable_seconds() - runnable) / (time.perf_counter() - start)
+    busy = ThreadMeter()
+    with busy.timing():  # Without the profiler, which takes turns with it.
+        stacks.repeat(attempt, seconds / 2)
     samples = stacks.sample(attempt, seconds / 2)
     if not successes:
         raise LookupError("no sample could be read")
-    return samples, min(busy, 1)
+    return samples, busy.share
 
 
 def _torch_item(dataset: Any) -> Callable[[], object]:

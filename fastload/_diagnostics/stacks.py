@@ -1,12 +1,14 @@
 """A sampling profiler, which names places as a user would."""
 
+import contextlib
+import gc
 import os
 import sys
 import sysconfig
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from types import FrameType
 
@@ -24,6 +26,9 @@ _DECODERS = {
 _TRANSFORM_FOLDERS = ("torchvision/transforms/", "timm/data/", "albumentations/", "fastai/vision/")
 _CONTAINERS = ("Compose", "RandomApply", "RandomChoice", "RandomOrder", "OneOf")
 
+# The class of each frame that is a transform's call, and the function of each that is a hook's.
+_Owners = dict[FrameType, str | None]
+
 
 def sample(work: Callable[[], object], seconds: float) -> Counter[Spot]:
     """Calls `work` again and again, and gives the seconds that it spent in each place."""
@@ -32,12 +37,16 @@ def sample(work: Callable[[], object], seconds: float) -> Counter[Spot]:
 
     def watch() -> None:
         before = time.perf_counter()
+        owners: _Owners = {}
         while not ended.wait(_INTERVAL):
-            frames = _stack(sys._current_frames().get(thread), root)
+            with _no_collection():
+                frames = _stack(sys._current_frames().get(thread), root)
+                # Once for each frame. A second read of its variables frees their earlier values.
+                owners = {x: owners[x] if x in owners else _owner(x) for x in frames}
             # By time and not by count, since Python code lets this thread run less often.
             now = time.perf_counter()
             if frames and not ended.is_set():
-                found[_spot(frames)] += now - before  # type: ignore[assignment]
+                found[_spot(frames, owners)] += now - before  # type: ignore[assignment]
             before = now
 
     watcher = threading.Thread(target=watch, name="fastload-profiler", daemon=True)
@@ -70,6 +79,21 @@ def users_line(frame: FrameType | None) -> str | None:
     return next((_name(x, x.f_lineno) for x in _stack(frame, None) if _is_users(x)), None)
 
 
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """For reading another thread's frames, during which nothing may be freed.
+
+    A finaliser can give up the GIL. The thread then runs on, and Python 3.11 reads a dead frame.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _stack(frame: FrameType | None, root: FrameType | None) -> list[FrameType]:
     """The innermost first."""
     frames = []
@@ -79,19 +103,22 @@ def _stack(frame: FrameType | None, root: FrameType | None) -> list[FrameType]:
     return frames
 
 
-def _spot(frames: list[FrameType]) -> Spot:
-    if any(map(_is_activation_stats, frames)):
+def _spot(frames: list[FrameType], owners: _Owners) -> Spot:
+    if "ActivationStats.hook" in owners.values():
         return Spot("fastai's ActivationStats", "activation_stats")
     if any(_is_in(x, "torch/nn/parallel/data_parallel.py") for x in frames):
         return Spot("nn.DataParallel", "data_parallel")
+    if _awaits_engine(frames):
+        return Spot("waiting for fastload's threads", "engine")
     depth = next((i for i, x in enumerate(frames) if _is_users(x)), len(frames))
     called, outer = frames[:depth], frames[depth:]  # What the user's innermost line has called.
     if any(
         x.f_code.co_name == name and _is_in(x, file) for x in called for file, name in _DECODERS
     ):
         return Spot("reading and decoding files", "decoding")
-    if transform := next(filter(None, map(_transform_name, reversed(called))), None):
-        return Spot(transform, "transform")
+    for frame in reversed(called):
+        if _is_transforms(frame) and (name := owners[frame]) and name not in _CONTAINERS:
+            return Spot(name, "transform")
     if not outer:
         return Spot(_library_name(called), "library")
     if any(_is_in(x, "torchvision/transforms/") for x in outer):
@@ -114,20 +141,23 @@ def _name(frame: FrameType, line: int | None) -> str:
     return f"{frame.f_code.co_name} ({os.path.basename(frame.f_code.co_filename)}:{line})"
 
 
-def _is_activation_stats(frame: FrameType) -> bool:
-    if frame.f_code.co_name != "hook_fn" or not _is_in(frame, "fastai/callback/hook.py"):
-        return False
-    function = getattr(frame.f_locals.get("self"), "hook_func", None)
-    return getattr(function, "__qualname__", None) == "ActivationStats.hook"
+def _awaits_engine(frames: list[FrameType]) -> bool:
+    calls = (x for x in frames if not (_is_in(x, "threading.py") or _is_in(x, "concurrent/")))
+    caller = next(calls, frames[0])
+    return caller is not frames[0] and _is_in(caller, "fastload/_iteration/prefetch.py")
 
 
-def _transform_name(frame: FrameType) -> str | None:
+def _is_transforms(frame: FrameType) -> bool:
     is_call = frame.f_code.co_name in ("__call__", "forward", "encodes")
-    if not is_call or not any(_is_in(frame, folder) for folder in _TRANSFORM_FOLDERS):
-        return None
-    instance = frame.f_locals.get("self")
-    name = type(instance).__name__
-    return None if instance is None or name in _CONTAINERS else name
+    return is_call and any(_is_in(frame, folder) for folder in _TRANSFORM_FOLDERS)
+
+
+def _owner(frame: FrameType) -> str | None:
+    if frame.f_code.co_name == "hook_fn" and _is_in(frame, "fastai/callback/hook.py"):
+        function = getattr(frame.f_locals.get("self"), "hook_func", None)
+        return getattr(function, "__qualname__", None)
+    instance = frame.f_locals.get("self") if _is_transforms(frame) else None
+    return None if instance is None else type(instance).__name__
 
 
 def _library_name(frames: list[FrameType]) -> str:

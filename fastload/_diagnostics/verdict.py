@@ -108,7 +108,11 @@ def _blocked(found: Measurements) -> float:
         reading = shares.pop("read", 0)
         if (stuck := min(reading, 1 - on_cpu)) > 0.5:
             return stuck
-        busy += [sum(shares.values()), on_cpu]
+        # Threads that stand in line for a core are in no stage, and use no CPU. The engine's only
+        # wait for data is its reading, so the rest of a wait for the engine is a wait for work.
+        working = sum(shares.values())
+        awaited = found.loader_profile.share_of("engine") * working / (working + reading or 1)
+        busy += [working, on_cpu, usage.thread + awaited]
     elif setup.is_native or setup.library is None:
         # Not for the stock path, where torch's idle threads spin and would seem to work.
         busy.append(usage.process)
@@ -132,7 +136,9 @@ def _input_cause(found: Measurements, losses: Losses, blocked: float) -> Cause |
         is_at_the_links_speed = 0.7 <= found.gpu.upload / found.loader.period <= 1.3
         if is_at_the_links_speed:
             return Cause.TRANSFER
-    if waits and blocked > 0.5 and found.loader_profile.share_of("transform") <= 0.5:
+    is_blocked = blocked > 0.5 and found.loader_profile.share_of("transform") <= 0.5
+    # A wait for an epoch's first batch may be for the disk too, unless the loop's thread is busy.
+    if is_blocked and (is_steady or (waits and found.loader.usage.opening <= 0.5)):
         return Cause.STORAGE
     if is_steady:
         return Cause.CROWDING if keeps_up and found.loader.usage.thread < OWN_THREAD else Cause.WORK
