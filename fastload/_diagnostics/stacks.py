@@ -24,6 +24,8 @@ _DECODERS = {
     *(("torchvision/io/image.py", f"decode_{kind}") for kind in ("image", "jpeg", "png")),
 }
 _TRANSFORM_FOLDERS = ("torchvision/transforms/", "timm/data/", "albumentations/", "fastai/vision/")
+# For a batch, and for threads to start and end.
+_ENGINE_WAITS = ("fastload/_iteration/prefetch.py", "fastload/_delivery/crew.py")
 _CONTAINERS = ("Compose", "RandomApply", "RandomChoice", "RandomOrder", "OneOf")
 
 # The class of each frame that is a transform's call, and the function of each that is a hook's.
@@ -144,7 +146,7 @@ def _name(frame: FrameType, line: int | None) -> str:
 def _awaits_engine(frames: list[FrameType]) -> bool:
     calls = (x for x in frames if not (_is_in(x, "threading.py") or _is_in(x, "concurrent/")))
     caller = next(calls, frames[0])
-    return caller is not frames[0] and _is_in(caller, "fastload/_iteration/prefetch.py")
+    return caller is not frames[0] and any(_is_in(caller, x) for x in _ENGINE_WAITS)
 
 
 def _is_transforms(frame: FrameType) -> bool:
