@@ -24,13 +24,11 @@ class BuildReport:
     """
 
     def __init__(self, builder: Builder) -> None:
-        numbers, outcome, source = builder.find(), builder.outcome, builder.source
-        numbers = numbers[numbers >= 0]
-        self.images: int = len(numbers)
+        outcome, source, matches = builder.outcome, builder.source, builder.matches
+        self.images: int = int((builder.find() >= 0).sum())
         self.added: int = outcome.added
         self.skipped: dict[str, str] = outcome.skipped
-        used = set(builder.catalog.locate(numbers)[0].tolist())
-        size = sum(builder.catalog.shards[i].file.bytes for i in used)
+        size = sum(matches.shards[i].file.bytes for i in matches.used())
         lines = [
             f"{builder.path}: {self.images:,} images in {len(source.classes):,} classes "
             f"({builder.settings}).",

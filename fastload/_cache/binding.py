@@ -11,7 +11,7 @@ import numpy as np
 
 from fastload._cache import folder, manifest, originals, policy
 from fastload._cache.builder import Builder, Unwritable
-from fastload._cache.catalog import Maps, moved_roots, overlap
+from fastload._cache.catalog import Catalog, Maps, moved_roots, overlap
 from fastload._cache.manifest import Listing
 from fastload._cache.settings import Settings
 from fastload._capture.leaves import Leaf
@@ -108,9 +108,10 @@ def _bind(key: tuple[Any, ...], path: Path, leaf: Leaf, used: Rows, need: policy
     if wants_listing or ((found < 0).any() and not (is_finished and (found >= 0).any())):
         found, warnings = _build(builder, publish=bool(wants_listing))
     elif (found < 0).any():
+        example = source.paths[int(found.argmin())]
         warnings.append(
             f"{(found < 0).sum():,} of {len(found):,} files are new, changed or unreadable since "
-            f"the cache {path} was built, such as {source.paths[found.argmin()]}. They are read "
+            f"the cache {path} was built, such as {example}. They are read "
             f"from their source, which is slower. {_how_to_update(path, source.roots[0], settings)}"
         )
     is_exact = need.resize is not None and settings == need.wanted
@@ -123,7 +124,7 @@ def _bind(key: tuple[Any, ...], path: Path, leaf: Leaf, used: Rows, need: policy
 
     numbers = np.full(len(leaf.labels), -1)
     numbers[used] = found
-    records, maps = builder.catalog.map(numbers)
+    records, maps = Catalog(path, builder.matches.shards).map(numbers)
     if is_exact and need.resize and need.resize.max_side != settings.max_side:
         records["kind"][records["size"].max(axis=1) == settings.max_side] = 0  # Bounded panoramas.
     effect = "the transform's own first resize" if is_exact else "lossy"

@@ -18,9 +18,10 @@ from typing import Any
 import numpy as np
 
 from fastload._cache import container, folder, listings, manifest, originals
-from fastload._cache.catalog import Catalog, digest, moved_roots, overlap
+from fastload._cache.catalog import digest, moved_roots, overlap
 from fastload._cache.codec import Encoder
 from fastload._cache.manifest import Manifest, Shard
+from fastload._cache.matches import Matches
 from fastload._cache.originals import Originals
 from fastload._cache.progress import progress_bar
 from fastload._cache.settings import Settings
@@ -46,10 +47,10 @@ class Builder:
         self.outcome = Outcome(skipped=dict(source.unreadable))
         self._threads = usable_cores()
         self._stamps = originals.stamps(source.paths, max(self._threads, 4))
-        self.catalog = Catalog(path)
+        self.matches = Matches(path, source.paths, self._stamps)
         self._moved: dict[str, str] | None = None
 
-    def find(self, samples: Any = slice(None)) -> Rows:
+    def find(self, samples: slice = slice(None)) -> Rows:
         """The record of each file as it is now, or -1. Raises CacheError."""
         if folder.exists(self.path):
             current = manifest.read(self.path).without_missing(self.path)
@@ -57,8 +58,8 @@ class Builder:
                 self._moved = {}
                 for root in self.source.roots:
                     self._moved |= moved_roots(current, root)
-            self.catalog.add(filter(self._may_hold_files, current.shards), self._moved)
-        return self.catalog.find(self.source.paths[samples], self._stamps[samples])
+            self.matches.add(filter(self._may_hold_files, current.shards), self._moved)
+        return self.matches.numbers[samples].copy()
 
     def _may_hold_files(self, shard: Shard) -> bool:
         root = (self._moved or {}).get(shard.root, shard.root)
@@ -85,15 +86,15 @@ class Builder:
 
     def publish(self, automatic: bool) -> None:
         """Makes the files that have records the cache's dataset for their folder."""
-        numbers = self.find()
-        if (numbers < 0).all():
+        found = self.find() >= 0
+        if not found.any():
             first = next(iter(self.outcome.skipped.items()), ("", ""))
             raise CacheError(f"No image could be read. The first to fail: {first[0]} ({first[1]})")
-        self.outcome.source_bytes = int(self._stamps[numbers >= 0, 0].sum())
+        self.outcome.source_bytes = int(self._stamps[:, 0].sum(where=found))
         with self._writing():
             listings.publish(
-                self.catalog,
-                numbers,
+                self.path,
+                self.matches,
                 self.source,
                 self.outcome.skipped,
                 automatic,
@@ -136,8 +137,8 @@ class Builder:
     def _write_chunk(
         self, chunk: slice, lock: str, encoder: Encoder, strict: bool, bar: Any
     ) -> None:
-        missing = np.flatnonzero(self.find(chunk) < 0) + chunk.start
-        stamps = {self.source.paths[i]: self._stamps[i] for i in missing}
+        paths, missing = self.source.paths[chunk], np.flatnonzero(self.find(chunk) < 0)
+        stamps = {paths[i]: self._stamps[chunk.start + i] for i in missing.tolist()}
         by_root: dict[str, list[str]] = {}
         for file in stamps:
             roots = [x for x in self.source.roots if file.startswith(os.path.join(x, ""))]

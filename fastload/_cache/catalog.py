@@ -1,5 +1,6 @@
-"""The records of some shards, by number and by their sources' paths."""
+"""The records of some shards, by number."""
 
+import functools
 import hashlib
 import os
 from collections.abc import Iterable, Sequence
@@ -15,36 +16,33 @@ from fastload._cache.manifest import Extent, Manifest, Shard
 from fastload._source import CacheError, RecordKind, Records, Rows
 
 
+def first_numbers(entries: Sequence[Shard]) -> Rows:
+    """The number of each shard's first record, and then the number of records."""
+    return np.cumsum([0, *(shard.records for shard in entries)], dtype=np.int64)
+
+
+def locate(starts: Rows, numbers: Rows) -> tuple[Rows, Rows]:
+    """The shard of each record, and its row there."""
+    which = np.searchsorted(starts, numbers, side="right") - 1
+    return which, numbers - starts[which]
+
+
 class Catalog:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, entries: Iterable[Shard]) -> None:
+        """Raises CacheError."""
         self.folder = folder
-        self.shards: list[Shard] = []
-        self.starts = [0]  # The number of each shard's first record.
-        self.paths: list[str] = []
-        self._numbers: dict[str, int] = {}
-        self._indexes: list[NDArray[np.void]] = []
+        self.shards = list(entries)
+        self.starts = first_numbers(self.shards)
+        self._indexes = [shards.read_index(folder, shard) for shard in self.shards]
 
-    def add(self, entries: Iterable[Shard], moved: dict[str, str] | None = None) -> None:
-        """Skips those that it has. A later record of a file hides an earlier one."""
-        known = {shard.file.name for shard in self.shards}
-        for shard in entries:
-            if shard.file.name in known:
-                continue
-            paths = shards.read_paths(self.folder, shard, (moved or {}).get(shard.root, shard.root))
-            self._indexes.append(shards.read_index(self.folder, shard))
-            self._numbers.update(zip(paths, range(len(self.paths), 1 << 62), strict=False))
-            self.paths += paths
-            self.shards.append(shard)
-            self.starts.append(len(self.paths))
-
-    def locate(self, numbers: Rows) -> tuple[Rows, Rows]:
-        """The shard of each record, and its row there."""
-        which = np.searchsorted(self.starts, numbers, side="right") - 1
-        return which, numbers - np.array(self.starts)[which]
+    @functools.cached_property
+    def paths(self) -> list[str]:
+        """The source of each record. Raises CacheError."""
+        return [path for x in self.shards for path in shards.read_paths(self.folder, x, x.root)]
 
     def rows(self, numbers: Rows) -> NDArray[np.void]:
         """The records' rows of the index."""
-        which, within = self.locate(numbers)
+        which, within = locate(self.starts, numbers)
         result = np.empty(len(numbers), shards.INDEX)
         order = np.argsort(which, kind="stable")
         for group in np.split(order, np.flatnonzero(np.diff(which[order])) + 1):
@@ -52,17 +50,9 @@ class Catalog:
                 result[group] = self._indexes[which[group[0]]][within[group]]
         return result
 
-    def find(self, paths: Sequence[str], stamps: NDArray[np.int64]) -> Rows:
-        """The record of each file as it is now, or -1."""
-        numbers = np.array([self._numbers.get(path, -1) for path in paths], dtype=np.int64)
-        known = np.flatnonzero(numbers >= 0)
-        changed = (self.rows(numbers[known])["stamp"] != stamps[known]).any(axis=1)
-        numbers[known[changed]] = -1
-        return numbers
-
     def read(self, number: int) -> tuple[Shard, Any, bytes]:
         """One record, without a map. Raises CacheError."""
-        (which,), (within,) = self.locate(np.array([number]))
+        (which,), (within,) = locate(self.starts, np.array([number]))
         shard, row = self.shards[which], self._indexes[which][within]
         extent = Extent(int(row["offset"]), int(row["length"]), int(row["checksum"]))
         return shard, row, container.read(self.folder, shard.file, extent)
@@ -70,7 +60,7 @@ class Catalog:
     def map(self, numbers: Rows) -> tuple[Records, "Maps"]:
         """The table that the engines read, with no record where a number is -1."""
         found = np.flatnonzero(numbers >= 0)
-        rows, which = self.rows(numbers[found]), self.locate(numbers[found])[0]
+        rows, which = self.rows(numbers[found]), locate(self.starts, numbers[found])[0]
         used, which = np.unique(which, return_inverse=True)
         maps = Maps(self.folder, [self.shards[i] for i in used])
         raw = np.array([shard.settings.codec == "raw" for shard in maps.shards], dtype=bool)

@@ -50,7 +50,7 @@ class Writer:
             )
         return self._landmark + this - first
 
-    def put(self, key: str, value: bytes) -> None:
+    def put(self, key: str, value: bytes | bytearray) -> None:
         self._values[key] = Extent(self.put_block(key, value), len(value), zlib.crc32(value))
 
     def _store(self, key: str, value: bytes | bytearray) -> None:

@@ -11,38 +11,40 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastload._cache import container, folder, manifest
-from fastload._cache.catalog import Catalog
+from fastload._cache.catalog import Catalog, first_numbers, locate
 from fastload._cache.manifest import Listing, Manifest
+from fastload._cache.matches import Matches
 from fastload._cache.originals import Originals
 from fastload._source import CacheError, Rows
 
 SAMPLES = np.dtype([("shard", "<u4"), ("row", "<u4"), ("label", "<i8")])
+_SAMPLES_AT_A_TIME = 4096
 
 
 def publish(
-    catalog: Catalog,
-    numbers: Rows,
+    path: Path,
+    matches: Matches,
     source: Originals,
     skipped: dict[str, str],
     automatic: bool,
     moved: dict[str, str],
 ) -> None:
     """Replaces the listing for the same folders and settings."""
-    good = numbers >= 0
-    which, rows = catalog.locate(numbers[good])
-    used, which = np.unique(which, return_inverse=True)
-    samples = np.empty(len(rows), SAMPLES)
-    samples["shard"], samples["row"], samples["label"] = which, rows, np.array(source.labels)[good]
-    values = {"samples": samples.tobytes(), "skipped": json.dumps(skipped, sort_keys=True).encode()}
-    path, settings, roots = catalog.folder, catalog.shards[0].settings, tuple(source.roots)
-    shards = tuple(catalog.shards[i].file.name for i in used)
+    used = matches.used()
+    samples = _samples(matches, used, source.labels)
+    values: dict[str, bytes | bytearray] = {
+        "samples": samples,
+        "skipped": json.dumps(skipped, sort_keys=True).encode(),
+    }
+    settings, roots = matches.shards[0].settings, tuple(source.roots)
+    shards = tuple(matches.shards[i].file.name for i in used)
 
     def is_older(other: Listing) -> bool:
         now = tuple(sorted({moved.get(root, root) for root in other.roots}))
         return (other.settings, now) == (settings, roots)
 
     def describe(file: manifest.File) -> Listing:
-        counts = len(samples), len(skipped)
+        counts = len(samples) // SAMPLES.itemsize, len(skipped)
         return Listing(file, settings, roots, shards, tuple(source.classes), *counts, automatic)
 
     with folder.lock(path, "listing", wait=True), folder.temporary(path, "listing") as draft:
@@ -66,6 +68,20 @@ def publish(
         folder.update(path, replaced, (draft, listing.file.name))
 
 
+def _samples(matches: Matches, used: list[int], labels: list[int]) -> bytearray:
+    """The table of the files that have records."""
+    table, starts, places = bytearray(), first_numbers(matches.shards), np.array(used)
+    for start in range(0, len(labels), _SAMPLES_AT_A_TIME):
+        some = slice(start, start + _SAMPLES_AT_A_TIME)
+        good = matches.numbers[some] >= 0
+        which, rows = locate(starts, matches.numbers[some][good])
+        samples = np.empty(len(rows), SAMPLES)
+        samples["shard"], samples["row"] = np.searchsorted(places, which), rows
+        samples["label"] = np.array(labels[some])[good]
+        table += samples.tobytes()
+    return table
+
+
 @dataclass(frozen=True)
 class Contents:
     listing: Listing
@@ -79,9 +95,9 @@ def read(path: Path, current: Manifest, listing: Listing) -> Contents:
     table = container.read(path, listing.file, listing.file.values["samples"])
     by_name = {shard.file.name: shard for shard in current.shards}
     if len(table) == listing.images * SAMPLES.itemsize and by_name.keys() >= {*listing.shards}:
-        samples, catalog = np.frombuffer(table, SAMPLES), Catalog(path)
-        catalog.add(by_name[name] for name in listing.shards)
-        starts, which = np.array(catalog.starts), samples["shard"]
+        samples = np.frombuffer(table, SAMPLES)
+        catalog = Catalog(path, (by_name[name] for name in listing.shards))
+        starts, which = catalog.starts, samples["shard"]
         if (which < len(catalog.shards)).all() and (samples["row"] < np.diff(starts)[which]).all():
             return Contents(listing, catalog, starts[which] + samples["row"], samples["label"])
     raise container.damage(path, listing.file.name, "lists records that do not exist")

@@ -1,7 +1,7 @@
 """The files that a cache is built from: those under a folder, or those of a dataset."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastload import _core
+from fastload._cache.packed import PackedPaths
 from fastload._capture.identity import Unsupported
 from fastload._capture.leaves import Leaf, Table
 from fastload._capture.source import capture_leaves
@@ -22,7 +23,7 @@ TOP_LEVEL_CLASS = "."
 @dataclass
 class Originals:
     roots: list[str]  # With no symbolic link in them.
-    paths: list[str]  # Absolute, and under a root as a rule.
+    paths: Sequence[str]  # Absolute, and under a root as a rule.
     labels: list[Any]
     classes: list[str]
     unreadable: dict[str, str] = field(default_factory=dict)  # Folders, with their errors.
@@ -35,19 +36,20 @@ def scan(folder: Any) -> Originals:
     if not os.path.isdir(root):
         kind = NotADirectoryError if os.path.exists(root) else FileNotFoundError
         raise kind(f"{os.fsdecode(folder)} is not a folder. Give the folder that holds the images.")
-    found = Originals([root], [], [], [])
+    paths = PackedPaths()
+    found = Originals([root], paths, [], [])
 
     def place(entry: tuple[str, list[str]]) -> tuple[bool, str, str]:
         inside = os.path.relpath(entry[0], root)
         return inside == ".", inside.partition(os.sep)[0], entry[0]
 
     # Files directly in the root come last, so that a stray one does not renumber the classes.
-    for parent, names in sorted(_walk(root, (), found), key=place):
-        name = place((parent, names))[1]
+    for parent, runs in sorted(_walk(root, (), found), key=place):
+        name = place((parent, runs))[1]
         if found.classes[-1:] != [name]:
             found.classes.append(name)
-        found.paths += [os.path.join(parent, file) for file in sorted(names)]
-        found.labels += [len(found.classes) - 1] * len(names)
+        paths.add(parent, runs)
+        found.labels += [len(found.classes) - 1] * (len(paths) - len(found.labels))
     if not found.paths:
         raise FileNotFoundError(
             f"{os.fsdecode(folder)} holds no images. Their names must end in {', '.join(SUFFIXES)}."
@@ -56,22 +58,34 @@ def scan(folder: Any) -> Originals:
 
 
 def _walk(folder: str, above: tuple[str, ...], found: Originals) -> Iterator[tuple[str, list[str]]]:
+    """Each folder that holds images, with their names, sorted and packed."""
     real = os.path.realpath(folder)
     if real in above:  # A link that leads back up.
         return
     try:
-        with os.scandir(folder) as entries:
-            visible = [(x.name, _is_folder(x)) for x in entries if not x.name.startswith(".")]
+        runs, folders, other_files = _contents(folder)
     except OSError as error:
         found.unreadable[folder] = f"{type(error).__name__}: {error}"
         return
-    files = [name for name, is_folder in visible if not is_folder]
-    images = [name for name in files if name.lower().endswith(SUFFIXES)]
-    found.other_files += len(files) - len(images)
-    if images:
-        yield folder, images
-    for name in (name for name, is_folder in visible if is_folder):
+    found.other_files += other_files
+    if runs:
+        yield folder, runs
+    for name in folders:
         yield from _walk(os.path.join(folder, name), (*above, real), found)
+
+
+def _contents(folder: str) -> tuple[list[str], list[str], int]:
+    images, folders, other_files = [], [], 0
+    with os.scandir(folder) as entries:
+        for entry in (x for x in entries if not x.name.startswith(".")):
+            if _is_folder(entry):
+                folders.append(entry.name)
+            elif entry.name.lower().endswith(SUFFIXES):
+                images.append(entry.name)
+            else:
+                other_files += 1
+    images.sort()
+    return PackedPaths.pack(images), folders, other_files
 
 
 def _is_folder(entry: "os.DirEntry[str]") -> bool:
@@ -128,11 +142,13 @@ def has_whole_labels(originals: Originals) -> bool:
     return all(issubclass(kind, Integral) for kind in set(map(type, originals.labels)))
 
 
-def stamps(paths: list[str], threads: int) -> NDArray[np.int64]:
+def stamps(paths: Sequence[str], threads: int) -> NDArray[np.int64]:
     """The bytes and the mtime of each file. A missing file has -1 bytes."""
     step, pool = 8192, _core.Pool(threads)  # In steps, so that Ctrl-C is heard.
+    found = np.empty((len(paths), 2), np.int64)
     try:
-        found = [_core.stamps(pool, paths[i : i + step]) for i in range(0, len(paths), step)]
+        for start in range(0, len(paths), step):
+            found[start : start + step] = _core.stamps(pool, list(paths[start : start + step]))
     finally:
         pool.close()
-    return np.concatenate([np.zeros((0, 2), np.int64), *found])
+    return found

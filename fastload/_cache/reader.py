@@ -23,14 +23,14 @@ class Reader:
     @classmethod
     def of_everything(cls, path: Path) -> "Reader":
         """Every image at its largest size, with those that loaders added. Raises CacheError."""
-        current, catalog = manifest.read(path), Catalog(path)
-        catalog.add(sorted(current.shards, key=lambda shard: min(shard.settings.size)))
+        current = manifest.read(path)
+        catalog = Catalog(path, sorted(current.shards, key=lambda shard: min(shard.settings.size)))
         listed: set[str] = set()
         for listing in current.listings:
             contents = listings.read(path, current, listing)
             listed.update(contents.catalog.paths[number] for number in contents.numbers.tolist())
         roots, numbers = {root for x in current.listings for root in x.roots}, {}
-        for shard, start in zip(catalog.shards, catalog.starts, strict=False):
+        for shard, start in zip(catalog.shards, catalog.starts.tolist(), strict=False):
             # Where a folder has a finished build, a file that it does not list has been deleted.
             is_listed = any(overlap(shard.root, root) for root in roots)
             for number, file in enumerate(catalog.paths[start : start + shard.records], start):

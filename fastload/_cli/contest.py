@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -58,7 +58,7 @@ class _Files(datasets.ImageFolder):  # type: ignore[misc]
         return [(file, 0) for file in self._files]
 
 
-def _spread(files: list[str], count: int) -> list[str]:
+def _spread(files: Sequence[str], count: int) -> list[str]:
     """`count` of them from all over the list, with repeats if it is short."""
     return [files[i * len(files) // count] for i in range(count)]
 
