@@ -51,7 +51,7 @@ def _measure(
     if build is builder:
         import lmdb  # noqa: F401
 
-        import fastload  # noqa: F401
+        from fastload import build_cache  # noqa: F401  # This, not `import fastload`, loads torch.
 
     samples, done = [private_megabytes()], threading.Event()
 
