@@ -11,14 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastload._cache import container, folder, manifest
-from fastload._cache.catalog import Catalog, first_numbers, locate
+from fastload._cache.catalog import Catalog
 from fastload._cache.manifest import Listing, Manifest
 from fastload._cache.matches import Matches
 from fastload._cache.originals import Originals
 from fastload._source import CacheError, Rows
 
 SAMPLES = np.dtype([("shard", "<u4"), ("row", "<u4"), ("label", "<i8")])
-_SAMPLES_AT_A_TIME = 4096
 
 
 def publish(
@@ -70,14 +69,11 @@ def publish(
 
 def _samples(matches: Matches, used: list[int], labels: list[int]) -> bytearray:
     """The table of the files that have records."""
-    table, starts, places = bytearray(), first_numbers(matches.shards), np.array(used)
-    for start in range(0, len(labels), _SAMPLES_AT_A_TIME):
-        some = slice(start, start + _SAMPLES_AT_A_TIME)
-        good = matches.numbers[some] >= 0
-        which, rows = locate(starts, matches.numbers[some][good])
-        samples = np.empty(len(rows), SAMPLES)
-        samples["shard"], samples["row"] = np.searchsorted(places, which), rows
-        samples["label"] = np.array(labels[some])[good]
+    table = bytearray()
+    for files, which, rows in matches.located():
+        samples = np.empty(len(files), SAMPLES)
+        samples["shard"], samples["row"] = np.searchsorted(used, which), rows
+        samples["label"] = [labels[file] for file in files.tolist()]
         table += samples.tobytes()
     return table
 

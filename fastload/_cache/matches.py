@@ -1,7 +1,7 @@
 """Which record holds each source file."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from fastload._cache import shards
 from fastload._cache.catalog import first_numbers, locate
 from fastload._cache.manifest import Shard
+from fastload._source import Rows
 
 _PATHS_AT_A_TIME = 4096
 
@@ -27,7 +28,6 @@ class Matches:
         self.numbers = np.full(len(paths), -1, np.int64)
         self._folder = folder
         self._stamps = stamps
-        self._records = 0
         self._firsts, self._seconds = _fingerprints(paths)
         self._order = np.argsort(self._firsts)
         self._firsts.sort()
@@ -42,17 +42,19 @@ class Matches:
             stamps = shards.read_index(self._folder, shard)["stamp"]
             rows, files = self._pairs(paths)
             is_current = (stamps[rows] == self._stamps[files]).all(axis=1)
-            self.numbers[files] = np.where(is_current, self._records + rows, -1)
-            self._records += shard.records
+            self.numbers[files] = np.where(is_current, first_numbers(self.shards)[-1] + rows, -1)
             self.shards.append(shard)
+
+    def located(self) -> Iterator[tuple[Rows, Rows, Rows]]:
+        """Some at a time: the files that have records, their places in `shards`, and their rows."""
+        starts = first_numbers(self.shards)
+        for start in range(0, len(self.numbers), _PATHS_AT_A_TIME):
+            files = start + np.flatnonzero(self.numbers[start : start + _PATHS_AT_A_TIME] >= 0)
+            yield files, *locate(starts, self.numbers[files])
 
     def used(self) -> list[int]:
         """The places in `shards` of those that hold a file's record."""
-        starts, places = first_numbers(self.shards), set[int]()
-        for start in range(0, len(self.numbers), _PATHS_AT_A_TIME):
-            numbers = self.numbers[start : start + _PATHS_AT_A_TIME]
-            places.update(locate(starts, numbers[numbers >= 0])[0].tolist())
-        return sorted(places)
+        return sorted({place for _, which, _ in self.located() for place in which.tolist()})
 
     def _pairs(self, paths: list[str]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """Places in `paths` and among the files that agree. A dataset may name a file twice."""
