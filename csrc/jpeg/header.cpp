@@ -1,13 +1,30 @@
 #include "jpeg/header.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "jpeg/markers.h"
+#include "jpeg/notes.h"
 
 namespace fastload {
 namespace {
 
 int big_endian(const uint8_t* bytes) { return bytes[0] << 8 | bytes[1]; }
+
+// The first 0xff that is not followed by a zero, or `end`. One byte in 256 is a stuffed 0xff, which
+// is too often for memchr.
+const uint8_t* find_marker(const uint8_t* at, const uint8_t* end) {
+  constexpr int kBlock = 128;
+  for (; end - at > kBlock; at += kBlock) {
+    uint8_t found = 0;
+    for (int i = 0; i < kBlock; ++i) found |= at[i + 1] & -uint8_t(at[i] == 0xff);
+    if (found) break;
+  }
+  for (; end - at >= 2; ++at) {
+    if (at[0] == 0xff && at[1]) return at;
+  }
+  return end;
+}
 
 // Goes through a file's segments, each of which is a marker, a length and a body.
 struct Segments {
@@ -32,10 +49,9 @@ struct Segments {
 
   // Moves to the marker that ends a scan's coded data.
   void pass_scan() {
-    for (size_t restarts = 0; end - at >= 2; at += 2) {
-      const void* found = std::memchr(at, 0xff, end - 1 - at);
-      at = found ? static_cast<const uint8_t*>(found) : end;
-      if (!found || (at[1] && at[1] != restart_marker(restarts++))) return;
+    for (size_t restarts = 0;; at += 2) {
+      at = find_marker(at, end);
+      if (at == end || at[1] != restart_marker(restarts++)) return;
     }
   }
 
@@ -116,6 +132,39 @@ bool assign_tables(Bytes frame, Bytes scan, const Tables& tables, JpegHeader& he
   return true;
 }
 
+// The codes must fit their lengths with none of all ones, and a DC symbol is a size.
+bool are_sound_codes(Bytes table, bool ac) {
+  if (!table.data) return false;
+  int used = 0;
+  for (int length = 1; length <= 16; ++length) used += table.data[length - 1] << (16 - length);
+  const auto is_size = [](uint8_t symbol) { return symbol < 16; };
+  return used <= 0xffff && (ac || std::all_of(table.data + 16, table.data + table.size, is_size));
+}
+
+bool is_sound_scan(Bytes frame, Bytes scan, const Tables& tables, const JpegHeader& header) {
+  const int count = scan.size ? scan.data[0] : 0;
+  if (!tables.sound || !count || scan.size != size_t(4 + 2 * count)) return false;
+  bool needs_dc = true, needs_ac = true;
+  if (header.progressive) {
+    const uint8_t* band = scan.data + scan.size - 3;
+    const int first = band[0], last = band[1], high_bit = band[2] >> 4, low_bit = band[2] & 15;
+    if (first ? first > last || last > 63 || count != 1 : last != 0) return false;
+    if (low_bit > 13 || (high_bit && low_bit != high_bit - 1)) return false;
+    needs_dc = !first && !high_bit;
+    needs_ac = first;
+  }
+  // A scan names components in the order of the frame.
+  const uint8_t *component = frame.data + kFrameStart, *end = frame.data + frame.size;
+  for (int c = 0; c < count; ++c, component += kComponentBytes) {
+    while (component < end && component[0] != scan.data[1 + 2 * c]) component += kComponentBytes;
+    if (component == end || component[2] > 3 || !tables.quantisers[component[2]].data) return false;
+    const int dc = scan.data[2 + 2 * c] >> 4, ac = scan.data[2 + 2 * c] & 15;
+    if (needs_dc && (dc > 3 || !are_sound_codes(tables.codes[0][dc], false))) return false;
+    if (needs_ac && (ac > 3 || !are_sound_codes(tables.codes[1][ac], true))) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 std::optional<JpegHeader> read_jpeg_header(Bytes file, bool& cut_short) {
@@ -129,6 +178,7 @@ std::optional<JpegHeader> read_jpeg_header(Bytes file, bool& cut_short) {
   while (segments.next()) {
     const uint8_t marker = segments.marker;
     const Bytes body = segments.body;
+    if (!is_readable_note(marker, body)) return {};
     if (marker == kBaseline || marker == kExtended || marker == kProgressive) {
       if (frame.data || !read_frame(body, header)) return {};
       frame = body;
@@ -168,6 +218,32 @@ bool is_complete(const JpegHeader& header) {
     }
   }
   return segments.marker == kEndOfImage;
+}
+
+bool has_sound_scans(Bytes file, const JpegHeader& header) {
+  Segments segments{file.data + 2, file.data + file.size};
+  Tables tables;
+  Bytes frame;
+  bool has_scan = false;
+  while (segments.next()) {
+    const Bytes body = segments.body;
+    if (has_scan && !header.progressive) return false;
+    if (segments.marker == kStartOfScan) {
+      if (!is_sound_scan(frame, body, tables, header)) return false;
+      segments.pass_scan();
+      has_scan = true;
+    } else if (segments.marker == kQuantisationTables) {
+      tables.add_quantisers(body);
+    } else if (segments.marker == kHuffmanTables) {
+      tables.add_codes(body);
+    } else if (segments.marker == kRestartInterval) {
+      tables.sound &= body.size == 2;
+    } else if (!segments.is_table_or_note()) {
+      if (frame.data) return false;
+      frame = body;  // read_jpeg_header() has allowed nothing else before the first scan.
+    }
+  }
+  return tables.sound && segments.marker == kEndOfImage;
 }
 
 void hide_exif(uint8_t* file, size_t size) {

@@ -42,6 +42,10 @@ std::optional<JpegHeader> read_jpeg_header(Bytes file, bool& cut_short);
 // bottom of its window would never notice a file that is cut off below it.
 bool is_complete(const JpegHeader& header);
 
+// Whether the file is complete, and libjpeg would accept the header and the tables of every scan.
+// It then gives pixels, since damage to the coded data is only a warning.
+bool has_sound_scans(Bytes file, const JpegHeader& header);
+
 // Makes comments of an ordinary JPEG's EXIF segments. Some decoders always obey their orientation.
 void hide_exif(uint8_t* file, size_t size);
 

@@ -17,6 +17,8 @@ enum Marker : uint8_t {
   kRestartInterval = 0xdd,
   kFirstApplication = 0xe0,
   kExif = 0xe1,
+  kColourProfile = 0xe2,
+  kPhotoshop = 0xed,
   kAdobe = 0xee,
   kLastApplication = 0xef,
   kComment = 0xfe,

@@ -12,6 +12,7 @@ constexpr std::string_view kStart{"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", 16};
 // A chunk is a length, a name, a body and a CRC.
 constexpr size_t kSignatureBytes = 8, kFrameBytes = 12, kHeaderBytes = 13;
 constexpr uint32_t kLargestSide = 1'000'000;  // libpng's limit.
+constexpr size_t kLargestDeflateRatio = 1032;
 // Pillow refuses a file whose notes come to 64 MB, and inflates each to 1 MB at most.
 constexpr size_t kMostNoteBytes = size_t{16} << 20, kMostDeflatedNotes = 32;
 
@@ -34,6 +35,22 @@ std::optional<PngHeader> read_fields(const uint8_t* body) {
                                                      : !(colour & ~6) && (depth == 8 || wide);
   if (!known) return {};
   return PngHeader{{int(width), int(height)}, depth, PngHeader::Colour(colour), {}, {}};
+}
+
+// What the zlib stream inflates to: each row, after the number of its filter.
+size_t filtered_bytes(const PngHeader& header) {
+  const size_t bits = size_t(header.size.width) * header.channels() * header.depth;
+  return (1 + (bits + 7) / 8) * header.size.height;
+}
+
+// Whether some version of libpng, or OpenCV's own reader of chunks, refuses a file for this chunk.
+bool troubles_libpng(std::string_view name, Bytes body, const PngHeader& header) {
+  constexpr size_t kLargestChunk = 8'000'000 - kFrameBytes;
+  if (name == "IDAT") return false;
+  if (name[2] >= 'a' || body.size > kLargestChunk) return true;  // That letter's case is reserved.
+  if (name == "PLTE") return !body.size || !(header.colour & PngHeader::kRgb);
+  if (name == "bKGD") return body.size != 1 && body.size != 2 && body.size != 6;
+  return name == "IEND" && body.size;
 }
 
 // The chunks that do not bear on the pixels.
@@ -106,11 +123,23 @@ std::optional<PngHeader> read_png_header(Bytes start, int64_t max_pixels, NoteCh
       return {};
     }
     header->has_transparency |= name == "tRNS";
+    header->troubles_libpng |= troubles_libpng(name, body, *header);
     header->has_exif |= name == "eXIf";
     at = end;
   }
   if (!data_bytes || (header->colour == PngHeader::kPalette && !header->palette.size)) return {};
+  if (kLargestDeflateRatio * data_bytes < filtered_bytes(*header)) return {};
   return header;
+}
+
+bool has_sound_zlib_header(const PngHeader& header) {
+  if (big_endian(header.data.data) < 2) return false;
+  const unsigned method = header.data.data[8], flags = header.data.data[9];
+  const bool needs_dictionary = flags & 32;
+  if (method % 16 != 8 || method > 0x78 || (method << 8 | flags) % 31 || needs_dictionary) {
+    return false;
+  }
+  return method == 0x78 || size_t{256} << (method >> 4) >= filtered_bytes(header);
 }
 
 size_t join_png_data(const PngHeader& header, uint8_t* stream) {

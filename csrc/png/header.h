@@ -17,6 +17,7 @@ struct PngHeader {
   Bytes palette;  // Red, green and blue for each index. It points into the file.
   Bytes data;     // All the IDAT chunks, with their frames.
   bool has_transparency = false, has_exif = false;  // A tRNS chunk, and an eXIf chunk.
+  bool troubles_libpng = false;  // It has a chunk that only Pillow is sure to accept.
 
   int channels() const { return colour == kPalette ? 1 : 1 + (colour & 2) + colour / 4; }
 };
@@ -28,6 +29,10 @@ using NoteCheck = bool (*)(Bytes deflated);
 // would never notice damage below it. If `start` ends too soon, sets `wanted` to a longer size.
 std::optional<PngHeader> read_png_header(Bytes start, int64_t max_pixels, NoteCheck is_small,
                                          size_t& wanted);
+
+// Whether the zlib stream starts soundly, with a window that reaches as far back as any match can.
+// libpng holds a stream to the window that it declares, and Pillow does not.
+bool has_sound_zlib_header(const PngHeader& header);
 
 // Copies the zlib stream out of its chunks, and returns its length.
 size_t join_png_data(const PngHeader& header, uint8_t* stream);

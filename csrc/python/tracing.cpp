@@ -6,7 +6,7 @@
 #include <ctime>
 
 #include "jobs/peek.h"
-#include "jpeg/decoder.h"
+#include "jobs/soundness.h"
 #include "png/decoder.h"
 #include "python/bindings.h"
 
@@ -67,21 +67,12 @@ py::object peek_png(const py::bytes& contents, int64_t max_pixels) {
   return py::make_tuple(header->size.width, header->size.height, mode);
 }
 
-bool is_sure_to_decode(const py::bytes& contents, int64_t max_pixels) {
+bool check_contents(const py::bytes& contents, int64_t max_pixels) {
   const std::string_view view = contents;
   const Bytes file{reinterpret_cast<const uint8_t*>(view.data()), view.size()};
-  if (!starts_like_jpeg(file)) {
-    size_t wanted;
-    return open_png(file, max_pixels, wanted).has_value();
-  }
-  thread_local CodedData data;
-  thread_local HuffmanTables tables;
-  bool cut_short;
-  const auto header = read_jpeg_header(file, cut_short);
-  const bool is_sound = header && header->plain && header->size.area() <= max_pixels &&
-                        tables.build(*header) && data.read(*header);
-  data.trim();
-  return is_sound;
+  bool is_sure = false;
+  without_gil([&] { is_sure = is_sure_to_decode(file, max_pixels); });
+  return is_sure;
 }
 
 bool close_if_at(int descriptor, const py::object& path) {
@@ -129,7 +120,7 @@ void bind_tracing(py::module_& module) {
   module.def("peek_file", &peek_file);
   module.def("peek_bytes", &peek_bytes);
   module.def("peek_png", &peek_png);
-  module.def("is_sure_to_decode", &is_sure_to_decode);
+  module.def("is_sure_to_decode", &check_contents);
   module.def("close_if_at", &close_if_at);
   module.def("integers", &integers);
   module.def("same_items", &same_items);
