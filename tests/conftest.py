@@ -21,6 +21,22 @@ def pytest_configure(config):
         interpreter.use()
 
 
+def pytest_generate_tests(metafunc):
+    if "simd" in metafunc.fixturenames:
+        from fastload import _core
+
+        metafunc.parametrize("simd", _core.usable_simd(), indirect=True)
+
+
+@pytest.fixture
+def simd(request, monkeypatch):
+    """Runs a test with each instruction set that this processor has."""
+    from fastload import _core
+
+    monkeypatch.setenv("FASTLOAD_SIMD", request.param)
+    assert _core.simd() == request.param
+
+
 @pytest.fixture(scope="session")
 def folder(tmp_path_factory):
     from support.folders import write_folder

@@ -7,17 +7,16 @@
 namespace fastload {
 namespace {
 
-// A filter laid over one axis.
+// A filter laid over one axis. The order of its operations is Pillow's, because the last bit of a
+// double can decide how a weight rounds.
 class Kernel {
  public:
   Kernel(const Stretch& stretch, const Resampler& resampler)
-      : stretch_(stretch),
-        scale_(stretch.scale()),
-        filter_(resampler.filter),
-        antialias_(resampler.antialias) {
+      : stretch_(stretch), scale_(stretch.scale()), antialias_(resampler.antialias) {
     const double width = antialias_ ? std::max(scale_, 1.0) : 1.0;
-    radius_ = (filter_ == Filter::kLanczos ? 3 : filter_ == Filter::kBicubic ? 2 : 1) * width;
-    if (filter_ == Filter::kArea) radius_ = (width + 1) / 2;
+    const Filter filter = resampler.filter;
+    radius_ = (filter == Filter::kLanczos ? 3 : filter == Filter::kBicubic ? 2 : 1) * width;
+    if (filter == Filter::kArea) radius_ = (width + 1) / 2;
     inverse_width_ = 1 / width;
   }
 
@@ -27,20 +26,24 @@ class Kernel {
   }
 
   // Adds the weights of `output` to a zeroed array whose first element stands for input `origin`.
-  void weigh(int output, int origin, double* weights) const {
-    const Span used = inputs(output);
-    // Pillow leaves out the taps beyond the border. Without antialiasing, torch repeats the edge.
-    const int begin = antialias_ ? used.begin : lowest(output);
-    const int end = antialias_ ? used.end() : past_highest(output);
-    const double middle = centre(output) - 0.5;
+  template <Filter kFilter>
+  void weigh(int output, Span used, int origin, double* weights) const {
+    const double middle = centre(output);
+    const auto weight_of = [&](int input) {
+      return weight<kFilter>(std::abs(input - middle + 0.5) * inverse_width_);
+    };
     double total = 0;
-    for (int i = begin; i < end; ++i) {
-      const double value = weight(std::abs(i - middle) * inverse_width_);
-      weights[std::clamp(i, used.begin, used.end() - 1) - origin] += value;
-      total += value;
+    if (antialias_) {  // Pillow leaves out the taps beyond the border.
+      for (int i = used.begin; i < used.end(); ++i) total += weights[i - origin] = weight_of(i);
+    } else {  // torch repeats the edge.
+      for (int i = lowest(output), end = past_highest(output); i < end; ++i) {
+        const double value = weight_of(i);
+        weights[std::clamp(i, used.begin, used.end() - 1) - origin] += value;
+        total += value;
+      }
     }
-    const double inverse = 1 / total;
-    for (int i = used.begin; i < used.end(); ++i) weights[i - origin] *= inverse;
+    if (total == 1) return;
+    for (int i = used.begin; i < used.end(); ++i) weights[i - origin] /= total;
   }
 
  private:
@@ -52,43 +55,75 @@ class Kernel {
   int lowest(int output) const { return round_down(centre(output) - radius_ + 0.5); }
   int past_highest(int output) const { return round_down(centre(output) + radius_ + 0.5); }
 
-  static double lanczos(double x) {
-    if (x == 0 || x >= 3) return x == 0;
-    const double angle = x * M_PI, third = std::sin(angle / 3);
-    return 3 * third * third * (3 - 4 * third * third) / (angle * angle);  // By the triple angle.
-  }
+  static double sinc(double x) { return x == 0 ? 1 : std::sin(x * M_PI) / (x * M_PI); }
 
+  template <Filter kFilter>
   double weight(double x) const {
-    if (filter_ == Filter::kLanczos) return lanczos(x);
-    if (filter_ == Filter::kArea) return std::clamp(radius_ - x / inverse_width_, 0.0, 1.0);
-    if (filter_ != Filter::kBicubic) return std::max(1 - x, 0.0);
+    if (kFilter == Filter::kLanczos) return x < 3 ? sinc(x) * sinc(x / 3) : 0;
+    if (kFilter == Filter::kArea) return std::clamp(radius_ - x / inverse_width_, 0.0, 1.0);
+    if (kFilter == Filter::kBilinear) return std::max(1 - x, 0.0);
     const double a = antialias_ ? -0.5 : -0.75;  // Keys' parameter; torch has one for each case.
     if (x < 1) return ((a + 2) * x - (a + 3)) * x * x + 1;
-    return x < 2 ? a * (x - 1) * (x - 2) * (x - 2) : 0;
+    return x < 2 ? (((x - 5) * x + 8) * x - 4) * a : 0;
   }
 
   Stretch stretch_;
   double scale_, radius_, inverse_width_;
-  Filter filter_;
   bool antialias_;
 };
 
-// The bits that a sum of 8-bit levels, with bicubic's overshoot, leaves free in 32.
-constexpr int kMostPrecision = 22;
+template <Filter kFilter>
+void weigh_all(const Kernel kernel, Span wanted, Span inputs, Taps& taps) {
+  thread_local std::vector<Span> spans;
+  spans.resize(wanted.count);
+  Span* const used = spans.data();
+  int count = 0;
+  for (int i = 0; i < wanted.count; ++i) {
+    used[i] = kernel.inputs(wanted.begin + i);
+    count = std::max(count, used[i].count);
+  }
+  taps.count = count;
+  taps.weights.assign(static_cast<size_t>(wanted.count) * count, 0);
+  for (int i = 0; i < wanted.count; ++i) {
+    // Near the far end the taps start early, with zero weights, so that none lies outside.
+    const int origin = std::min(used[i].begin, inputs.end() - count);
+    kernel.weigh<kFilter>(wanted.begin + i, used[i], origin, &taps.weights[size_t(i) * count]);
+    taps.first[i] = origin - inputs.begin;
+  }
+}
 
-template <typename Weight>
-void round_taps(const Taps& taps, int precision, IntegerTaps<Weight>& rounded) {
-  const double one = 1 << precision;
-  rounded.precision = precision;
-  rounded.count = taps.count + taps.count % 2;
-  rounded.first = taps.first;
-  rounded.weights.assign(taps.first.size() * rounded.count, 0);
-  for (size_t i = 0; i < taps.first.size(); ++i) {
-    for (int k = 0; k < taps.count; ++k) {
-      const double value = taps.weights[i * taps.count + k] * one;
-      rounded.weights[i * rounded.count + k] =
-          static_cast<Weight>(value + std::copysign(0.5, value));
-    }
+// torch takes as many bits as leave the largest weight of the whole axis in an int16.
+int torch_precision(const Taps& whole_axis) {
+  const double largest = *std::max_element(whole_axis.weights.begin(), whole_axis.weights.end());
+  int precision = FixedTaps::kPrecision;
+  while (largest * (1 << precision) + 0.5 >= 1 << 15) --precision;
+  return precision;
+}
+
+// A lower precision leaves zeros in the last bits, so the same kernels serve it.
+void round_taps(const Taps& taps, int precision, FixedTaps& fixed) {
+  const int count = taps.count;
+  fixed.count = count + count % 2;
+  fixed.first = taps.first;
+  const size_t outputs = taps.first.size(), total = outputs * fixed.count;
+  fixed.weights.resize(total);
+  fixed.lows.resize(total);
+  fixed.highs.resize(total);
+  int32_t* __restrict weights = fixed.weights.data();
+  const double one = 1 << precision, *values = taps.weights.data();
+  const int unit = 1 << (FixedTaps::kPrecision - precision);
+  for (size_t i = 0; i < outputs * count; ++i) {
+    weights[i] = static_cast<int32_t>(values[i] * one + std::copysign(0.5, values[i])) * unit;
+  }
+  for (size_t i = outputs; count % 2 && i--;) {  // Spreads them out, from the end.
+    weights[i * (count + 1) + count] = 0;
+    for (int k = count; k--;) weights[i * (count + 1) + k] = weights[i * count + k];
+  }
+  int16_t* __restrict lows = fixed.lows.data();
+  int8_t* __restrict highs = fixed.highs.data();
+  for (size_t i = 0; i < total; ++i) {
+    lows[i] = static_cast<int16_t>(weights[i]);
+    highs[i] = static_cast<int8_t>((weights[i] - lows[i]) >> FixedTaps::kLowBits);
   }
 }
 
@@ -126,31 +161,21 @@ void make_taps(const Stretch& stretch, const Resampler& resampler, Span wanted, 
     for (int i = 0; i < wanted.count; ++i) taps.first[i] = i;
     return;
   }
-  const Kernel kernel(stretch, resampler);
-  const Span inputs = resize_inputs(stretch, resampler, wanted);
-  taps.count = 0;
-  for (int i = 0; i < wanted.count; ++i) {
-    const Span used = kernel.inputs(wanted.begin + i);
-    taps.first[i] = used.begin;
-    taps.count = std::max(taps.count, used.count);
-  }
-  taps.weights.assign(static_cast<size_t>(wanted.count) * taps.count, 0);
-  for (int i = 0; i < wanted.count; ++i) {
-    // Near the far end the taps start early, with zero weights, so that none lies outside.
-    const int origin = std::min(taps.first[i], inputs.end() - taps.count);
-    kernel.weigh(wanted.begin + i, origin, &taps.weights[static_cast<size_t>(i) * taps.count]);
-    taps.first[i] = origin - inputs.begin;
-  }
+  const auto weigh = resampler.filter == Filter::kBilinear  ? weigh_all<Filter::kBilinear>
+                     : resampler.filter == Filter::kBicubic ? weigh_all<Filter::kBicubic>
+                     : resampler.filter == Filter::kLanczos ? weigh_all<Filter::kLanczos>
+                                                            : weigh_all<Filter::kArea>;
+  weigh(Kernel(stretch, resampler), wanted, resize_inputs(stretch, resampler, wanted), taps);
 }
 
-void make_fixed(const Taps& taps, FixedTaps& fixed) {
-  const double largest = *std::max_element(taps.weights.begin(), taps.weights.end());
-  int precision = kMostPrecision;
-  while (largest * (1 << precision) > INT16_MAX - 1) --precision;
+void make_fixed_taps(const Stretch& stretch, const Resampler& resampler, Span wanted, Taps& taps,
+                     FixedTaps& fixed) {
+  const bool as_pillow = resampler.on_pillow || resampler.arithmetic == Arithmetic::kExactBytes;
+  make_taps(stretch, resampler, as_pillow ? wanted : Span{0, stretch.out}, taps);
+  const int precision = as_pillow ? FixedTaps::kPrecision : torch_precision(taps);
+  if (!as_pillow && wanted.count < stretch.out) make_taps(stretch, resampler, wanted, taps);
   round_taps(taps, precision, fixed);
 }
-
-void make_exact(const Taps& taps, ExactTaps& exact) { round_taps(taps, kMostPrecision, exact); }
 
 // When an output's centre falls exactly between two inputs, rounding error decides. So each of
 // these keeps its library's precision and order of operations.

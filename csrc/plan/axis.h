@@ -26,22 +26,36 @@ struct Taps {
 };
 
 // The same in fixed point. `count` is even, and taps past the input's end have no weight.
-template <typename Weight>
-struct IntegerTaps {
-  int count = 0, precision = 0;
+struct FixedTaps {
+  // Pillow's: the bits that a sum of 8-bit levels, with bicubic's overshoot, leaves free in 32.
+  static constexpr int kPrecision = 22;
+  // Vector units multiply 16 bits at most, so each weight is also split: (high << kLowBits) + low.
+  // The sum of the lows' products, less its last kLowBits, then joins that of the highs' in 16
+  // bits.
+  static constexpr int kLowBits = 16, kHighPrecision = kPrecision - kLowBits;
+
+  int count = 0;
   std::vector<int> first;
-  std::vector<Weight> weights;
+  std::vector<int32_t> weights;
+  std::vector<int16_t> lows;
+  std::vector<int8_t> highs;
+
+  // Those of two neighbouring taps, as two 16-bit words.
+  int32_t low_pair(size_t tap) const { return words(lows[tap], lows[tap + 1]); }
+  int32_t high_pair(size_t tap) const { return words(highs[tap], highs[tap + 1]); }
+
+ private:
+  static int32_t words(uint16_t first, uint16_t second) { return first | uint32_t{second} << 16; }
 };
-using FixedTaps = IntegerTaps<int16_t>;  // Fast, and within a level of Pillow in each pass.
-using ExactTaps = IntegerTaps<int32_t>;  // Pillow's own weights.
 
 // The inputs that the outputs `wanted` read.
 Span resize_inputs(const Stretch& stretch, const Resampler& resampler, Span wanted);
 
 // For a filter other than nearest. Positions count from the start of resize_inputs().
 void make_taps(const Stretch& stretch, const Resampler& resampler, Span wanted, Taps& taps);
-void make_fixed(const Taps& taps, FixedTaps& fixed);
-void make_exact(const Taps& taps, ExactTaps& exact);
+// Rounded as the resampler's library rounds them. `taps` is working memory.
+void make_fixed_taps(const Stretch& stretch, const Resampler& resampler, Span wanted, Taps& taps,
+                     FixedTaps& fixed);
 
 // The input that each output of `wanted` copies.
 void nearest_sources(const Stretch& stretch, Filter filter, Span wanted, std::vector<int>& sources);

@@ -28,6 +28,7 @@ struct Resampler {
   bool antialias = true;
   Arithmetic arithmetic = Arithmetic::kBytes;
   DownFirst down_first = DownFirst::kNever;
+  bool on_pillow = false;
   bool nearest() const { return filter < Filter::kBilinear || filter == Filter::kNearestOpenCv; }
 };
 

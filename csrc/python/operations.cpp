@@ -31,7 +31,7 @@ class Attribute {
     return {width, height};
   }
   operator Resampler() const {
-    return {at("filter"), at("antialias"), at("arithmetic"), at("down_first")};
+    return {at("filter"), at("antialias"), at("arithmetic"), at("down_first"), at("on_pillow")};
   }
   operator Border() const { return {at("mode"), triple("fill"), at("floats"), at("repeats")}; }
   operator Sampling() const {

@@ -30,8 +30,6 @@ struct Kernels {
   void (*arrange)(const FixedTaps& taps, ArrangedTaps& arranged);
   void (*resample_across)(const Image& in, const ArrangedTaps& taps, const Image& out);
   void (*resample_down)(const Image& in, const FixedTaps& taps, const Image& out);
-  void (*exact_across)(const Image& in, const ExactTaps& taps, const Image& out);
-  void (*exact_down)(const Image& in, const ExactTaps& taps, const Image& out);
   // Packed RGB to pixels. Reads nothing past the end of `rgb`.
   void (*expand)(const uint8_t* rgb, int count, uint8_t* pixels);
   // An image to three planes, or to packed RGB. These write nothing past its last pixel.

@@ -28,34 +28,32 @@ AVX2 inline void store(void* to, __m256i value) {
 }
 AVX2 inline __m256i both_halves(__m128i value) { return _mm256_broadcastsi128_si256(value); }
 
-AVX2 inline __m256i to_levels(const __m256i (&sums)[4], __m256i precision) {
-  return _mm256_packus_epi16(_mm256_packs_epi32(_mm256_srav_epi32(sums[0], precision),
-                                                _mm256_srav_epi32(sums[1], precision)),
-                             _mm256_packs_epi32(_mm256_srav_epi32(sums[2], precision),
-                                                _mm256_srav_epi32(sums[3], precision)));
-}
-
-int32_t weight_pair(const FixedTaps& taps, int output, int pair) {
-  int32_t both;
-  std::memcpy(&both, &taps.weights[static_cast<size_t>(output) * taps.count + 2 * pair], 4);
-  return both;
+// Each sum has FixedTaps::kHighPrecision bits after the point.
+AVX2 inline __m256i to_levels(const __m256i (&sums)[4]) {
+  const __m256i unit = _mm256_set1_epi16(1 << (15 - FixedTaps::kHighPrecision));
+  return _mm256_packus_epi16(_mm256_mulhrs_epi16(_mm256_packs_epi32(sums[0], sums[1]), unit),
+                             _mm256_mulhrs_epi16(_mm256_packs_epi32(sums[2], sums[3]), unit));
 }
 
 // Eight outputs at a time. Outputs j and j + 4 share a vector, which to_levels() puts in order.
+// Each pair of taps has a vector of low weights, and then one of high weights.
 AVX2 void arrange(const FixedTaps& taps, ArrangedTaps& arranged) {
   const int outputs = static_cast<int>(taps.first.size()), pairs = taps.count / 2;
   const int padded = (outputs + 7) / 8 * 8;
   arranged.taps = &taps;
   arranged.offsets.resize(padded);
-  arranged.weights.resize(static_cast<size_t>(padded) * pairs * 4);
+  arranged.weights.resize(static_cast<size_t>(padded) * pairs * 8);
   const auto real = [&](int output) { return std::min(output, outputs - 1); };
   for (int x = 0; x < padded; ++x) arranged.offsets[x] = taps.first[real(x)] * kLanes;
   int32_t* weights = arranged.weights.data();
   for (int x = 0; x < padded; x += 8) {
     for (int j = 0; j < 4; ++j) {
-      for (int pair = 0; pair < pairs; ++pair, weights += 8) {
-        std::fill_n(weights, 4, weight_pair(taps, real(x + j), pair));
-        std::fill_n(weights + 4, 4, weight_pair(taps, real(x + j + 4), pair));
+      for (int pair = 0; pair < pairs; ++pair, weights += 16) {
+        for (int half = 0; half < 2; ++half) {
+          const size_t tap = static_cast<size_t>(real(x + j + 4 * half)) * taps.count + 2 * pair;
+          std::fill_n(weights + 4 * half, 4, taps.low_pair(tap));
+          std::fill_n(weights + 8 + 4 * half, 4, taps.high_pair(tap));
+        }
       }
     }
   }
@@ -65,8 +63,6 @@ AVX2 void arrange(const FixedTaps& taps, ArrangedTaps& arranged) {
 template <int kPairs, int kRows>
 AVX2 inline void across_rows(const Image& in, const ArrangedTaps& taps, const Image& out, int y) {
   const int pairs = kPairs ? kPairs : taps.taps->count / 2, width = out.size.width;
-  const __m256i precision = _mm256_set1_epi32(taps.taps->precision);
-  const __m256i half = _mm256_set1_epi32(1 << (taps.taps->precision - 1));
   // Each picks two neighbouring pixels and widens them to r0 r1 g0 g1 b0 b1 0 0.
   const __m256i near =
       both_halves(_mm_setr_epi8(0, -1, 4, -1, 1, -1, 5, -1, 2, -1, 6, -1, -1, -1, -1, -1));
@@ -82,24 +78,26 @@ AVX2 inline void across_rows(const Image& in, const ArrangedTaps& taps, const Im
   for (int x = 0; x < width; x += 8) {
     __m256i sums[kRows][4];
 #pragma GCC unroll 4
-    for (int j = 0; j < 4; ++j, weights += 8 * pairs) {
-      const ptrdiff_t low = offsets[x + j], high = offsets[x + j + 4];
-      for (int r = 0; r < kRows; ++r) sums[r][j] = half;
+    for (int j = 0; j < 4; ++j, weights += 16 * pairs) {
+      const ptrdiff_t left = offsets[x + j], right = offsets[x + j + 4];
+      __m256i lows[kRows] = {}, highs[kRows] = {};
       for (int pair = 0; pair < pairs; pair += 2) {
         for (int r = 0; r < kRows; ++r) {
           const uint8_t* row = sources[r] + pair * 2 * kLanes;
-          const __m256i pixels = load_halves(row + low, row + high);
-          __m256i sum =
-              _mm256_madd_epi16(_mm256_shuffle_epi8(pixels, near), load(weights + 8 * pair));
-          if (pair + 1 < pairs) {
-            sum = _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_shuffle_epi8(pixels, far),
-                                                          load(weights + 8 * pair + 8)));
+          const __m256i pixels = load_halves(row + left, row + right);
+          for (int i = 0; i < 2 && pair + i < pairs; ++i) {
+            const __m256i levels = _mm256_shuffle_epi8(pixels, i ? far : near);
+            const int32_t* both = weights + 16 * (pair + i);
+            lows[r] = _mm256_add_epi32(lows[r], _mm256_madd_epi16(levels, load(both)));
+            highs[r] = _mm256_add_epi32(highs[r], _mm256_madd_epi16(levels, load(both + 8)));
           }
-          sums[r][j] = _mm256_add_epi32(sums[r][j], sum);
         }
       }
+      for (int r = 0; r < kRows; ++r) {
+        sums[r][j] = _mm256_add_epi32(highs[r], _mm256_srai_epi32(lows[r], FixedTaps::kLowBits));
+      }
     }
-    for (int r = 0; r < kRows; ++r) store(targets[r] + x * kLanes, to_levels(sums[r], precision));
+    for (int r = 0; r < kRows; ++r) store(targets[r] + x * kLanes, to_levels(sums[r]));
   }
 }
 
@@ -115,73 +113,6 @@ AVX2 void resample_across(const Image& in, const ArrangedTaps& taps, const Image
                                                       across<4>};
   const int pairs = taps.taps->count / 2;
   kByPairs[pairs <= 4 ? pairs : 0](in, taps, out);
-}
-
-template <int kPairs>
-AVX2 void down(const Image& in, const FixedTaps& taps, const Image& out) {
-  const int pairs = kPairs ? kPairs : taps.count / 2, length = out.size.width * kLanes;
-  const __m256i precision = _mm256_set1_epi32(taps.precision);
-  const __m256i half = _mm256_set1_epi32(1 << (taps.precision - 1));
-  const __m256i zero = _mm256_setzero_si256();
-  const ptrdiff_t stride = in.stride;
-  for (int y = 0; y < out.size.height; ++y) {
-    const uint8_t* top = in.row(taps.first[y]);
-    // The tap that makes the count even has no weight, and may have no row either.
-    const ptrdiff_t last_stride = taps.first[y] + 2 * pairs > in.size.height ? 0 : stride;
-    const int16_t* weights = &taps.weights[static_cast<size_t>(y) * taps.count];
-    uint8_t* target = out.row(y);
-    for (int i = 0; i < length; i += 32) {
-      __m256i sums[4] = {half, half, half, half};
-      for (int pair = 0; pair < pairs; ++pair) {
-        const uint8_t* upper = top + 2 * pair * stride + i;
-        const __m256i a = load(upper), b = load(upper + (pair + 1 < pairs ? stride : last_stride));
-        const __m256i weight = _mm256_broadcastd_epi32(_mm_loadu_si32(weights + 2 * pair));
-        const __m256i low = _mm256_unpacklo_epi8(a, b), high = _mm256_unpackhi_epi8(a, b);
-        const __m256i wide[4] = {_mm256_unpacklo_epi8(low, zero), _mm256_unpackhi_epi8(low, zero),
-                                 _mm256_unpacklo_epi8(high, zero),
-                                 _mm256_unpackhi_epi8(high, zero)};
-        for (int j = 0; j < 4; ++j) {
-          sums[j] = _mm256_add_epi32(sums[j], _mm256_madd_epi16(wide[j], weight));
-        }
-      }
-      store(target + i, to_levels(sums, precision));
-    }
-  }
-}
-
-AVX2 void resample_down(const Image& in, const FixedTaps& taps, const Image& out) {
-  static constexpr decltype(&down<0>) kByPairs[] = {down<0>, down<1>, down<2>, down<3>};
-  const int pairs = taps.count / 2;
-  kByPairs[pairs <= 3 ? pairs : 0](in, taps, out);
-}
-
-AVX2 void exact_across(const Image& in, const ExactTaps& taps, const Image& out) {
-  const __m256i twice = _mm256_setr_epi32(0, 0, 0, 0, 1, 1, 1, 1);
-  const __m128i half = _mm_set1_epi32(1 << (taps.precision - 1));
-  const int count = taps.count, precision = taps.precision, width = out.size.width;
-  for (int y = 0; y < out.size.height; ++y) {
-    const uint8_t* row = in.row(y);
-    uint8_t* target = out.row(y);
-    const int32_t *first = taps.first.data(), *weights = taps.weights.data();
-    for (int x = 0; x < width; ++x, weights += count) {
-      __m256i sums = _mm256_setzero_si256();
-      for (int k = 0; k < count; k += 2) {
-        const __m256i pixels = _mm256_cvtepu8_epi32(_mm_loadu_si64(row + (first[x] + k) * kLanes));
-        const __m256i pair = _mm256_castsi128_si256(_mm_loadu_si64(weights + k));
-        sums = _mm256_add_epi32(
-            sums, _mm256_mullo_epi32(pixels, _mm256_permutevar8x32_epi32(pair, twice)));
-      }
-      __m128i sum = _mm_add_epi32(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1));
-      sum = _mm_srai_epi32(_mm_add_epi32(sum, half), precision);
-      sum = _mm_packs_epi32(sum, sum);
-      const int32_t levels = _mm_cvtsi128_si32(_mm_packus_epi16(sum, sum));
-      std::memcpy(target + x * kLanes, &levels, kLanes);
-    }
-  }
-}
-
-AVX2 void exact_down(const Image& in, const ExactTaps& taps, const Image& out) {
-  plain_down(in, taps, out);
 }
 
 // Eight pixels of kBytes each, with a lane for each.
@@ -307,11 +238,18 @@ void fence() { _mm_sfence(); }
 }  // namespace
 
 const Kernels& avx2_kernels() {
-  static const Kernels kernels{
-      "avx2",        arrange,           resample_across, resample_down,
-      exact_across,  exact_down,        expand,          split,
-      pack,          evaluate,          fence,           &kAvx2PixelKernels,
-      &kAvx2Decoder, &kAvx2PlaneKernels};
+  static const Kernels kernels{"avx2",
+                               arrange,
+                               resample_across,
+                               resample_pixels_down<kAvx2PlaneKernels>,
+                               expand,
+                               split,
+                               pack,
+                               evaluate,
+                               fence,
+                               &kAvx2PixelKernels,
+                               &kAvx2Decoder,
+                               &kAvx2PlaneKernels};
   return kernels;
 }
 

@@ -1,9 +1,14 @@
 // Plain loops, shaped so that a compiler can vectorise them for any processor.
+#include <algorithm>
+
 #include "render/kernels.h"
 #include "render/plain_passes.h"
 
 namespace fastload {
 namespace {
+
+// In 16 bits, which every vector unit can clamp.
+uint8_t to_level(int16_t value) { return std::min<int16_t>(std::max<int16_t>(value, 0), 255); }
 
 void arrange(const FixedTaps& taps, ArrangedTaps& arranged) { arranged.taps = &taps; }
 
@@ -12,13 +17,13 @@ void arrange(const FixedTaps& taps, ArrangedTaps& arranged) { arranged.taps = &t
 template <int kCount>
 void across(const Image& in, const FixedTaps& taps, const Image& out) {
   constexpr int kChunk = 64;
-  const int count = kCount ? kCount : taps.count, precision = taps.precision;
-  const int64_t half = 1 << (precision - 1);
+  const int count = kCount ? kCount : taps.count;
+  constexpr int64_t half = 1 << (FixedTaps::kPrecision - 1);
   for (int y = 0; y < out.size.height; ++y) {
     const uint8_t* row = in.row(y);
     for (int begin = 0; begin < out.size.width; begin += kChunk) {
       const int length = std::min(kChunk, out.size.width - begin);
-      const int16_t* weights = &taps.weights[size_t(begin) * count];
+      const int32_t* weights = &taps.weights[size_t(begin) * count];
       int32_t sums[kChunk * kLanes];
       for (int x = 0; x < length; ++x, weights += count) {
         const uint8_t* pixel = row + taps.first[begin + x] * kLanes;
@@ -35,7 +40,8 @@ void across(const Image& in, const FixedTaps& taps, const Image& out) {
         sum[3] = 0;
       }
       uint8_t* levels = out.row(y) + begin * kLanes;
-      for (int i = 0; i < length * kLanes; ++i) levels[i] = to_level(sums[i], precision);
+      for (int i = 0; i < length * kLanes; ++i)
+        levels[i] = to_level(sums[i] >> FixedTaps::kPrecision);
     }
   }
 }
@@ -44,6 +50,35 @@ void resample_across(const Image& in, const ArrangedTaps& arranged, const Image&
   static constexpr decltype(&across<0>) kByPairs[] = {across<0>, across<2>, across<4>, across<6>};
   const FixedTaps& taps = *arranged.taps;
   kByPairs[taps.count <= 6 ? taps.count / 2 : 0](in, taps, out);
+}
+
+void resample_down(const Image& in, const FixedTaps& taps, const Image& out) {
+  constexpr int kChunk = 256;
+  const int length = out.size.width * kLanes;
+  for (int y = 0; y < out.size.height; ++y) {
+    const size_t first_tap = static_cast<size_t>(y) * taps.count;
+    for (int begin = 0; begin < length; begin += kChunk) {
+      const int count = std::min(kChunk, length - begin);
+      int32_t lows[kChunk];
+      int16_t highs[kChunk];
+      std::fill_n(lows, count, 1 << (FixedTaps::kPrecision - 1));
+      std::fill_n(highs, count, 0);
+      for (int k = 0; k < taps.count; ++k) {
+        if (!taps.weights[first_tap + k]) continue;  // It may have no row either.
+        const int16_t low = taps.lows[first_tap + k], high = taps.highs[first_tap + k];
+        const uint8_t* levels = in.row(taps.first[y] + k) + begin;
+        for (int i = 0; i < count; ++i) {
+          lows[i] += low * levels[i];
+          highs[i] += high * levels[i];
+        }
+      }
+      uint8_t* target = out.row(y) + begin;
+      for (int i = 0; i < count; ++i) {
+        const int16_t sum = highs[i] + (lows[i] >> FixedTaps::kLowBits);
+        target[i] = to_level(sum >> FixedTaps::kHighPrecision);
+      }
+    }
+  }
 }
 
 void expand(const uint8_t* rgb, int count, uint8_t* pixels) {
@@ -74,20 +109,9 @@ void pack(const Image& in, bool mirror, uint8_t* rgb) {
 }  // namespace
 
 const Kernels& portable_kernels() {
-  static const Kernels kernels{"portable",
-                               arrange,
-                               resample_across,
-                               plain_down<int16_t>,
-                               plain_across<int32_t>,
-                               plain_down<int32_t>,
-                               expand,
-                               split,
-                               pack,
-                               nullptr,
-                               nullptr,
-                               &kPortablePixelKernels,
-                               &kPortableDecoder,
-                               nullptr};
+  static const Kernels kernels{
+      "portable", arrange, resample_across,        resample_down,     expand, split, pack,
+      nullptr,    nullptr, &kPortablePixelKernels, &kPortableDecoder, nullptr};
   return kernels;
 }
 

@@ -10,7 +10,7 @@ namespace fastload {
 
 // The horizontal taps in the order in which a kernel reads them.
 struct PlaneTaps {
-  int pairs = 0, precision = 0;
+  int pairs = 0;
   std::vector<int> starts;       // Where the inputs of each four outputs are loaded from.
   std::vector<int32_t> vectors;  // Shuffles and weights, for each vector of outputs.
 };
@@ -25,5 +25,16 @@ struct PlaneKernels {
 };
 
 extern const PlaneKernels kAvx2PlaneKernels, kAvx512PlaneKernels;
+
+// To the vertical pass, an image of pixels is one wide plane.
+template <const PlaneKernels& kKernels>
+void resample_pixels_down(const Image& in, const FixedTaps& taps, const Image& out) {
+  const auto as_plane = [](const Image& image) {
+    return Planes{{image.data, image.data, image.data},
+                  image.stride,
+                  {image.size.width * kLanes, image.size.height}};
+  };
+  kKernels.down(as_plane(in), taps, 0, as_plane(out));
+}
 
 }  // namespace fastload

@@ -7,8 +7,8 @@ namespace fastload {
 namespace {
 
 // Each 128 bits of a vector serve four outputs, out of 16 bytes that hold four taps of each. A
-// vector of outputs has two shuffles in PlaneTaps::vectors, and then a weight for each pair of
-// taps.
+// vector of outputs has two shuffles in PlaneTaps::vectors, and then the low and the high weights
+// of each pair of taps.
 constexpr int kGroups = kVectorInts / 4, kShuffles = 2;
 
 #if FASTLOAD_VECTOR_BYTES == 64
@@ -19,7 +19,7 @@ FASTLOAD_INLINE Vector load_groups(const uint8_t* row, const int* starts, Vector
   return permute(load(row + starts[0]), deal);
 }
 
-// pack_levels() has left four outputs of each row in each 128 bits.
+// to_levels() has left four outputs of each row in each 128 bits.
 FASTLOAD_INLINE void store_rows(Vector levels, uint8_t* const (&rows)[4], int x) {
   levels = permute(levels, _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
   const auto at = [&](int row) { return reinterpret_cast<__m128i*>(rows[row] + x); };
@@ -28,8 +28,18 @@ FASTLOAD_INLINE void store_rows(Vector levels, uint8_t* const (&rows)[4], int x)
   _mm_storeu_si128(at(2), _mm512_extracti32x4_epi32(levels, 2));
   _mm_storeu_si128(at(3), _mm512_extracti32x4_epi32(levels, 3));
 }
+
+// The upper 16 bits of each lane of the two, in turn.
+FASTLOAD_INLINE Vector upper_words(Vector even, Vector odd) {
+  const Vector upper = repeat(_mm_setr_epi16(0x302, 0, 0x706, 0, 0xb0a, 0, 0xf0e, 0));
+  return _mm512_mask_shuffle_epi8(odd, 0x3333333333333333, even, upper);
+}
 #else
 constexpr bool kOneLoad = false;
+
+FASTLOAD_INLINE Vector upper_words(Vector even, Vector odd) {
+  return _mm256_blend_epi16(_mm256_srli_epi32(even, 16), odd, 0xaa);
+}
 
 FASTLOAD_INLINE Vector load_groups(const uint8_t* row, const int* starts, Vector) {
   return _mm256_set_m128i(load_16(row + starts[1]), load_16(row + starts[0]));
@@ -45,14 +55,19 @@ FASTLOAD_INLINE void store_rows(Vector levels, uint8_t* const (&rows)[4], int x)
 }
 #endif
 
+// Rounds and clamps two vectors of 16-bit sums with FixedTaps::kHighPrecision bits after the point.
+FASTLOAD_INLINE Vector to_levels(Vector first, Vector second) {
+  const Vector unit = words(1 << (15 - FixedTaps::kHighPrecision));
+  return SIMD(packus_epi16)(SIMD(mulhrs_epi16)(first, unit), SIMD(mulhrs_epi16)(second, unit));
+}
+
 bool arrange(const FixedTaps& taps, bool mirror, PlaneTaps& arranged) {
   constexpr int kStartStep = kOneLoad ? 4 : 1;
   const int outputs = taps.first.size(), pairs = taps.count / 2;
   const int vectors = (outputs - 1) / kVectorInts + 1, reach = std::min(taps.count, 4);
   arranged.pairs = pairs;
-  arranged.precision = taps.precision;
   arranged.starts.resize(vectors * kGroups);
-  arranged.vectors.resize(size_t(vectors) * (kShuffles + pairs) * kVectorInts);
+  arranged.vectors.resize(size_t(vectors) * (kShuffles + 2 * pairs) * kVectorInts);
   const auto source = [&](int x) {
     return mirror ? std::max(outputs - 1 - x, 0) : std::min(x, outputs - 1);
   };
@@ -60,7 +75,7 @@ bool arrange(const FixedTaps& taps, bool mirror, PlaneTaps& arranged) {
     return taps.first[source(x + mirror * (count - 1))];
   };
   int32_t* out = arranged.vectors.data();
-  for (int x = 0; x < outputs; x += kVectorInts, out += (kShuffles + pairs) * kVectorInts) {
+  for (int x = 0; x < outputs; x += kVectorInts, out += (kShuffles + 2 * pairs) * kVectorInts) {
     const int base = lowest(x, kVectorInts);
     for (int i = 0; i < kVectorInts; ++i) {
       const int steps = (lowest(x + i / 4 * 4, 4) - base) / kStartStep, output = source(x + i);
@@ -72,8 +87,9 @@ bool arrange(const FixedTaps& taps, bool mirror, PlaneTaps& arranged) {
       out[i] = steps + i % 4;
       out[kVectorInts + i] = static_cast<int32_t>(0x80008000 | (at + 1) << 16 | at);
       for (int pair = 0; pair < pairs; ++pair) {
-        std::memcpy(out + (kShuffles + pair) * kVectorInts + i,
-                    &taps.weights[size_t(output) * taps.count + 2 * pair], 4);
+        const size_t tap = size_t(output) * taps.count + 2 * pair;
+        out[(kShuffles + 2 * pair) * kVectorInts + i] = taps.low_pair(tap);
+        out[(kShuffles + 2 * pair + 1) * kVectorInts + i] = taps.high_pair(tap);
       }
     }
   }
@@ -85,26 +101,30 @@ template <int kPairs>
 FASTLOAD_INLINE void across_rows(const uint8_t* const (&from)[4], const PlaneTaps& taps,
                                  uint8_t* const (&to)[4], int width) {
   const int pairs = kPairs ? kPairs : taps.pairs;
-  const Vector precision = ints(taps.precision), half = ints(1 << (taps.precision - 1));
   const int32_t *starts = taps.starts.data(), *vectors = taps.vectors.data();
   for (int x = 0; x < width; x += kVectorInts, starts += kGroups) {
     const Vector deal = load(vectors), near = load(vectors + kVectorInts);
     const Vector far = SIMD(add_epi16)(near, words(2));
     vectors += kShuffles * kVectorInts;
-    Vector sums[4] = {half, half, half, half};
+    Vector lows[4] = {}, sums[4] = {};
     FASTLOAD_UNROLL for (int pair = 0; pair < pairs; pair += 2) {
       FASTLOAD_UNROLL for (int r = 0; r < 4; ++r) {
         const Vector bytes = load_groups(from[r] + 2 * pair, starts, deal);
-        const int32_t* weights = vectors + pair * kVectorInts;
-        sums[r] = add_products(sums[r], SIMD(shuffle_epi8)(bytes, near), load(weights));
-        if (pair + 1 == pairs) continue;
-        sums[r] =
-            add_products(sums[r], SIMD(shuffle_epi8)(bytes, far), load(weights + kVectorInts));
+        FASTLOAD_UNROLL for (int i = 0; i < 2; ++i) {
+          if (pair + i == pairs) break;
+          const Vector levels = SIMD(shuffle_epi8)(bytes, i ? far : near);
+          const int32_t* weights = vectors + 2 * (pair + i) * kVectorInts;
+          lows[r] = add_products(lows[r], levels, load(weights));
+          sums[r] = add_products(sums[r], levels, load(weights + kVectorInts));
+        }
       }
     }
-    vectors += pairs * kVectorInts;
-    FASTLOAD_UNROLL for (Vector& sum : sums) sum = SIMD(srav_epi32)(sum, precision);
-    store_rows(pack_levels(sums), to, x);
+    vectors += 2 * pairs * kVectorInts;
+    FASTLOAD_UNROLL for (int r = 0; r < 4; ++r) {
+      sums[r] = add(sums[r], SIMD(srai_epi32)(lows[r], FixedTaps::kLowBits));
+    }
+    store_rows(to_levels(SIMD(packs_epi32)(sums[0], sums[1]), SIMD(packs_epi32)(sums[2], sums[3])),
+               to, x);
   }
 }
 
@@ -125,49 +145,83 @@ void across_by(const Planes& in, const PlaneTaps& taps, const Planes& out) {
 
 void across(const Planes& in, const PlaneTaps& taps, const Planes& out) {
   static constexpr decltype(&across) kByPairs[] = {across_by<0>, across_by<1>, across_by<2>,
-                                                   across_by<3>};
-  kByPairs[taps.pairs <= 3 ? taps.pairs : 0](in, taps, out);
+                                                   across_by<3>, across_by<4>};
+  kByPairs[taps.pairs <= 4 ? taps.pairs : 0](in, taps, out);
 }
 
+// Row y of each plane, from the rows that start at `top`. The high weights stay bytes here, so
+// their products take half as many instructions as the low weights' do.
 template <int kPairs>
-void down_by(const Planes& shared_in, const FixedTaps& taps, int first, const Planes& shared_out) {
-  const Planes in = shared_in, out = shared_out;  // Which the stores cannot be taken to change.
-  const int pairs = kPairs ? kPairs : taps.count / 2;
-  const Vector precision = ints(taps.precision), half = ints(1 << (taps.precision - 1)), zero{};
-  const int* tops = taps.first.data() + first;
-  const int16_t* all_weights = taps.weights.data() + size_t{2} * pairs * first;
+FASTLOAD_INLINE void down_row(const Planes& in, int top, const int16_t* low_weights,
+                              const int8_t* high_weights, int any_pairs, const Planes& out, int y) {
+  const int pairs = kPairs ? kPairs : any_pairs;
+  // The tap that makes the count even has no weight, and may have no row either.
+  const ptrdiff_t last_stride = top + 2 * pairs > in.size.height ? 0 : in.stride;
+  const auto weights_of = [=](int pair, Vector& low, Vector& high) {
+    int32_t two_lows;
+    int16_t two_highs;
+    std::memcpy(&two_lows, low_weights + 2 * pair, sizeof two_lows);
+    std::memcpy(&two_highs, high_weights + 2 * pair, sizeof two_highs);
+    low = ints(two_lows);
+    high = words(two_highs);
+  };
+  Vector low[kPairs + 1], high[kPairs + 1];
+  FASTLOAD_UNROLL for (int pair = 0; pair < kPairs; ++pair) weights_of(pair, low[pair], high[pair]);
+  // These widen the even and the odd pairs of bytes.
+  const Vector evens = repeat(_mm_setr_epi16(-256, -255, -252, -251, -248, -247, -244, -243));
+  const Vector odds = SIMD(add_epi16)(evens, words(2));
   for (int c = 0; c < in.count(); ++c) {
-    for (int y = 0; y < out.size.height; ++y) {
-      const uint8_t* top = in.row(c, tops[y]);
-      // The tap that makes the count even has no weight, and may have no row either.
-      const ptrdiff_t last_stride = tops[y] + 2 * pairs > in.size.height ? 0 : in.stride;
-      const int16_t* weights = all_weights + size_t{2} * pairs * y;
-      for (int x = 0; x < out.size.width; x += kVectorBytes) {
-        Vector sums[4] = {half, half, half, half};
-        FASTLOAD_UNROLL for (int pair = 0; pair < pairs; ++pair) {
-          const uint8_t* upper = top + 2 * pair * in.stride + x;
-          const Vector a = load(upper),
-                       b = load(upper + (pair + 1 < pairs ? in.stride : last_stride));
-          int32_t both;
-          std::memcpy(&both, weights + 2 * pair, sizeof both);
-          const Vector mixed[2] = {SIMD(unpacklo_epi8)(a, b), SIMD(unpackhi_epi8)(a, b)};
-          FASTLOAD_UNROLL for (int i = 0; i < 2; ++i) {
-            sums[2 * i] =
-                add_products(sums[2 * i], SIMD(unpacklo_epi8)(mixed[i], zero), ints(both));
-            sums[2 * i + 1] =
-                add_products(sums[2 * i + 1], SIMD(unpackhi_epi8)(mixed[i], zero), ints(both));
-          }
+    const uint8_t* from = in.row(c, top);
+    uint8_t* to = out.row(c, y);
+    for (int x = 0; x < out.size.width; x += kVectorBytes) {
+      Vector even_lows[2] = {}, odd_lows[2] = {}, sums[2] = {};
+      FASTLOAD_UNROLL for (int pair = 0; pair < pairs; ++pair) {
+        const int slot = kPairs ? pair : 0;
+        if (!kPairs) weights_of(pair, low[slot], high[slot]);
+        const uint8_t* upper = from + 2 * pair * in.stride + x;
+        const Vector a = load(upper),
+                     b = load(upper + (pair + 1 < pairs ? in.stride : last_stride));
+        const Vector mixed[2] = {SIMD(unpacklo_epi8)(a, b), SIMD(unpackhi_epi8)(a, b)};
+        FASTLOAD_UNROLL for (int i = 0; i < 2; ++i) {
+          even_lows[i] = add_products(even_lows[i], SIMD(shuffle_epi8)(mixed[i], evens), low[slot]);
+          odd_lows[i] = add_products(odd_lows[i], SIMD(shuffle_epi8)(mixed[i], odds), low[slot]);
+          sums[i] = SIMD(add_epi16)(sums[i], SIMD(maddubs_epi16)(mixed[i], high[slot]));
         }
-        FASTLOAD_UNROLL for (Vector& sum : sums) sum = SIMD(srav_epi32)(sum, precision);
-        store(out.row(c, y) + x, pack_levels(sums));
       }
+      FASTLOAD_UNROLL for (int i = 0; i < 2; ++i) {
+        sums[i] = SIMD(add_epi16)(sums[i], upper_words(even_lows[i], odd_lows[i]));
+      }
+      store(to + x, to_levels(sums[0], sums[1]));
     }
   }
 }
 
-void down(const Planes& in, const FixedTaps& taps, int first, const Planes& out) {
-  static constexpr decltype(&down) kByPairs[] = {down_by<0>, down_by<1>, down_by<2>, down_by<3>};
-  kByPairs[taps.count <= 6 ? taps.count / 2 : 0](in, taps, first, out);
+void down(const Planes& shared_in, const FixedTaps& taps, int first, const Planes& shared_out) {
+  const Planes in = shared_in, out = shared_out;  // Which the stores cannot be taken to change.
+  for (int y = 0; y < out.size.height; ++y) {
+    // Most rows have fewer taps than the one with the most.
+    size_t tap = size_t(first + y) * taps.count, end = tap + taps.count;
+    while (end > tap + 2 && !(taps.weights[end - 1] | taps.weights[end - 2])) end -= 2;
+    const int top = taps.first[first + y], pairs = (end - tap) / 2;
+    const int16_t* lows = &taps.lows[tap];
+    const int8_t* highs = &taps.highs[tap];
+    switch (pairs) {
+      case 1:
+        down_row<1>(in, top, lows, highs, pairs, out, y);
+        break;
+      case 2:
+        down_row<2>(in, top, lows, highs, pairs, out, y);
+        break;
+      case 3:
+        down_row<3>(in, top, lows, highs, pairs, out, y);
+        break;
+      case 4:
+        down_row<4>(in, top, lows, highs, pairs, out, y);
+        break;
+      default:
+        down_row<0>(in, top, lows, highs, pairs, out, y);
+    }
+  }
 }
 
 }  // namespace

@@ -44,6 +44,11 @@ void round_to_bytes(const float* levels, int count, uint8_t* __restrict out) {
   }
 }
 
+bool rounds_each_pass(const Resampler& resampler) {
+  return resampler.arithmetic == Arithmetic::kBytes ||
+         resampler.arithmetic == Arithmetic::kExactBytes;
+}
+
 }  // namespace
 
 template <typename Pass>
@@ -58,42 +63,26 @@ Image Resizer::across(const Step& step, RowReader& in, bool floats, Pass pass) {
 }
 
 Image Resizer::resize(const Kernels& kernels, const Step& step, RowReader& in, Scratch& out) {
-  const Arithmetic arithmetic = step.resampler.arithmetic;
-  const Image result = out.image(step.gives.size(), arithmetic == Arithmetic::kFloats);
-  if (arithmetic == Arithmetic::kBytes) {
-    make_taps(step.across, step.resampler, step.gives.x, taps_);
-    make_fixed(taps_, across_);
-    kernels.arrange(across_, arranged_);
-    make_taps(step.down, step.resampler, step.gives.y, taps_);
-    make_fixed(taps_, down_);
-    return resize_bytes(
-        step, in, result,
-        [&](const Image& from, const Image& to) { kernels.resample_across(from, arranged_, to); },
-        [&](const Image& from, const Image& to) { kernels.resample_down(from, down_, to); });
-  }
-  if (arithmetic == Arithmetic::kExactBytes) {
-    ExactTaps x, y;
-    make_taps(step.across, step.resampler, step.gives.x, taps_);
-    make_exact(taps_, x);
-    make_taps(step.down, step.resampler, step.gives.y, taps_);
-    make_exact(taps_, y);
-    return resize_bytes(
-        step, in, result,
-        [&](const Image& from, const Image& to) { kernels.exact_across(from, x, to); },
-        [&](const Image& from, const Image& to) { kernels.exact_down(from, y, to); });
-  }
-  return resize_floats(step, in, result);
+  const Image result =
+      out.image(step.gives.size(), step.resampler.arithmetic == Arithmetic::kFloats);
+  return rounds_each_pass(step.resampler) ? resize_bytes(kernels, step, in, result)
+                                          : resize_floats(step, in, result);
 }
 
-template <typename Across, typename Down>
-Image Resizer::resize_bytes(const Step& step, RowReader& in, const Image& result,
-                            Across pass_across, Down pass_down) {
+Image Resizer::resize_bytes(const Kernels& kernels, const Step& step, RowReader& in,
+                            const Image& result) {
+  make_fixed_taps(step.across, step.resampler, step.gives.x, taps_, across_);
+  make_fixed_taps(step.down, step.resampler, step.gives.y, taps_, down_);
+  kernels.arrange(across_, arranged_);
+  const auto pass_across = [&](const Image& from, const Image& to) {
+    kernels.resample_across(from, arranged_, to);
+  };
   if (step.goes_down_first()) {
     const Image between = between_.image({step.needs.x.count, step.gives.y.count});
-    pass_down(in.read(step.needs.y.count, strip_), between);
+    kernels.resample_down(in.read(step.needs.y.count, strip_), down_, between);
     pass_across(between, result);
   } else {
-    pass_down(across(step, in, false, pass_across), result);
+    kernels.resample_down(across(step, in, false, pass_across), down_, result);
   }
   return result;
 }
@@ -114,15 +103,13 @@ Image Resizer::resize_floats(const Step& step, RowReader& in, const Image& resul
 
 bool Resizer::start_planes(const Kernels& kernels, const Step& step, bool mirror, RowReader& in) {
   constexpr double kMostScale = 4;  // Saves making taps that would not fit.
-  if (!kernels.planes || !in.has_planes() || step.resampler.arithmetic != Arithmetic::kBytes ||
+  if (!kernels.planes || !in.has_planes() || !rounds_each_pass(step.resampler) ||
       step.goes_down_first() || step.across.scale() > kMostScale) {
     return false;
   }
-  make_taps(step.across, step.resampler, step.gives.x, taps_);
-  make_fixed(taps_, across_);
+  make_fixed_taps(step.across, step.resampler, step.gives.x, taps_, across_);
   if (!kernels.planes->arrange(across_, mirror, plane_taps_)) return false;
-  make_taps(step.down, step.resampler, step.gives.y, taps_);
-  make_fixed(taps_, down_);
+  make_fixed_taps(step.down, step.resampler, step.gives.y, taps_, down_);
   const int rows = step.needs.y.count;
   for (int y = 0; y < rows; y += kPlaneStripRows) {
     const Planes strip = in.read_planes(std::min(kPlaneStripRows, rows - y), strip_);

@@ -18,9 +18,7 @@ class Resizer {
   void trim();
 
  private:
-  template <typename Across, typename Down>
-  Image resize_bytes(const Step& step, RowReader& in, const Image& result, Across pass_across,
-                     Down pass_down);
+  Image resize_bytes(const Kernels& kernels, const Step& step, RowReader& in, const Image& result);
   Image resize_floats(const Step& step, RowReader& in, const Image& result);
   template <typename Pass>
   Image across(const Step& step, RowReader& in, bool floats, Pass pass);

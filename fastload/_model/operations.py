@@ -24,7 +24,7 @@ class Arithmetic(IntEnum):
     BYTES = 0  # Rounded and clipped after each pass.
     ROUNDED_FLOATS = 1  # Rounded and clipped at the end.
     FLOATS = 2  # Neither.
-    EXACT_BYTES = 3  # As BYTES, with weights as precise as Pillow's: its very bits, more slowly.
+    EXACT_BYTES = 3  # Pillow's BYTES on every engine. The GPU's kernels round, so the CPU does it.
     OPENCV = 4  # For bilinear and bicubic without antialiasing.
 
 
@@ -44,7 +44,7 @@ class Resampler:
     antialias: bool = True
     arithmetic: Arithmetic = Arithmetic.BYTES
     down_first: DownFirst = DownFirst.NEVER
-    on_pillow: bool = False
+    on_pillow: bool = False  # Its weights for BYTES have 22 bits, and torch's have 15.
 
     @property
     def nearest(self) -> bool:

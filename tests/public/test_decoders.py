@@ -25,12 +25,6 @@ WHOLE = v1.PILToTensor()
 TOP = v1.Compose([v1.Pad((0, 0, 0, 100)), v1.CenterCrop(200), v1.PILToTensor()])
 
 
-@pytest.fixture(params=_core.usable_simd())
-def simd(request, monkeypatch):
-    monkeypatch.setenv("FASTLOAD_SIMD", request.param)
-    assert _core.simd() == request.param
-
-
 @pytest.fixture
 def only_native(monkeypatch):
     monkeypatch.setattr(pillow, "decode", mock.Mock(side_effect=AssertionError("went to Pillow")))
