@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -179,23 +179,15 @@ def index_tiles(jpeg: bytes, height: int, width: int) -> NDArray[np.uint8]: ...
 _Peek = tuple[bool, int, int, int, int]
 
 def peek_bytes(contents: bytes) -> _Peek: ...
-def peek_file(descriptor: int, since: int) -> tuple[_Peek, int] | None:
-    """With a copy of the descriptor, or -1 if the file is incomplete or has changed `since`.
-
-    None for what is not a regular file.
-    """
-
+def peek_file(descriptor: int) -> _Peek: ...
 def peek_png(contents: bytes, max_pixels: int) -> tuple[int, int, str] | None:
     """The width, the height and "L", "RGB" or "" of a sound PNG of up to 8 bits, without EXIF."""
 
 def is_sure_to_decode(contents: bytes, max_pixels: int) -> bool:
     """For a sound baseline JPEG, whose pixels can draw no more than a warning, or a sound PNG."""
 
-def file_clock() -> int:
-    """The time in nanoseconds, as the kernel would stamp a file now."""
-
-def close_if_at(descriptor: int, path: Any) -> bool:
-    """Closes the file, if the path still leads to it."""
+def memory_file() -> int:
+    """The descriptor of a new file that lives in memory, and has no name."""
 
 def integers(items: list[Any]) -> NDArray[np.int64] | None:
     """None unless all are plain ints that fit."""
@@ -203,7 +195,26 @@ def integers(items: list[Any]) -> NDArray[np.int64] | None:
 def same_items(first: list[Any], second: list[Any], places: NDArray[np.int64]) -> bool:
     """Whether two lists have one length, and the very same objects at these places."""
 
-def address_of(contents: bytes) -> int: ...
+def address_of(contents: Any) -> int: ...
+def lazy_array_class() -> type[Any]:
+    """A class whose objects have a `_state`, and the buffer protocol of their __array__()."""
 
-class ArrayBuffer:
-    """Gives a subclass the buffer protocol of what its __array__() returns."""
+def turn_into(lazy: Any, make_array: Callable[[], NDArray[Any]]) -> None:
+    """Makes an object of that class the array, in place. Raises TypeError."""
+
+# For fastload/_tracing/guard.py. All but the rules belong to the calling thread.
+def set_call_rules(watch_of: Callable[[Any], int], screen: Callable[[Any, Any, Any], bool]) -> None:
+    """`screen` takes the calling code, the function and its first argument."""
+
+def start_watching(outermost: Any) -> bool:
+    """False if it is watching already. The frame `outermost` and its callers are left alone."""
+
+def stop_watching() -> None: ...
+def is_watching() -> bool: ...
+def unwatched(function: Callable[..., Any]) -> Any:
+    """The function, with no reports while it runs. As a member of a class, it is a method."""
+
+def watched(function: Callable[..., Any]) -> Any:
+    """The reverse."""
+
+on_call: Callable[..., Any]  # From Python 3.12 on, the callback for sys.monitoring's CALL.

@@ -4,12 +4,14 @@ import contextlib
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from PIL import Image
 
 from fastload._cache.read import policy
-from fastload._capture.transforms.compose import CapturedTransform
 from fastload._fetching.table import TableFetcher
+from fastload._model import operations as ops
+from fastload._model.operations import Operation
 from fastload._pipeline.known import some_samples
 from fastload._pipeline.pipeline import Pipeline
 
@@ -23,7 +25,7 @@ _LEAST_TO_APPROXIMATE = 32
 class DataInHand:
     formats: Sequence[str]  # As Pillow names them. Empty if nothing is decoded.
     area: float  # The mean, in pixels.
-    transforms: Sequence[CapturedTransform]
+    transforms: Sequence[Sequence[Operation]]
 
     def __str__(self) -> str:
         size = (
@@ -45,10 +47,19 @@ def data_of(pipeline: Pipeline) -> DataInHand | None:
             with contextlib.suppress(Exception), Image.open(table.sources.path(row)) as image:
                 formats.add("JPEG" if image.format == "MPO" else str(image.format))
                 areas.append(image.width * image.height)
-        transforms = [part.transform for part in table.parts]
+        transforms = [part.transform.recipe.operations for part in table.parts]
         return DataInHand(sorted(formats), statistics.fmean(areas), transforms) if areas else None
-    found = pipeline.tracing and pipeline.tracing.findings
-    return DataInHand(found.formats, found.area, found.transforms) if found and found.area else None
+    if not (pipeline.tracing and (seen := pipeline.tracing.profile).area):
+        return None
+    return DataInHand(sorted(seen.formats), seen.area, [_uncropped(seen.operations)])
+
+
+def _uncropped(steps: Sequence[Operation]) -> list[Operation]:
+    """A traced image's steps, with a crop before a resize as the random one that it stands for."""
+    if [*map(type, steps[:2])] != [ops.Crop, ops.Resize]:
+        return [*steps]
+    resize: Any = steps[1]
+    return [ops.RandomResizedCrop(resize.size, resize.resampler, (0.08, 1), (3 / 4, 4 / 3))]
 
 
 def hints(pipeline: Pipeline, data: DataInHand) -> Iterator[str]:
@@ -56,7 +67,7 @@ def hints(pipeline: Pipeline, data: DataInHand) -> Iterator[str]:
     if options.cache or pipeline.caches or not data.formats or not data.transforms:
         return
     try:
-        needs = [policy.need_of(transform.recipe.operations) for transform in data.transforms]
+        needs = [policy.need_of(operations) for operations in data.transforms]
     except policy.Unsuitable:
         return
     if data.area >= _LEAST_SAVING * max(need.wanted.size[0] for need in needs) ** 2 * 4 / 3:

@@ -1,12 +1,13 @@
 """The answer to DataLoader.explain()."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from fastload._capture.transforms.compose import CapturedTransform
 from fastload._data_in_hand import data_of, hints
 from fastload._fetching.table import TableFetcher
 from fastload._fetching.tensors import TensorFetcher
-from fastload._pipeline.pipeline import Pipeline, Tracing
+from fastload._pipeline.pipeline import Pipeline
+from fastload._pipeline.tracing import Tracing
 from fastload._runtime.notices import in_the_users_terms
 
 _LISTED = 10
@@ -26,8 +27,8 @@ class Explanation:
         return self._text
 
 
-def explain(pipeline: Pipeline, skipped: dict[str, str], early: Mapping[str, int]) -> Explanation:
-    """`early` counts the images that have been made at once, by the line that needed them."""
+def explain(pipeline: Pipeline, skipped: dict[str, str]) -> Explanation:
+    pipeline = pipeline.as_learned()
     fetcher, tracing = pipeline.fetcher, pipeline.tracing
     lines = [f"Engine: {pipeline.engine_name}, because {pipeline.reason}.", *pipeline.details]
     data = data_of(pipeline)
@@ -42,13 +43,11 @@ def explain(pipeline: Pipeline, skipped: dict[str, str], early: Mapping[str, int
         where = "the GPU" if fetcher.resident else "a background thread"
         lines.append(f"Work: each batch is one gather from each tensor, on {where}.")
     elif tracing and pipeline.engine_name != "stock":
-        lines += _tracing(pipeline, tracing, early)
+        lines += _tracing(pipeline, tracing)
     else:
         lines.append("Work: torch's own loader runs the dataset as it is written.")
-    if pipeline.collates_lazily:
-        lines.append("Collation: collate_fn runs in your thread, on stand-ins for the images.")
-    elif pipeline.engine and not pipeline.config.stacks:
-        lines.append("Collation: collate_fn runs in your thread, inside next().")
+    if not pipeline.config.stacks and pipeline.engine_name != "stock":
+        lines.append(f"Collation: {_collation(pipeline)}.")
     lines.append(f"Delivery: {_delivery(pipeline)}.")
     lines += [f"Faster: {hint}" for hint in hints(pipeline, data)] if data else []
     if skipped:
@@ -57,30 +56,31 @@ def explain(pipeline: Pipeline, skipped: dict[str, str], early: Mapping[str, int
     return Explanation(pipeline.engine_name, lines)
 
 
-def _tracing(pipeline: Pipeline, tracing: Tracing, early: Mapping[str, int]) -> Iterator[str]:
-    workers, findings = pipeline.config.workers.num_workers, tracing.findings
-    place = f"{workers} worker processes" if workers else "your thread"
-    if tracing.collates_there:
-        yield f"Work: the engine, __getitem__ and collate_fn all run in {place}."
-    else:
-        yield f"Threads: {pipeline.threads}. __getitem__ runs in {place}, without its pixels."
+def _tracing(pipeline: Pipeline, tracing: Tracing) -> Iterator[str]:
+    workers, profile = pipeline.config.workers.num_workers, tracing.profile
+    yield f"Threads: {pipeline.threads}. Your code runs in {_place(pipeline)}, without its pixels."
     if not workers:
         yield "Each batch is made inside next(). With num_workers, it is made ahead of time."
-    rest = "runs in Python" if findings.early or early else "is traced step by step"
-    yield from dict.fromkeys(_steps(transform, rest) for transform in findings.transforms)
-    if not findings.method.whole:
-        yield "Transform: your own code draws its random choices, and the engine follows its steps."
-    causes = dict.fromkeys(findings.early, 0) | dict(early)
-    for obstacle in (x.obstacle for x in findings.transforms):
-        causes.pop(obstacle, None)
-    for cause in sorted(causes, key=causes.__getitem__, reverse=True)[:_LISTED]:
-        count = f" ({causes[cause]:,} so far)" if causes[cause] else ""
-        yield f"Pixels are needed at once, one image at a time, by {cause}{count}."
+    yield "Transform: your own code draws its random choices, and the engine follows its steps."
+    if not profile.samples:
+        yield "No sample has run yet. After the first batch, this also says what was deferred."
+    for cause, count in profile.early.most_common(_LISTED):
+        yield f"Pixels are needed at once, one image at a time, by {cause} ({count:,} so far)."
 
 
-def _steps(transform: CapturedTransform, rest: str = "runs in Python") -> str:
-    rest = transform.obstacle and f" The rest {rest}, because {transform.obstacle}."
-    return f"Transform: {', '.join(transform.names)}.{rest}"
+def _place(pipeline: Pipeline) -> str:
+    workers = pipeline.config.workers.num_workers if pipeline.tracing else 0
+    return f"{workers} worker process{'es' * (workers > 1)}" if workers else "your thread"
+
+
+def _collation(pipeline: Pipeline) -> str:
+    is_lazy = pipeline.collation and not pipeline.collation.collate_needs_pixels
+    given = "proxies for the images" if is_lazy else "real samples"
+    return f"collate_fn runs in {_place(pipeline)}, on {given}"
+
+
+def _steps(transform: CapturedTransform) -> str:
+    return f"Transform: {', '.join(transform.names)}."
 
 
 def _delivery(pipeline: Pipeline) -> str:

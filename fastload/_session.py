@@ -112,7 +112,7 @@ class Session:
 
     def explain(self, loader: Any) -> Explanation:
         pipeline = self.builder.build(self.config(loader), self.progress.pinned_engine)
-        return explain(pipeline, self.builder.notices.skipped, self.builder.notices.early)
+        return explain(pipeline, self.builder.notices.skipped)
 
     def stats(self) -> Stats:
         return self.meter.stats(self.builder.notices.skipped)
@@ -128,7 +128,7 @@ def _begin_epoch(loader: Any) -> Epoch:
     for warning in pipeline.warnings:
         builder.notices.once(warning)
     session.meter = Meter()
-    installation.note_epoch(loader, session.meter, lambda: explain(pipeline, {}, {}))
+    installation.note_epoch(loader, session.meter, lambda: explain(pipeline, {}))
     visit = progress.begin(loader, pipeline.engine_name, keeps_seed=loader._iterator is not None)
     cursor = Cursor(config.sampler, config.batched, loader.generator, visit, builder.notices)
 

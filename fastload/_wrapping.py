@@ -1,7 +1,6 @@
 """wrap_dataset: the tracer and the cpu engine inside a dataset, and so in any loader's workers."""
 
 import copy
-import dataclasses
 import os
 from typing import Any
 
@@ -14,18 +13,19 @@ from fastload._config import Config, Options
 from fastload._fetching.pending import Order
 from fastload._iteration.collate import Collator
 from fastload._iteration.traced import BatchMaker
+from fastload._pipeline.tracing import NO_GAIN, require_images, why_no_gain
 from fastload._runtime.cores import default_threads
 from fastload._runtime.notices import Notices
-from fastload._tracing.fetcher import TracingFetcher
-from fastload._tracing.rendering import DraftRenderer
-from fastload._tracing.scout import Scout
+from fastload._tracing.fetcher import TracingFetcher, When
+from fastload._tracing.renderer import Renderer
+from fastload._tracing.scanning import CacheScan
 from fastload._tracing.trace import active
 
-_RETRIES = 4  # So that a dataset which makes a transform for each sample is not tried without end.
+_RETRIES = 4  # Or a dataset that makes a transform for each sample is scanned without end.
 
 
 def open_image(path: str | os.PathLike[str]) -> Image.Image:
-    """`PIL.Image.open`. fastload's loader puts off the decoding of either."""
+    """`PIL.Image.open`. fastload's loader defers the decoding of either."""
     return Image.open(path)
 
 
@@ -75,6 +75,10 @@ def _functions_of(dataset: Any) -> list[Any]:
     return [*filter(callable, (*own.values(), *own.get("_format_kwargs", {}).values()))]
 
 
+def _as_they_are(samples: Any) -> Any:
+    return samples
+
+
 class _Service:
     """Gives a dataset's samples a batch at a time. Its threads start in the process that asks."""
 
@@ -82,15 +86,16 @@ class _Service:
         self.dataset = dataset
         self.options = options
         self.is_stale = True
-        self._functions: list[Any] = []  # The dataset's, when it was last tried.
+        self._functions: list[Any] = []  # The dataset's, when its cache was last built.
         self._retries = _RETRIES
-        self._scout = Scout()
+        self._scan = CacheScan()
         self._notices = Notices()
         self._maker: BatchMaker | None = None
 
     def maker(self) -> BatchMaker | None:
         """None if the dataset runs as it is."""
-        if self._retries and not self.is_stale:  # A transform may be given to the dataset itself.
+        # A transform may be given to the dataset itself, and decides what the cache should hold.
+        if self.options.cache and self._retries and not self.is_stale:
             self.is_stale = [*map(id, _functions_of(self.dataset))] != [*map(id, self._functions)]
             self._retries -= self.is_stale
         if self.is_stale:
@@ -103,20 +108,21 @@ class _Service:
 
     def _new_maker(self) -> BatchMaker:
         config, options, cache = Config(self.dataset, self.options, 1), self.options, None
-        findings = self._scout.findings(config)
-        found = self._scout.cache_supply(config, findings) if options.cache else None
+        require_images(self.dataset)
+        found = self._scan.supply(config) if options.cache else None
         if isinstance(found, str):
             self._notices.once(f"The cache is not used: {found}.")
         elif found:
             cache = found.index
             for warning in found.warnings:
                 self._notices.once(warning)
-        # From torch's generator, as a transform's own draws are, since loaders seed that.
-        method = dataclasses.replace(findings.method, draws_key=True)
+        when = When.ALWAYS if cache else When.WHERE_IT_PAYS
         return BatchMaker(
-            TracingFetcher(self.dataset, method, True, False, cache, options.approximate_decode),
-            DraftRenderer(False, cache, options.approximate_decode),
-            Collator(list, True, False, skips_errors=False, has_own_seed=False, placement=None),
+            TracingFetcher(self.dataset, when, True, False, cache, options.approximate_decode),
+            Renderer(cache, options.approximate_decode),
+            Collator(
+                _as_they_are, True, False, skips_errors=False, has_own_seed=False, placement=None
+            ),
             options.threads or default_threads(),
         )
 
@@ -125,9 +131,12 @@ class _Service:
         maker = None if active.get() else self.maker()
         if maker is None:
             return None
-        collated, _ = maker.make(Order(list(indices), 0, 1, 0))
+        collated = maker.make(Order(list(indices), 0, 1, 0))
         for topic, text in collated.report.notices.items():
             self._notices.once(topic, text)
+        if maker.fetcher.when is When.WHERE_IT_PAYS and maker.fetcher.profile.pays is False:
+            cause = why_no_gain(self.dataset, maker.fetcher.profile)
+            self._notices.once(NO_GAIN, f"The dataset runs as it is: {cause}")
         return collated.batch  # type: ignore[no-any-return]
 
 

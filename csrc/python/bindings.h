@@ -48,7 +48,8 @@ void bind_decoding(py::module_& module);
 void bind_jobs(py::module_& module);
 void bind_schedule(py::module_& module);
 void bind_tracing(py::module_& module);
-void bind_stand_in(py::module_& module);
+void bind_calls(py::module_& module);
+void bind_lazy_array(py::module_& module);
 
 // Python ends a daemon thread that asks for the GIL during shutdown by unwinding its stack, which
 // aborts the process inside pybind11's guard. Here such a thread sleeps until the process is gone.

@@ -7,5 +7,6 @@ PYBIND11_MODULE(_core, module) {
   fastload::bind_schedule(module);
   fastload::bind_jobs(module);
   fastload::bind_tracing(module);
-  fastload::bind_stand_in(module);
+  fastload::bind_calls(module);
+  fastload::bind_lazy_array(module);
 }

@@ -1,9 +1,8 @@
 // What the tracer and the loader need to look at for each sample, where Python is too slow.
-#include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include <cstring>
-#include <ctime>
 
 #include "jobs/peek.h"
 #include "jobs/soundness.h"
@@ -13,37 +12,22 @@
 namespace fastload {
 namespace {
 
-int64_t nanoseconds(const timespec& time) { return time.tv_sec * 1'000'000'000LL + time.tv_nsec; }
-
-// Files are stamped by this clock, which lags the precise one by a few milliseconds.
-int64_t file_clock() {
-  timespec now{};
-  clock_gettime(CLOCK_REALTIME_COARSE, &now);
-  return nanoseconds(now);
-}
-
 py::tuple as_tuple(const Peek& found) {
   return py::make_tuple(found.complete, found.channels, found.size.width, found.size.height,
                         found.orientation);
 }
 
-py::object peek_file(int descriptor, int64_t since) {
+py::tuple peek_file(int descriptor) {
   Peek found;
-  int copy = -1;
-  struct stat status{};
   without_gil([&] {
-    if (fstat(descriptor, &status) || !S_ISREG(status.st_mode)) return;
+    struct stat status{};
+    if (fstat(descriptor, &status)) return;
     const auto read = [&](uint64_t offset, size_t count, uint8_t* out) {
       return static_cast<size_t>(std::max<ssize_t>(pread(descriptor, out, count, offset), 0));
     };
     found = peek(read, status.st_size);
-    const int64_t changed = nanoseconds(status.st_ctim);
-    // A file server's clock may be far ahead, and then says nothing.
-    const bool is_new = changed >= since && changed < file_clock() + 1'000'000'000;
-    if (found.complete && !is_new) copy = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
   });
-  if (!S_ISREG(status.st_mode)) return py::none();
-  return py::make_tuple(as_tuple(found), copy);
+  return as_tuple(found);
 }
 
 py::tuple peek_bytes(const py::bytes& contents) {
@@ -75,16 +59,12 @@ bool check_contents(const py::bytes& contents, int64_t max_pixels) {
   return is_sure;
 }
 
-bool close_if_at(int descriptor, const py::object& path) {
-  const std::string name = path_of(path);
-  bool same = false;
-  without_gil([&] {
-    struct stat open{}, named{};
-    same = !fstat(descriptor, &open) && !stat(name.c_str(), &named) &&
-           open.st_ino == named.st_ino && open.st_dev == named.st_dev;
-    if (same) close(descriptor);
-  });
-  return same;
+// Python builds for old systems, such as conda's, lack os.memfd_create.
+int memory_file() {
+  const auto descriptor = static_cast<int>(syscall(SYS_memfd_create, "fastload", 1 /* CLOEXEC */));
+  if (descriptor >= 0) return descriptor;
+  PyErr_SetFromErrno(PyExc_OSError);
+  throw py::error_already_set();
 }
 
 // NumPy would go through the list twice, to find its type first.
@@ -116,16 +96,15 @@ bool same_items(const py::list& first, const py::list& second, const Array<int64
 }  // namespace
 
 void bind_tracing(py::module_& module) {
-  module.def("file_clock", &file_clock);
   module.def("peek_file", &peek_file);
   module.def("peek_bytes", &peek_bytes);
   module.def("peek_png", &peek_png);
   module.def("is_sure_to_decode", &check_contents);
-  module.def("close_if_at", &close_if_at);
+  module.def("memory_file", &memory_file);
   module.def("integers", &integers);
   module.def("same_items", &same_items);
-  module.def("address_of", [](const py::bytes& contents) {
-    return reinterpret_cast<uint64_t>(PyBytes_AS_STRING(contents.ptr()));
+  module.def("address_of", [](const py::buffer& contents) {
+    return reinterpret_cast<uint64_t>(contents.request().ptr);
   });
 }
 

@@ -5,6 +5,7 @@ import multiprocessing.util
 import os
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,17 +22,21 @@ from fastload._verification.api import verify
 class _Entry:
     """For all loaders that look alike, since many scripts make theirs anew in each epoch."""
 
-    explanation: str = ""
+    explain: Callable[[], Explanation] | None = None  # Of the latest epoch.
     verdict: str = ""
     meters: list[Meter] = field(default_factory=list)
 
 
 def note_epoch(
-    loader: Any, meter: Meter, explanation: Explanation, verifies: bool, pictures: str | None
+    loader: Any,
+    meter: Meter,
+    explain: Callable[[], Explanation],
+    verifies: bool,
+    pictures: str | None,
 ) -> None:
     entries, is_first_rank = _entries(os.getpid()), rank_and_world()[0] == 0
     title = f"{_name(loader)}, read at {users_line()}"
-    entry = entries.get(key := (title, explanation._steps)) or _Entry()
+    entry = entries.get(key := (title, explain()._steps)) or _Entry()
     if verifies and not entry.verdict:  # On every rank, since they may build a cache together.
         result = verify(loader)
         entry.verdict = str(result).splitlines()[0]
@@ -43,7 +48,7 @@ def note_epoch(
             _say(title, f"Saved {result.save(Path(pictures, f'{name}.png'))}.")
     entries[key] = entry
     if is_first_rank:
-        entry.explanation = explanation._brief
+        entry.explain = explain
         entry.meters.append(meter)
 
 
@@ -75,7 +80,8 @@ def _print(entries: dict[tuple[str, str], _Entry]) -> None:
                 f"{images:,} samples in {len(passes)} pass{'es' * (len(passes) > 1)}, at "
                 f"{images / seconds:,.0f} images/s. The loop waited {waited:.0%} of the time."
             )
-            _say(title, "\n".join(filter(None, [speed, entry.explanation, entry.verdict])))
+            brief = entry.explain()._brief if entry.explain else ""
+            _say(title, "\n".join(filter(None, [speed, brief, entry.verdict])))
 
 
 def _say(title: str, text: str) -> None:

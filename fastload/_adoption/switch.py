@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
-from fastload._adoption.clues import may_load_images
+from fastload._capture.clues import may_load_images
 from fastload._runtime import imports, installation
 
 _VARIABLE = "FASTLOAD_INSTALLED"
@@ -101,7 +101,8 @@ def adopt(loader: Any) -> bool:
             return False
         from fastload._adoption import torch_loaders
 
-        return torch_loaders.adopt(loader)
+        torch_loaders.adopt(loader)
+        return True
     load = sys.modules.get("fastai.data.load")
     is_stock = load and isinstance(loader, load.DataLoader) and "_service" not in vars(loader)
     # A DistributedDL takes its batches from the loader within.
@@ -168,7 +169,7 @@ def _into_fastai(module: ModuleType) -> None:
 def _on_epoch(loader: Any, meter: Any, explain: Callable[[], Any]) -> None:
     from fastload._adoption import summary
 
-    summary.note_epoch(loader, meter, explain(), _settings["verify"], _settings["pictures"])
+    summary.note_epoch(loader, meter, explain, _settings["verify"], _settings["pictures"])
 
 
 _ACTIONS = {"torch.utils.data.dataloader": _into_torch, "fastai.data.load": _into_fastai}

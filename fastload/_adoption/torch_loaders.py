@@ -41,13 +41,10 @@ class AdoptedSession(Session):
         return type(None), ()
 
 
-def adopt(loader: Any) -> bool:
-    """False if it turns out to load no images."""
+def adopt(loader: Any) -> None:
     if _adopted.get(id(loader)) is not loader:  # A copy would share the original's session.
         vars(loader)["_fastload"] = AdoptedSession(loader, {"device": "auto", **DEFAULTS})
         _adopted[id(loader)] = loader
-    session: Session = loader._fastload
-    return session.builder.finds_images(session.config(loader))
 
 
 def _give_back() -> None:

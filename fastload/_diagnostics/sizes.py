@@ -8,7 +8,7 @@ from PIL import Image
 from torch.utils._pytree import tree_leaves
 
 from fastload._diagnostics import stacks
-from fastload._tracing.isolation import NoAnswer, in_a_child
+from fastload._runtime.isolation import NoAnswer, in_a_child
 
 _PATIENCE_SECONDS = 20
 _SAMPLES = 4

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -78,11 +79,10 @@ class CpuEngine:
         """For one of the pool's own threads, which must not wait for another."""
         return self._finish(*self._begin(request, pools), request, pools)
 
-    def render_here(self, request: Request) -> tuple[NDArray[np.uint8] | None, Rendered]:
-        """The bytes of one image, made on this thread. None if it failed."""
-        job = _core.RenderJob(None, request, self.programs, pillow.max_pixels(), None)
-        result = jobs.complete(job, request, None)
-        return None if result.failures else job.take(0), result
+    def render_here(self, request: Request, out: NDArray[Any]) -> Rendered:
+        """Writes one image into `out`, on this thread."""
+        job = _core.RenderJob(None, request, self.programs, pillow.max_pixels(), out)
+        return jobs.complete(job, request, None)
 
     def _begin(
         self, request: Request, pools: ThreadPools

@@ -49,7 +49,6 @@ class PendingBatch:
     """A batch whose images an engine is making. A *place* is a sample's place in its order."""
 
     is_placed = True  # Whether it has one field, which holds the images as the user wants them.
-    has_images = False  # Whether its samples hold PIL images that are still lazy.
 
     def __init__(self, order: Order) -> None:
         self.order = order

@@ -11,17 +11,28 @@ from fastload._iteration.collate import Collated, Collator
 from fastload._iteration.prefetch import Prefetcher
 from fastload._iteration.skipping import Skipper
 from fastload._iteration.state.cursor import HERE, EpochState
-from fastload._iteration.traced import BatchMaker, WorkerPool, WorkerResults, again_in_a_worker
+from fastload._iteration.traced import BatchMaker
+from fastload._iteration.workers import (
+    FinishedBatch,
+    Result,
+    RetryInAWorker,
+    Server,
+    WorkerPool,
+    WorkerResults,
+)
 from fastload._model.sources import as_integers
 from fastload._pipeline.builder import PipelineBuilder
 from fastload._pipeline.pipeline import Pipeline
 from fastload._runtime import seeds
 from fastload._runtime.cores import rank_and_world
+from fastload._runtime.slots import Slots
 from fastload._runtime.stats import Meter
 from fastload._runtime.threads import ThreadPools
 from fastload._runtime.workers import Workers
-from fastload._tracing.fetcher import TracingFetcher
-from fastload._tracing.trace import Tally
+from fastload._tracing import hooks
+from fastload._tracing.fetcher import TracingFetcher, When
+from fastload._tracing.pending import Retry
+from fastload._tracing.renderer import Renderer
 
 DRAWN_ANEW = (
     "A resumed epoch has the samples that were still to come, but here their random transforms "
@@ -69,12 +80,7 @@ class Batches:
         self._pools: ThreadPools | None = None
         self._close: Callable[[], Any] = type(None)
         self._has_ended = False
-        is_remote = (
-            pipeline.config.workers.num_workers
-            and pipeline.tracing
-            and pipeline.tracing.collates_there
-        )
-        if pipeline.engine_name != "stock" and not is_remote:
+        if pipeline.engine_name != "stock":
             self._pools = ThreadPools(pipeline.threads, pipeline.room)
             self._close = weakref.finalize(self, self._pools.close)
         self._use(pipeline)
@@ -94,7 +100,7 @@ class Batches:
                 self._queue.refill()
         elif settings.num_workers:
             self._start_workers(self._orders)
-        elif self._draws_as_torch():
+        else:
             saved = place.streams.get(HERE)
             if saved and not seeds.are_shared():
                 seeds.set_states(saved)
@@ -132,15 +138,16 @@ class Batches:
             config.batched,
             config.stacks,
             config.options.skips_errors,
-            has_own_seed=not (tracing and tracing.draws_on),
+            has_own_seed=not tracing,
             placement=pipeline.placement,
-            is_lazy=pipeline.collates_lazily,
+            profile=pipeline.collation,
         )
         if tracing and isinstance(fetcher, TracingFetcher):
-            collator = self._collator
+            collator, renderer = self._collator, tracing.renderer
             if config.workers.num_workers:
-                collator = dataclasses.replace(collator, placement=None)
-            self._maker = BatchMaker(fetcher, tracing.renderer, collator, pipeline.threads)
+                collator = dataclasses.replace(collator, placement=None, profile=None)
+                renderer = renderer.for_workers()
+            self._maker = BatchMaker(fetcher, renderer, collator, pipeline.threads)
 
     def _fetch(self) -> Callable[[Order], PendingBatch]:
         fetcher: Any = self._pipeline.fetcher
@@ -152,74 +159,85 @@ class Batches:
         pipeline = self._pipeline
         is_free = pipeline.config.workers.num_workers or self._sampling is None
         may_read_ahead = (lambda: True) if is_free else self._sampling.may_read_ahead  # type: ignore[union-attr]
+        if self._results:
+            may_read_ahead = self._results.has_arrived
         return Prefetcher(
             items, start, may_read_ahead, pipeline.threads, ahead, pipeline.room, self._meter
         )
 
-    def _draws_as_torch(self) -> bool:
-        method = self._maker.fetcher.method
-        return not (method and method.whole)
-
     def _warn_unless(self, has_generators: bool) -> None:
-        method = self._maker.fetcher.method
-        if self._place.batches and not has_generators and (not method or any(method.generators)):
+        if self._place.batches and not has_generators:
             self._builder.notices.once(DRAWN_ANEW)
 
     def _start_workers(self, orders: Iterator[Order]) -> None:
         pipeline, place, pool, maker = self._pipeline, self._place, self._workers, self._maker
         config, tracing = pipeline.config, pipeline.tracing
         assert tracing
-        count, collates, saved = config.workers.num_workers, tracing.collates_there, {}
-        purpose = (
-            tracing.signature,
-            maker.fetcher.method,
-            collates,
-            config.options,
-            config.collate_fn,
-        )
-        if pool.workers is None or pool.purpose != purpose:
+        count, saved = config.workers.num_workers, {}
+        if pool.workers is None or pool.purpose != config.options:
             pool.shut_down()
-            pins = collates and pipeline.placement.pins
-            pool.workers = Workers(config.workers, config.dataset, maker, place.seed or 0, pins)
-            pool.purpose = purpose
+            if maker.fetcher.when is not When.NEVER:
+                hooks.prepare()
+            pool.purpose = config.options
+            pool.server = Server(maker, Slots(), config.options.needs_gpu_engine)
+            pool.workers = Workers(
+                config.workers,
+                config.dataset,
+                pool.server,
+                place.seed or 0,
+                pipeline.placement.pins,
+            )
             saved = {x: states for x, states in place.streams.items() if x.endswith(f" of {count}")}
             place.streams = dict(saved)
-            if self._draws_as_torch():
-                self._warn_unless(bool(saved))
+            self._warn_unless(bool(saved))
         with pipeline.placement.on_own_device():
-            self._results = WorkerResults(pool, orders, collates, count, place.batches, saved)
-        if not collates:
-            again = functools.partial(again_in_a_worker, config.workers, maker)
-            submit = functools.partial(_submit, tracing.renderer.submit, again, self._pools)
-            self._queue = self._new_queue(self._results, submit, 0)
+            self._results = WorkerResults(pool, orders, config.workers, place.batches, saved)
+        retry = RetryInAWorker(config.workers, maker)
+        submit = functools.partial(_submit, tracing.renderer, retry, self._pools)
+        self._queue = self._new_queue(self._results, submit, 0)
 
     def _next_collated(self) -> Collated:
         if self._pipeline.watch:
             self._follow_changes()
-        tally = None
-        if self._queue:
-            item = self._queue.upcoming()
-            pending = self._queue.next(self._pipeline.config.workers.timeout)
-            if not getattr(self._close, "alive", True):
-                raise SystemExit  # Only the interpreter's exit closes an unfinished epoch.
-            if self._results:
-                tally = item[0].tally  # type: ignore[index]
-                self._place.streams.update(item[1])  # type: ignore[index]
-            try:
-                collated = self._collator.collate(pending)
-            finally:
-                del pending, item
-        elif self._results:
-            (collated, tally), streams = next(self._results)
-            self._place.streams.update(streams)
-            collated.report.seconds.clear()
-            if collated.spare or not self._skipper:
-                collated.batch = self._pipeline.placement.place(collated.batch)
+        if self._results:
+            collated = self._from_workers(self._results)
+        elif self._queue:
+            collated = self._collator.collate(self._next_pending())
         else:
-            order = next(self._orders)  # type: ignore[arg-type]
-            with self._maker.seeded(order):
-                collated, tally = self._maker.make(order, self._pools)
-        self._account(collated, tally)
+            collated = self._maker.make(next(self._orders), self._pools)  # type: ignore[arg-type]
+        self._account(collated)
+        return collated
+
+    def _next_pending(self) -> PendingBatch:
+        assert self._queue
+        pending = self._queue.next(self._pipeline.config.workers.timeout)
+        if not getattr(self._close, "alive", True):
+            raise SystemExit  # Only the interpreter's exit closes an unfinished epoch.
+        return pending
+
+    def _from_workers(self, results: WorkerResults) -> Collated:
+        assert self._queue
+        result: Result | None = self._queue.upcoming()
+        try:
+            pending = self._next_pending()
+        except Exception as error:
+            if not is_timeout(error):
+                results.note_delivery()
+            raise
+        assert result
+        results.note_delivery()
+        self._place.streams.update(result.streams)
+        if result.content.stats:
+            self._maker.fetcher.profile.add(result.content.stats)
+        del result
+        if not isinstance(pending, FinishedBatch):
+            try:
+                return self._collator.collate(pending)
+            finally:
+                del pending
+        collated = pending.collated
+        if collated.spare or not self._skipper:
+            collated.batch = self._pipeline.placement.place(collated.batch)
         return collated
 
     def _follow_changes(self) -> None:
@@ -243,20 +261,28 @@ class Batches:
         order = Order([], self._place.position, self._place.batches, self._key)
         return self._collator.of_samples([sample], order)
 
-    def _account(self, collated: Collated, tally: Tally | None) -> None:
-        report, meter = collated.report, self._meter
-        for topic, text in report.notices.items():
+    def _account(self, collated: Collated) -> None:
+        report, meter, tracing = collated.report, self._meter, self._pipeline.tracing
+        for topic, text in (report.notices | (tracing.warnings() if tracing else {})).items():
             self._builder.notices.once(topic, text)
         meter.cache_hits += report.cache_hits
         for stage, seconds in report.seconds.items():
             meter.stages[stage] += seconds
-        if tally and self._pipeline.tracing:
-            self._builder.notices.early.update(tally.early)
-            self._pipeline.tracing.met.update(tally.transforms)
 
 
-def _submit(submit: Any, again: Any, pools: ThreadPools | None, item: Any) -> PendingBatch:
-    return submit(item[0], again, pools)  # type: ignore[no-any-return]
+def is_timeout(error: Exception) -> bool:
+    """After one, the batch is still the next."""
+    return str(error).startswith("DataLoader timed out")
+
+
+def _submit(
+    renderer: Renderer, retry: Retry, pools: ThreadPools | None, result: Result
+) -> PendingBatch:
+    if not isinstance(result.content, Collated):
+        return renderer.submit(result.content, retry, pools)
+    if renderer.delivery and renderer.delivery.engine_for and not result.content.skipped:
+        renderer.delivery.engine_for(())
+    return FinishedBatch(result.content)
 
 
 class _Orders(Iterator[Order]):

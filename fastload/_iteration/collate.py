@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,8 +19,10 @@ from fastload._model import holes
 from fastload._model.sources import Rows
 from fastload._runtime import seeds
 from fastload._runtime.placement import Placement
-from fastload._tracing import lazy_collate
-from fastload._tracing.image import LazyImage, become_real
+from fastload._tracing import guard, lazy_collate
+from fastload._tracing.pending import PendingCollation, PendingSamples
+from fastload._tracing.profile import TraceProfile, TraceStats
+from fastload._tracing.trace import Trace
 
 
 @dataclass
@@ -31,9 +34,10 @@ class Collated:
     spare: Callable[[], Any] | None = None
     skipped: dict[str, str] = dataclasses.field(default_factory=dict)
     report: Rendered = dataclasses.field(default_factory=lambda: Rendered([]))
+    stats: TraceStats | None = None
 
     def pin_memory(self) -> "Collated":
-        return Collated(pin_memory(self.batch), self.spare, self.skipped, self.report)
+        return dataclasses.replace(self, batch=pin_memory(self.batch))
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,8 @@ class Collator:
     skips_errors: bool
     has_own_seed: bool  # Whether collate_fn gets generators that are seeded for its batch.
     placement: Placement | None  # None leaves the batch on the host, for another process.
-    is_lazy: bool = False  # Whether collate_fn only arranges and stacks, and so needs no pixels.
+    # With one, collate_fn gets proxies for the engine's images, until it is seen to need pixels.
+    profile: TraceProfile | None = None
 
     def collate(self, pending: PendingBatch) -> Collated:
         """Raises the error of the first bad sample, unless those are skipped."""
@@ -52,6 +57,8 @@ class Collator:
         result = Collated(
             None, None, {}, _report([*fields, pending.report] if pending.report else fields)
         )
+        if isinstance(pending, PendingCollation):
+            return self._filled(pending, fields, result)
         pending.prepare()
         owners = [*map(self._survivors, [pending] * len(fields), pending.fields, fields)]
         places = np.arange(pending.count)
@@ -69,22 +76,59 @@ class Collator:
         start = time.perf_counter()
         result.batch = self._stacked(pending, fields, owners, places)
         if result.batch is None:
-            samples = self._samples(pending, fields, owners, places)
-            result.batch = self.of_samples(samples, pending.order)
-        if pending.has_images:
-            holes.replace(result.batch, LazyImage, become_real)
+            samples = functools.partial(self._samples, pending, fields, owners, places)
+            result.batch = self._by_collate_fn(pending, samples, bool(fields))
         result.report.seconds["collate"] = time.perf_counter() - start
         return result
 
     def of_samples(self, samples: list[Any], order: Order) -> Any:
+        return self._placed(self._call(samples, order), set())
+
+    def _by_collate_fn(
+        self, pending: PendingBatch, samples: Callable[[bool], list[Any]], has_fields: bool
+    ) -> Any:
+        """`samples` gives them, with proxies for the engine's images if it is told to."""
+        images = pending.traced.images if isinstance(pending, PendingSamples) else []
+        is_lazy = bool(has_fields and self.profile and not self.profile.collate_needs_pixels)
+        if not (is_lazy or images):
+            return self.of_samples(samples(False), pending.order)
+        trace = Trace(defers=False)
+        trace.can_retry = False
+        with trace.running():
+            for image in images:
+                trace.register(image())
+            if not guard.can_watch():
+                is_lazy = False
+                trace.materialize_live()
+            try:
+                batch, received = lazy_collate.resolved(self._call(samples(is_lazy), pending.order))
+            finally:
+                trace.materialize_kept()
+        if self.profile:
+            self.profile.collate_needs_pixels |= trace.stats.collate_needs_pixels
+        return self._placed(batch, received)
+
+    def _call(self, samples: list[Any], order: Order) -> Any:
         is_seeded = self.has_own_seed and self.collate_fn not in (default_collate, default_convert)
         seed = seeds.derive(order.key, order.position, COLLATE) if is_seeded else 0
         with seeds.for_user_code(seed) if is_seeded else contextlib.nullcontext():
-            if self.is_lazy:
-                batch, received = lazy_collate.collate(self.collate_fn, samples)
-            else:
-                batch, received = self.collate_fn(samples if self.batched else samples[0]), set()
+            return guard.call_watched(self.collate_fn, samples if self.batched else samples[0])
+
+    def _placed(self, batch: Any, received: set[int]) -> Any:
         return self.placement.place(batch, received) if self.placement else batch
+
+    def _filled(
+        self, pending: PendingCollation, fields: list[Rendered], result: Collated
+    ) -> Collated:
+        if any(part.failures for part in fields):
+            result = pending.retried()
+            batch, received = result.batch, set[int]()
+        else:
+            batch, received = pending.filled([*map(self._received, fields)])
+            result.skipped = {x.name: x.text for _, x in sorted(pending.failures.items())}
+            result.spare = pending.spare(0) if self.skips_errors else None
+        result.batch = self._placed(batch, received)
+        return result
 
     def _survivors(self, pending: PendingBatch, field: Field, part: Rendered) -> Rows:
         """The places of the images that a field holds."""
@@ -128,13 +172,19 @@ class Collator:
         return part.images
 
     def _samples(
-        self, pending: PendingBatch, fields: list[Rendered], owners: list[Rows], places: Rows
+        self,
+        pending: PendingBatch,
+        fields: list[Rendered],
+        owners: list[Rows],
+        places: Rows,
+        is_lazy: bool,
     ) -> list[Any]:
         images: list[dict[int, list[torch.Tensor]]] = [{} for _ in range(pending.count)]
         for field, part, own in zip(pending.fields, fields, owners, strict=False):
             made = self._received(part)
             if isinstance(made, torch.Tensor):
-                made = lazy_collate.rows_of(made) if self.is_lazy else made.cpu()
+                is_large = made.is_cuda or made.shape[-2:].numel() >= lazy_collate.LEAST_AREA
+                made = lazy_collate.rows_of(made) if is_lazy and is_large else made.cpu()
             for place, image in zip(own.tolist(), made, strict=True):
                 images[place].setdefault(field.number, []).append(image)
         return [pending.sample(place, images[place]) for place in places.tolist()]

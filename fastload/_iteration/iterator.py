@@ -12,11 +12,11 @@ import torch
 from torch.utils import data
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from fastload._iteration.batches import Batches
+from fastload._iteration.batches import Batches, is_timeout
 from fastload._iteration.state.cursor import Cursor
 from fastload._iteration.stock import StockBatches
 from fastload._iteration.streams import StreamBatches
-from fastload._iteration.traced import WorkerPool
+from fastload._iteration.workers import WorkerPool
 from fastload._pipeline.builder import PipelineBuilder
 from fastload._pipeline.pipeline import Pipeline
 from fastload._runtime.stats import Meter
@@ -103,7 +103,7 @@ class LoaderIterator(_BaseDataLoaderIter):
                 self._cursor.place.finished = True
                 raise
             except Exception as error:
-                if not str(error).startswith("DataLoader timed out"):  # Then it is still the next.
+                if not is_timeout(error):
                     self._cursor.advance()
                 if isinstance(error, torch.cuda.OutOfMemoryError):
                     # Tools that find a batch size look for its type and its first words.

@@ -14,9 +14,11 @@ from fastload._iteration.traced import BatchMaker
 from fastload._pipeline.pipeline import Pipeline
 from fastload._runtime.notices import Notices
 from fastload._runtime.stats import Meter
-from fastload._tracing.rendering import DraftRenderer
-from fastload._tracing.streams.fetcher import StreamFetcher
-from fastload._tracing.trace import Tally
+from fastload._tracing import hooks
+from fastload._tracing.fetcher import When
+from fastload._tracing.iterable import IterableFetcher
+from fastload._tracing.profile import TraceProfile
+from fastload._tracing.renderer import Renderer
 
 
 @dataclasses.dataclass
@@ -25,14 +27,18 @@ class _Batched(data.IterableDataset[Any]):
     worker_init_fn: Any
     batch_size: int
     drop_last: bool
+    when: When
     approximate_decode: bool
-    renderer: DraftRenderer
+    profile: TraceProfile
+    renderer: Renderer
     collator: Collator
     threads: int
 
-    def __iter__(self) -> Iterator[tuple[Collated, Tally]]:
-        settings = self.batch_size, self.drop_last, self.approximate_decode, self.renderer.cache
-        fetcher: Any = StreamFetcher(iter(self.dataset), *settings)
+    def __iter__(self) -> Iterator[Collated]:
+        settings = self.batch_size, self.drop_last, self.when, self.approximate_decode
+        fetcher: Any = IterableFetcher(
+            iter(self.dataset), *settings, self.renderer.cache, self.profile
+        )
         maker = BatchMaker(fetcher, self.renderer, self.collator, self.threads)
         # Unlike a generator, it survives an error. The fetcher ends it.
         return iter(lambda: maker.make(Order([], 0, 1, 0)), None)
@@ -64,6 +70,8 @@ class StreamBatches(StockBatches):
         """`loader` is of torch's own class, and is changed."""
         config, options = pipeline.config, pipeline.config.options
         assert pipeline.tracing
+        hooks.prepare()
+        self._tracing = pipeline.tracing
         self._is_remote, self._meter = config.workers.num_workers > 0, meter
         placement = None if self._is_remote else pipeline.placement
         batched = _Batched(
@@ -71,7 +79,9 @@ class StreamBatches(StockBatches):
             loader.worker_init_fn,
             config.batch_size,
             loader.drop_last,
+            pipeline.tracing.when,
             options.approximate_decode,
+            pipeline.tracing.profile,
             pipeline.tracing.renderer,
             Collator(config.collate_fn, config.batched, config.stacks, False, False, placement),
             pipeline.threads,
@@ -89,10 +99,11 @@ class StreamBatches(StockBatches):
 
     def next(self) -> Any:
         self.start()
-        collated, tally = next(self.inner)
-        for topic, text in collated.report.notices.items():
+        collated = next(self.inner)
+        if self._is_remote:
+            self._tracing.profile.add(collated.stats)
+        for topic, text in (collated.report.notices | self._tracing.warnings()).items():
             self._notices.once(topic, text)
-        self._notices.early.update(tally.early)
         self._meter.cache_hits += collated.report.cache_hits
         if self._is_remote:
             return self._placement.place(collated.batch)

@@ -1,28 +1,22 @@
 """Builds each epoch's pipeline: a known dataset's, a traced one's, or else torch's own."""
 
-import contextlib
 import dataclasses
 import os
 
 import torch
 
-from fastload._capture.datasets import table as capture
-from fastload._capture.datasets.leaves import rule_for
-from fastload._capture.datasets.tree import innermost
 from fastload._capture.identity import Unsupported
 from fastload._config import Config, Options, current_folder
 from fastload._pipeline.choices import Choices
 from fastload._pipeline.known import KnownDatasets
 from fastload._pipeline.pipeline import Pipeline
-from fastload._pipeline.traced import TracedDatasets
+from fastload._pipeline.traced import NoGain, TracedDatasets
 from fastload._runtime import cuda, memory
 from fastload._runtime.buffers import BufferPool
 from fastload._runtime.cores import default_threads
 from fastload._runtime.notices import Notices
 from fastload._runtime.placement import Placement
 from fastload._runtime.upload import Uploader
-from fastload._tracing.scout import Scout
-from fastload._tracing.trial import AllFailed, Findings, NoImages
 
 
 class PipelineBuilder:
@@ -31,10 +25,10 @@ class PipelineBuilder:
     def __init__(self) -> None:
         self.process = os.getpid()
         self.notices = Notices()
-        buffers, self._scout = BufferPool(), Scout()
-        choices = Choices(buffers, self._scout)
+        buffers = BufferPool()
+        choices = Choices(buffers)
         self._known = KnownDatasets(buffers, choices)
-        self._traced = TracedDatasets(self._scout, choices)
+        self._traced = TracedDatasets(choices)
         self._uploaders: dict[torch.device, Uploader] = {}
         # Later, the loader's own idle buffers would count against it.
         self._room = memory.free_bytes()
@@ -46,22 +40,9 @@ class PipelineBuilder:
         self._room = max(self._room, memory.free_bytes())
         return self._build(config, pinned, None)
 
-    def finds_images(self, config: Config) -> bool:
-        """Whether the dataset is known to load images, or is seen to in a trial."""
-        with contextlib.suppress(Unsupported):
-            if capture.capture_tensors(config.dataset) or all(
-                map(rule_for, innermost(config.dataset))
-            ):
-                return True
-        try:
-            self._scout.findings(config)
-        except Unsupported as cause:
-            return not isinstance(cause, NoImages | AllFailed)
-        return True
-
-    def findings(self, config: Config) -> Findings:
-        """How the dataset is traced. Raises Unsupported if it cannot be, or gains nothing."""
-        return self._traced.findings(config)
+    def require_gain(self, config: Config) -> None:
+        """Raises Unsupported if the dataset cannot be traced, or has been seen not to gain."""
+        self._traced.require_gain(config)
 
     def rebuild(self, old: Pipeline, changes: set[str]) -> Pipeline:
         """For the rest of an epoch, in which the dataset has changed."""
@@ -84,7 +65,8 @@ class PipelineBuilder:
                 return _noting_an_idle_gpu(pipeline)
             except Unsupported as cause:
                 warning, reason = fallback_notice(options, cause, "torch"), str(cause).rstrip(".")
-                pipeline = dataclasses.replace(pipeline, reason=reason, warnings=(warning,))
+                warnings = () if isinstance(cause, NoGain) else (warning,)
+                pipeline = dataclasses.replace(pipeline, reason=reason, warnings=warnings)
         return pipeline.untraced() if options.skips_errors else pipeline
 
     def _placement(self, config: Config) -> Placement:
@@ -135,7 +117,7 @@ def _can_pin() -> bool:
 
 def _noting_an_idle_gpu(pipeline: Pipeline) -> Pipeline:
     is_idle = pipeline.config.options.device is None and not pipeline.placement.uploader
-    if not (pipeline.engine and is_idle and cuda.available()):
+    if not ((pipeline.engine or pipeline.tracing) and is_idle and cuda.available()):
         return pipeline
     warning = (
         "Batches arrive on the CPU, though there is a GPU. With device='cuda' they arrive "

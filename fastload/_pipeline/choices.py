@@ -9,38 +9,35 @@ from fastload._capture import workers
 from fastload._config import Config
 from fastload._engines.gpu.resident import ResidentRows
 from fastload._engines.selection.candidates import EngineConfig
-from fastload._engines.selection.choice import EngineSelector, Sampler
+from fastload._engines.selection.choice import EngineSelection, EngineSelector, Sampler
 from fastload._model.operations import Size
 from fastload._model.recipe import Recipe
 from fastload._pipeline.pipeline import Pipeline
 from fastload._runtime.buffers import BufferPool
-from fastload._tracing.scout import Scout
-from fastload._tracing.trial import Findings
-
-_WORTH_A_STAND_IN = 96 * 96  # A smaller image is stacked again in less time than a stand-in takes.
-_SLOW_COLLATION_SECONDS = 5e-4  # For each sample. A slower collate_fn is better left in workers.
+from fastload._tracing.lazy_collate import LEAST_AREA
+from fastload._tracing.profile import TraceProfile
 
 
 class Choices:
-    """Adds to a pipeline what takes a trial to find out. Each trial's result is kept."""
+    """Keeps the choice of engine, and what has been learned of the collate_fn."""
 
-    def __init__(self, buffers: BufferPool, scout: Scout) -> None:
-        self._selector, self._scout = EngineSelector(buffers), scout
+    def __init__(self, buffers: BufferPool) -> None:
+        self._selector = EngineSelector(buffers)
+        self._collation: tuple[Any, TraceProfile] = None, TraceProfile()
 
-    def with_collation(
-        self, pipeline: Pipeline, findings: Findings | None, area: float
-    ) -> Pipeline:
-        """Finds out whether a collate_fn can do without pixels. `area` is that of an image."""
-        config = pipeline.config
-        is_for_gpu = pipeline.placement.uploader or config.options.needs_gpu_engine
-        if config.stacks or not config.batched or not (is_for_gpu or area >= _WORTH_A_STAND_IN):
+    def with_collation(self, pipeline: Pipeline, area: float) -> Pipeline:
+        """Gives a known dataset's collate_fn proxies, where that saves a copy of each image."""
+        config, options = pipeline.config, pipeline.config.options
+        is_for_gpu = pipeline.placement.uploader or options.needs_gpu_engine
+        if config.stacks or not config.batched or not (is_for_gpu or area >= LEAST_AREA):
             return pipeline
-        seconds = self._scout.collation_seconds(config, findings)
-        may_stay = findings and config.workers.num_workers and not config.options.needs_gpu_engine
-        is_lazy = seconds is not None and not (may_stay and seconds > _SLOW_COLLATION_SECONDS)
-        return dataclasses.replace(pipeline, collates_lazily=is_lazy)
+        if self._collation[0] is not config.collate_fn:
+            self._collation = config.collate_fn, TraceProfile()
+        if self._collation[1].collate_needs_pixels and not options.needs_gpu_engine:
+            return pipeline
+        return dataclasses.replace(pipeline, collation=self._collation[1])
 
-    def with_engine(
+    def engine_for(
         self,
         pipeline: Pipeline,
         recipes: tuple[Recipe, ...],
@@ -49,7 +46,7 @@ class Choices:
         pinned: str | None,
         sampler: Sampler,
         has_steps: bool = False,
-    ) -> Pipeline:
+    ) -> EngineSelection:
         options = pipeline.config.options
         wanted = EngineConfig(
             options.engine,
@@ -65,15 +62,7 @@ class Choices:
             deterministic=torch.are_deterministic_algorithms_enabled(),
             has_steps=has_steps,
         )
-        choice = self._selector.choose(wanted, sampler)
-        return dataclasses.replace(
-            pipeline,
-            engine=choice.engine,
-            engine_name=choice.engine.name,
-            reason=choice.reason,
-            warnings=(*pipeline.warnings, *choice.warnings),
-            details=tuple(choice.details),
-        )
+        return self._selector.choose(wanted, sampler)
 
 
 def ask_for_workers(config: Config, functions: list[Any]) -> bool:

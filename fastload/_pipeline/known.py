@@ -72,8 +72,9 @@ class KnownDatasets:
         sampler = functools.partial(some_samples, table)
         sizes = {size or recipe.size or (0, 0) for recipe in recipes}
         if not isinstance(dataset, Captured):
-            pipeline = self._choices.with_collation(pipeline, None, min(h * w for h, w in sizes))
-        pipeline = self._choices.with_engine(pipeline, recipes, size, held, pinned, sampler)
+            pipeline = self._choices.with_collation(pipeline, min(h * w for h, w in sizes))
+        choice = self._choices.engine_for(pipeline, recipes, size, held, pinned, sampler)
+        pipeline = pipeline.with_engine(choice)
         assert pipeline.engine
         read_ahead = None
         if any(isinstance(x, Maps) for x in table.sources.memories) and not held:

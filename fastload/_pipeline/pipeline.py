@@ -1,38 +1,24 @@
 """What runs where, in one epoch."""
 
 import dataclasses
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 from fastload._cache.read.binding import Attached
 from fastload._capture.datasets.changes import DatasetWatch
 from fastload._capture.datasets.leaves import Leaf
-from fastload._capture.transforms.compose import CapturedTransform
 from fastload._config import Config
 from fastload._engines.engine import Engine, OutputSpec
+from fastload._engines.selection.choice import EngineSelection
 from fastload._fetching.table import TableFetcher
 from fastload._fetching.tensors import TensorFetcher
 from fastload._model.recipe import Recipe
 from fastload._model.sources import Indexing
+from fastload._pipeline.tracing import Tracing
 from fastload._runtime.placement import Placement
 from fastload._tracing.caching import Supply
-from fastload._tracing.fetcher import TracingFetcher
-from fastload._tracing.rendering import DraftRenderer, form_for
-from fastload._tracing.trial import Findings
-
-
-@dataclass(frozen=True)
-class Tracing:
-    """The parts of a pipeline that runs the dataset's own code."""
-
-    findings: Findings
-    renderer: DraftRenderer
-    # Whether the pixels are made, and collated, where that code runs. Otherwise only drafts leave
-    # a worker, and the images are made once, in pooled memory or on the GPU.
-    collates_there: bool
-    signature: Any = None  # Changes when persistent workers would be out of date.
-    met: set[CapturedTransform] = field(default_factory=set)  # For the batches to add to.
-    draws_on: bool = True  # Whether collate_fn finds the generators as the samples have left them.
+from fastload._tracing.fetcher import TracingFetcher, When
+from fastload._tracing.profile import TraceProfile
+from fastload._tracing.renderer import Renderer, form_for
 
 
 @dataclass(frozen=True)
@@ -53,7 +39,28 @@ class Pipeline:
     details: tuple[str, ...] = ()  # Of the choice of engine.
     watch: DatasetWatch | None = None  # Where working ahead must not show.
     listing: tuple[Indexing, list[Leaf]] | None = None  # A known dataset's samples.
-    collates_lazily: bool = False  # Whether collate_fn gets stand-ins for the engine's images.
+    # Set where a collate_fn gets proxies for the engine's images. It learns how that goes.
+    collation: TraceProfile | None = None
+
+    def as_learned(self) -> "Pipeline":
+        """With the engine that a traced dataset's batches have led to so far."""
+        if not self.tracing:
+            return self
+        if cause := self.tracing.why_no_gain():
+            return dataclasses.replace(self, engine_name="stock", reason=cause.rstrip("."))
+        if not (choice := self.tracing.engine and self.tracing.engine.selection):
+            return self
+        return self.with_engine(choice)
+
+    def with_engine(self, choice: EngineSelection) -> "Pipeline":
+        return dataclasses.replace(
+            self,
+            engine=choice.engine,
+            engine_name=choice.engine.name,
+            reason=choice.reason,
+            warnings=(*self.warnings, *choice.warnings),
+            details=tuple(choice.details),
+        )
 
     def with_cache(self, found: Attached | Supply) -> "Pipeline":
         warnings = (*self.warnings, *found.warnings)
@@ -66,11 +73,13 @@ class Pipeline:
     def untraced(self) -> "Pipeline":
         """The dataset's code as it is, but in batches of ours, whose bad samples can be skipped."""
         config = self.config
-        fetcher = TracingFetcher(config.dataset, None, config.batched, config.options.skips_errors)
-        tracing = Tracing(Findings(), DraftRenderer(config.stacks, None, False), True)
+        fetcher = TracingFetcher(
+            config.dataset, When.NEVER, config.batched, config.options.skips_errors
+        )
+        tracing = Tracing(When.NEVER, fetcher.profile, Renderer(None, False))
         return dataclasses.replace(self, fetcher=fetcher, tracing=tracing)
 
     def form_for(self, recipe: Recipe) -> OutputSpec:
-        if self.config.stacks or self.collates_lazily:
-            return form_for(self.placement, recipe, self.collates_lazily)
+        if self.config.stacks or self.collation:
+            return form_for(self.placement, recipe, not self.config.stacks)
         return OutputSpec(recipe.dtype, stacked=False)

@@ -1,154 +1,150 @@
-"""Builds the pipeline of a dataset whose own code must run."""
+"""Builds the pipeline of a dataset whose own code must run. It runs none of that code itself."""
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any
 
-from torch.utils.data import IterableDataset
+from torch.utils.data import IterableDataset, IterDataPipe
 
-from fastload._capture.datasets.tree import innermost
+from fastload._cache.read.index import CacheIndex
 from fastload._capture.identity import Unsupported
 from fastload._capture.naming import described
 from fastload._config import Config
+from fastload._engines.gpu.fields import is_looked_up
 from fastload._engines.gpu.resident import ResidentRows
-from fastload._model.recipe import Recipe
-from fastload._pipeline.choices import Choices, ask_for_workers
-from fastload._pipeline.pipeline import Pipeline, Tracing
-from fastload._tracing.caching import Supply
-from fastload._tracing.fetcher import TracingFetcher
-from fastload._tracing.rendering import Delivery, DraftRenderer
-from fastload._tracing.scout import Scout
-from fastload._tracing.trial import Findings
+from fastload._engines.selection.choice import EngineSelection
+from fastload._pipeline.choices import Choices
+from fastload._pipeline.pipeline import Pipeline
+from fastload._pipeline.tracing import EngineChoice, Tracing, require_images, why_no_gain
+from fastload._tracing.fetcher import TracingFetcher, When
+from fastload._tracing.outputs import Output, only_converting, request_for
+from fastload._tracing.profile import TraceProfile
+from fastload._tracing.renderer import Delivery, Renderer
+from fastload._tracing.scanning import CacheScan
+from fastload._tracing.signature import signature_of
+
+
+class NoGain(Unsupported):
+    """Earlier batches have shown that, and the user has been told."""
 
 
 class TracedDatasets:
-    """Keeps the renderer, with its engines and buffers, from epoch to epoch."""
+    """Keeps what has been learned, and the renderer with its buffers, from epoch to epoch."""
 
-    def __init__(self, scout: Scout, choices: Choices) -> None:
-        self._scout, self._choices = scout, choices
-        self._renderer: tuple[Any, DraftRenderer] | None = None
+    def __init__(self, choices: Choices) -> None:
+        self._choices, self._scan = choices, CacheScan()
+        self._signature: Any = None
+        self._profile = TraceProfile()
+        self._tracing: tuple[Any, Tracing] | None = None
 
-    def findings(self, config: Config) -> Findings:
-        """How the dataset is traced. Raises Unsupported if it cannot be, or gains nothing."""
-        options, findings = config.options, self._scout.findings(config)
-        is_optional = options.engine == "auto" and not (options.cache or options.resident)
-        is_tried = not isinstance(config.dataset, IterableDataset)
-        if is_optional and is_tried and not findings.repays(config.batch_size):
-            obstacle = next((f"{x.obstacle}, and " for x in findings.transforms if x.obstacle), "")
+    def require_gain(self, config: Config) -> None:
+        """Raises Unsupported if the dataset cannot be traced, or has been seen not to gain."""
+        dataset, persists = config.dataset, config.workers.persistent_workers
+        if isinstance(dataset, IterDataPipe):
             raise Unsupported(
-                f"{obstacle}the images and batches of {described(innermost(config.dataset)[0])} "
-                "are too small to gain from tracing."
+                f"{described(dataset)} is a DataPipe, which only torch's loader can shard and seed."
             )
-        return findings
+        if persists and self._profile.samples:  # The workers have the dataset as it was.
+            return
+        signature = type(dataset), signature_of(dataset), config.collate_fn
+        if signature != self._signature:
+            require_images(dataset, config.collate_fn)
+            self._signature, self._profile = signature, TraceProfile()
+        if _when(config) is When.WHERE_IT_PAYS and self._profile.pays is False:
+            raise NoGain(why_no_gain(dataset, self._profile))
 
     def build(self, pipeline: Pipeline, pinned: str | None) -> Pipeline:
-        """Fills in the fetcher and the engine. Raises Unsupported if tracing cannot gain."""
-        config = pipeline.config
-        options, findings = config.options, self.findings(config)
-        if isinstance(config.dataset, IterableDataset):
-            supply = self._scout.cache_supply(config, findings) if options.cache else None
-            return _streamed(pipeline, findings, supply)
-        method, cache, rows = findings.method, None, None
+        """Fills in the fetcher and the renderer. Raises Unsupported."""
+        config, options = pipeline.config, pipeline.config.options
+        self.require_gain(config)
+        is_iterable = isinstance(config.dataset, IterableDataset)
+        if options.needs_gpu_engine and (is_iterable or not config.batched):
+            raise Unsupported("the GPU engines serve batches of a dataset that has indices.")
+        cache, held = None, None
         if options.cache:
-            found = self._scout.cache_supply(config, findings)
+            found = self._scan.supply(config)
             if isinstance(found, str):
                 pipeline = pipeline.without_cache(found)
             else:
-                pipeline, cache, rows = pipeline.with_cache(found), found.index, found.rows
-        if ask_for_workers(config, [config.collate_fn]):
-            method = dataclasses.replace(method, draws_key=True)
-        else:
-            pipeline = self._choices.with_collation(pipeline, findings, findings.made_area)
-        stacks = config.stacks or pipeline.collates_lazily
-        # A collate_fn draws on from the samples' generators, unless it has a stream of its own.
-        draws_on = method.draws_key or not method.whole
-        is_bulky = findings.is_bulky and config.workers.num_workers > 0
-        is_bulky = is_bulky and not (options.needs_gpu_engine and findings.usual)
-        collates_there = (draws_on and not stacks) or is_bulky
-        if collates_there:
-            pipeline, stacks = dataclasses.replace(pipeline, collates_lazily=False), config.stacks
+                pipeline, cache = pipeline.with_cache(found), found.index
+                held = None if found.rows is None else ResidentRows.of(cache.whole(), found.rows)
+        if options.resident and not cache:
+            raise Unsupported("a dataset of your own needs cache= as well, for its pixels.")
+        if config.batched and not config.stacks and not is_iterable:
+            pipeline = dataclasses.replace(pipeline, collation=self._profile)
 
-        recipes: tuple[Recipe, ...] = ()
-        is_for_gpu = pipeline.placement.uploader or options.needs_gpu_engine
-        has_steps = bool(findings.usual and stacks and is_for_gpu and not findings.suits_any_engine)
-        has_steps = has_steps and options.engine != "cpu" and not (method.whole and findings.early)
-        if (findings.suits_any_engine or has_steps) and not collates_there:
-            recipes = () if has_steps else tuple(x.recipe for x in findings.transforms)
-            if options.resident and not cache:
-                raise Unsupported("a dataset of your own needs cache= as well, for its pixels.")
-            held = ResidentRows.of(cache.whole(), rows) if cache and rows is not None else None
-            sampler = functools.partial(self._scout.some_images, config, findings, cache, recipes)
-            usual, size = findings.usual if findings.usual and has_steps else (None, None)
-            built = (usual,) if usual else recipes
-            pipeline = self._choices.with_engine(
-                pipeline, built, size, held, pinned, sampler, has_steps
-            )
-        else:
-            cause = findings.why_steps and f"it is traced step by step, since {findings.why_steps}"
-            if options.needs_gpu_engine:
-                raise Unsupported(f"{_why_not_on_a_gpu(findings, stacks)}.")
-            pipeline = _on_the_cpu(pipeline, findings, cause)
-
-        delivery, arguments = None, (stacks, cache, options.approximate_decode)
-        if stacks and not collates_there:
-            engine = None if pipeline.engine_name == "cpu" else pipeline.engine
-            is_alone, is_collated = findings.has_one_image, pipeline.collates_lazily
-            delivery = Delivery(pipeline.placement, is_alone, is_collated, engine, recipes)
-        if self._renderer is None or self._renderer[0] != (arguments, delivery):
-            self._renderer = (arguments, delivery), DraftRenderer(*arguments, delivery)
-        scout = self._scout
-        draws_on = collates_there or (draws_on and not config.workers.num_workers)
+        key: Any = (
+            self._profile,
+            cache,
+            options,
+            pipeline.placement,
+            config.workers,
+            config.batch_size,
+        )
+        if self._tracing is None or self._tracing[0] != (key := (*key, pinned, config.stacks)):
+            self._tracing = key, self._new_tracing(pipeline, cache, held, pinned)
+        tracing = dataclasses.replace(self._tracing[1], dataset=config.dataset)
+        settings = options.skips_errors, cache, options.approximate_decode, self._profile
+        fetcher = TracingFetcher(config.dataset, tracing.when, config.batched, *settings)
+        is_named = options.engine != "auto" or options.resident
         return dataclasses.replace(
             pipeline,
-            fetcher=TracingFetcher(
-                config.dataset, method, config.batched, options.skips_errors, *arguments[1:]
-            ),
-            tracing=Tracing(
-                findings, self._renderer[1], collates_there, scout.signature, scout.met, draws_on
-            ),
+            fetcher=None if is_iterable else fetcher,  # Each pass over it needs its own.
+            tracing=tracing,
+            engine_name="resident" if options.resident else options.engine if is_named else "cpu",
+            reason="it was asked for" if is_named else _why_the_cpu(tracing, is_iterable),
         )
 
-
-def _streamed(pipeline: Pipeline, findings: Findings, supply: Supply | str | None) -> Pipeline:
-    """It has no fetcher, since each pass over the stream needs its own. Raises Unsupported."""
-    config, options = pipeline.config, pipeline.config.options
-    if options.needs_gpu_engine:
-        raise Unsupported("a stream cannot be read ahead of time, to try a GPU engine on it.")
-    cache = None
-    if isinstance(supply, str):
-        pipeline = pipeline.without_cache(supply)
-    elif supply:
-        pipeline, cache = pipeline.with_cache(supply), supply.index
-    delivery = None
-    if config.stacks and not config.workers.num_workers:
-        delivery = Delivery(pipeline.placement, False, False, None, ())
-    renderer = DraftRenderer(config.stacks, cache, options.approximate_decode, delivery)
-    pipeline = dataclasses.replace(pipeline, tracing=Tracing(findings, renderer, True))
-    return _on_the_cpu(pipeline, findings, "a stream is traced step by step as it is read")
-
-
-def _why_not_on_a_gpu(findings: Findings, stacks: bool) -> str:
-    if findings.early or not findings.made_area:
-        return "Python code goes on from the pixels, on the CPU"
-    if not stacks:
-        return "its collate_fn, or batch_size=None, needs the samples on the host"
-    return "the size of the images depends on the file"
+    def _new_tracing(
+        self,
+        pipeline: Pipeline,
+        cache: CacheIndex | None,
+        held: ResidentRows | None,
+        pinned: str | None,
+    ) -> Tracing:
+        config, options = pipeline.config, pipeline.config.options
+        engine, delivery = None, None
+        if isinstance(config.dataset, IterableDataset):
+            is_delivered = config.stacks and not config.workers.num_workers
+        else:
+            is_delivered = config.batched
+            may_use_gpu = pipeline.placement.uploader and options.engine != "cpu"
+            if is_delivered and (options.needs_gpu_engine or may_use_gpu):
+                named = "resident=True" if options.resident else f"engine={options.engine!r}"
+                select = functools.partial(_select, self._choices, pipeline, cache, held, pinned)
+                engine = EngineChoice(select, named if options.needs_gpu_engine else None)
+        if is_delivered:
+            delivery = Delivery(pipeline.placement, not config.stacks, self._profile, engine)
+        renderer = Renderer(cache, options.approximate_decode, delivery)
+        return Tracing(_when(config), self._profile, renderer, engine)
 
 
-def _on_the_cpu(pipeline: Pipeline, findings: Findings, cause: str) -> Pipeline:
-    has_idle_cores = not pipeline.config.workers.num_workers and pipeline.threads > 1
-    advice = f" With num_workers={pipeline.threads} that runs in parallel." * has_idle_cores
-    warnings = [
-        f"Only the start of the transform is sped up: {x.obstacle}. From there on it runs in "
-        f"Python.{advice}"
-        for x in findings.transforms
-        if x.obstacle and findings.early
-    ]
-    if not cause and not findings.early and any(x.obstacle for x in findings.transforms):
-        cause = "only the start of the transform is known"
-    return dataclasses.replace(
-        pipeline,
-        engine_name="cpu",
-        reason=cause or "Python code needs the pixels on the CPU",
-        warnings=(*pipeline.warnings, *warnings),
-    )
+def _when(config: Config) -> When:
+    options = config.options
+    is_optional = options.engine == "auto" and not (options.cache or options.resident)
+    return When.WHERE_IT_PAYS if is_optional else When.ALWAYS
+
+
+def _why_the_cpu(tracing: Tracing, is_iterable: bool) -> str:
+    if is_iterable:
+        return "an IterableDataset's images are rendered where it is read"
+    if tracing.engine:
+        return "no batch so far has had images of one size to time the GPU engines on"
+    return "the batches are not bound for a GPU"
+
+
+def _select(
+    choices: Choices,
+    pipeline: Pipeline,
+    cache: CacheIndex | None,
+    held: ResidentRows | None,
+    pinned: str | None,
+    outputs: Sequence[Output],
+) -> EngineSelection:
+    """Checks and times the engines on these images, with all their operations as steps."""
+    recipe, size = only_converting(outputs[0].recipe, False), outputs[0].size
+    alike = [x.then((), size) for x in outputs if x.recipe.fractional == recipe.fractional]
+    recipe = dataclasses.replace(recipe, levels=None) if is_looked_up(recipe) else recipe
+    request = request_for(alike, cache)
+    return choices.engine_for(pipeline, (recipe,), size, held, pinned, lambda _: request, True)

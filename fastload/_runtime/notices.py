@@ -5,7 +5,6 @@ import re
 import sys
 import sysconfig
 import warnings
-from collections import Counter
 from pathlib import Path
 from types import FrameType
 
@@ -21,7 +20,6 @@ class Notices:
     def __init__(self) -> None:
         self._topics: set[str] = set()
         self.skipped: dict[str, str] = {}  # The error of each sample that was dropped.
-        self.early = Counter[str]()  # The images that traced code has needed at once, by its line.
 
     def once(self, topic: str, text: str | None = None) -> None:
         if topic not in self._topics:

@@ -1,25 +1,22 @@
 """Lets a dataset's own code open images that are gone, where its cache can stand in for them.
 
-As with the tracer's hooks, the functions are replaced only meanwhile, and act only on this thread.
-Each calls the original first, so a file that is there is never affected.
+Each hook calls the original first, so a file that is there is never affected.
 """
 
-import builtins
 import contextlib
-import functools
 import io
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fastload._cache.read.stand_ins import StandIn, StandIns
+from fastload._runtime import patching
+from fastload._runtime.patching import Hook, HookSet, Wrap
 
 
 @dataclass
@@ -143,77 +140,44 @@ def _read_file(original: Any, path: Any) -> Any:
     return original(path) if contents is None else sys.modules["torch"].from_numpy(contents)
 
 
-_OF_LIBRARIES: dict[tuple[str, str], Callable[..., Any]] = {
-    ("cv2", "imread"): _imread,
-    ("torchvision.io", "read_file"): _read_file,
-    ("torchvision.io.image", "read_file"): _read_file,
+def _around(hook: Callable[..., Any]) -> Wrap:
+    return lambda original: lambda *arguments, **options: hook(original, *arguments, **options)
+
+
+_OPENING, _TESTING, _READING = _around(_open), _around(_exists), _around(_read_file)
+# By the module, and the path within it.
+_HOOKS: dict[tuple[str, str], Wrap] = {
+    ("builtins", "open"): _OPENING,
+    ("io", "open"): _OPENING,
+    # Before Python 3.11, pathlib keeps a reference of its own to io.open.
+    **({("pathlib", "Path.open"): _OPENING} if sys.version_info < (3, 11) else {}),
+    **dict.fromkeys([("os.path", "exists"), ("os.path", "isfile")], _TESTING),
+    **dict.fromkeys([("pathlib", "Path.exists"), ("pathlib", "Path.is_file")], _TESTING),
+    ("numpy", "fromfile"): _around(_fromfile),
+    ("cv2", "imread"): _around(_imread),
+    ("torchvision.io", "read_file"): _READING,
+    ("torchvision.io.image", "read_file"): _READING,
 }
 
 
-def _places() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
-    yield from [(builtins, "open", _open), (io, "open", _open), (np, "fromfile", _fromfile)]
-    yield from [(os.path, "exists", _exists), (os.path, "isfile", _exists)]
-    yield from [(Path, "exists", _exists), (Path, "is_file", _exists)]
-    if sys.version_info < (3, 11):  # Its pathlib keeps a reference of its own to io.open.
-        yield Path, "open", _open
-    for (module, name), hook in _OF_LIBRARIES.items():
-        if hasattr(sys.modules.get(module), name):
-            yield sys.modules[module], name, hook
+def _find() -> Iterator[Hook]:
+    for (module, path), wrap in _HOOKS.items():
+        owner, name = patching.owner_at(module, path)
+        if isinstance(owner, type):
+            owner = next(x for x in owner.__mro__ if name in vars(x))
+        if owner is not None:
+            yield Hook(owner, name, wrap, is_global=module in ("builtins", "torchvision.io.image"))
 
 
-@functools.lru_cache(maxsize=64)
-def _hooked(original: Any, hook: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(original)
-    def hooked(*arguments: Any, **options: Any) -> Any:
-        if _active.get() is None:
-            return original(*arguments, **options)
-        return hook(original, *arguments, **options)
-
-    return hooked
-
-
-class _Installation:
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.users = 0
-        self.replaced: list[tuple[Any, str, Any, Any]] = []  # With the original and the new.
-
-    def enter(self) -> None:
-        with self.lock:
-            self.users += 1
-            for owner, name, hook in _places() if self.users == 1 else ():
-                original = getattr(owner, name)
-                self.replaced.append((owner, name, original, new := _hooked(original, hook)))
-                setattr(owner, name, new)
-
-    def leave(self) -> None:
-        with self.lock:
-            self.users = max(self.users - 1, 0)
-            while self.replaced and not self.users:
-                owner, name, original, new = self.replaced.pop()
-                if getattr(owner, name) is new:
-                    setattr(owner, name, original)
-
-    def forget_other_threads(self) -> None:
-        self.lock = threading.Lock()
-        if _active.get() is None:
-            self.users = 0
-            self.leave()
-
-
-_installation = _Installation()
-os.register_at_fork(after_in_child=_installation.forget_other_threads)
+_HOOK_SET = HookSet(_find, _active.get, order=1)
 
 
 @contextlib.contextmanager
 def standing_in(absences: Absences | None) -> Iterator[None]:
     """None turns it off, for the cache's own files."""
     token = _active.set(absences)
-    if absences:
-        _installation.enter()
     try:
-        yield
+        with patching.installed(_HOOK_SET) if absences else contextlib.nullcontext():
+            yield
     finally:
-        if absences:
-            _installation.leave()
         _active.reset(token)

@@ -21,8 +21,9 @@ from fastload._fetching.pending import Order
 from fastload._runtime import seeds
 from fastload._runtime.notices import warn
 from fastload._tracing import caching, survey
-from fastload._tracing.scout import Scout
-from fastload._tracing.streams.fetcher import StreamFetcher
+from fastload._tracing.fetcher import When
+from fastload._tracing.iterable import IterableFetcher
+from fastload._tracing.scanning import survey_of
 
 _SURVEYED = 32  # Of a stream's images.
 _BYTES_IN_A_SHARD = 128 << 20
@@ -32,7 +33,7 @@ def build_traced(
     dataset: Any, path: Path, by_hand: Settings | None, strict: bool, progress: bool
 ) -> BuildReport:
     """`by_hand` is for its photos. Raises TypeError if nothing of it can be stored."""
-    config, scout, warnings = Config(dataset, Options.of({"cache": path}), 1), Scout(), list[str]()
+    config, warnings = Config(dataset, Options.of({"cache": path}), 1), list[str]()
 
     def start(plan: Plan) -> Filling:
         for text in dict.fromkeys(warnings):
@@ -40,11 +41,10 @@ def build_traced(
         return Filling(path, plan, progress, strict, api.SECONDS_FOR_OTHER_RANKS, by_hand)
 
     try:
-        findings = scout.findings(config)
         if isinstance(dataset, IterableDataset):
             filling = _fill_from_stream(dataset, caching.chooser(path, warnings, by_hand), start)
         else:
-            seen = scout.survey(config, findings)
+            seen = survey_of(config)
             plan, warnings = seen.plan(False, by_hand).standing_alone(), seen.warnings
             if seen.reads_untraced_images():  # Then each sample must run to its end.
                 plan = dataclasses.replace(plan, count=None)
@@ -79,7 +79,7 @@ def _fill_from_stream(dataset: Any, choose: Chooser, start: Callable[[Plan], Fil
 
 def _images_of(dataset: Any) -> Iterator[tuple[Sighting, bytes]]:
     witness: Any = survey.Witness()
-    fetcher = StreamFetcher(iter(dataset), 16, False, False, witness)
+    fetcher = IterableFetcher(iter(dataset), 16, False, When.ALWAYS, cache=witness)
     while True:
         try:
             outputs = fetcher.fetch(Order([], 0, 1, 0)).outputs

@@ -23,7 +23,7 @@ from fastload._cache.read.index import CacheIndex
 from fastload._cache.read.plan import UNTRACED, Chooser, Plan, Sighting, plan_for
 from fastload._model.sources import Rows
 from fastload._runtime.cores import rank_and_world
-from fastload._tracing import survey, trial
+from fastload._tracing import survey
 from fastload._tracing.fetcher import TracingFetcher
 
 # Runs tasks in other processes, in at most so many at once, and yields their results in order.
@@ -69,7 +69,7 @@ class Survey:
         """Raises NothingToStore or CacheError."""
         if not hasattr(dataset, "__len__"):
             raise NothingToStore("the dataset has no length")
-        task = functools.partial(survey.sightings, trial.spread_over(dataset, _SURVEYED))
+        task = functools.partial(survey.sightings, survey.spread_over(dataset, _SURVEYED))
         (samples,) = apart([task], 1)
         if not any(samples):
             raise NothingToStore("the dataset opens no image files")
@@ -84,7 +84,7 @@ class Survey:
 
     def reads_untraced_images(self) -> bool:
         task = functools.partial(
-            survey.images_of, trial.spread_over(range(self.length), _SURVEYED), None
+            survey.images_of, survey.spread_over(range(self.length), _SURVEYED), None
         )
         (found,) = self.apart([task], 1)
         return any(number == UNTRACED for number, _ in found)

@@ -62,7 +62,7 @@ FUNCTIONS: dict[str, Any] = {
 
 def _backend_of(pixels: Any) -> Backend | None:
     """None unless they are an image whose levels are still bytes, or run from 0 to 1."""
-    if not isinstance(pixels, LazyPixels) or not pixels.storage.output.takes_steps:
+    if not isinstance(pixels, LazyPixels):
         return None
     values = pixels.values()
     if (table := levels.table_of(values)) is None:
@@ -89,7 +89,8 @@ def changed(
 
 
 def to_pil_image(image: Any) -> LazyImage | None:
-    if not isinstance(tensor.pending(image), LazyPixels):
+    pixels = tensor.pending(image)
+    if not isinstance(pixels, LazyPixels) or pixels.storage.output.recipe.fractional:
         return None
     pixels = tensor.pending(image.mul(255).byte() if image.is_floating_point() else image)
     if _backend_of(pixels) != Backend.BYTES or pixels.view.axes not in ("chw", "1hw", "hw"):

@@ -30,7 +30,7 @@ def disguised(base: Any, kind: Any, inherits: bool) -> Any:
     """A subclass of `base` that only `is` tells from `kind`. Calling it makes a real `kind`."""
     bases = (base, kind) if inherits and not issubclass(base, kind) else (base,)
     metaclass = type("Disguise", (_Disguise, *{type(x) for x in bases[-1:]} - {type}), {})
-    return metaclass(kind.__name__, bases, {"_kind": kind, "__module__": base.__module__})
+    return metaclass(kind.__name__, bases, {"_kind": kind, "__module__": kind.__module__})
 
 
 def undisguised(kind: type[Any]) -> type[Any]:

@@ -9,7 +9,8 @@ from torch.nn import functional
 
 from fastload._model import operations as ops
 from fastload._model.operations import Size
-from fastload._tracing import levels
+from fastload._tracing import levels, self_check
+from fastload._tracing.self_check import Check
 from fastload._tracing.steps import MIRROR, SWAP, UPSIDE_DOWN, size_of
 
 # Operations, the height and width that they leave, and whether levels may then have fractions.
@@ -20,12 +21,13 @@ _NEAREST = {"nearest": ops.Filter.NEAREST_FLOOR, "nearest-exact": ops.Filter.NEA
 _SMOOTH = {"bilinear": ops.Filter.BILINEAR, "bicubic": ops.Filter.BICUBIC}
 
 
-def described(describe: Any, pixels: Any, arguments: Sequence[Any], options: Any) -> Done | None:
+def described(function: Any, pixels: Any, arguments: Sequence[Any], options: Any) -> Done | None:
     """`pixels` are the contents of the function's first argument."""
-    if "wh" in pixels.view.axes.replace("1", ""):
+    describe, check = FUNCTIONS[function]
+    if "wh" in pixels.view.axes.replace("1", "") or not check.passes():
         return None
     try:
-        return describe(pixels, *arguments, **options)  # type: ignore[no-any-return]
+        return describe(pixels, *arguments, **options)
     except (TypeError, IndexError, ValueError):  # torch has its own words for wrong arguments.
         return None
 
@@ -79,15 +81,14 @@ def _constant(values: torch.Tensor, value: float) -> ops.Border | None:
     """The border of the levels that have this value."""
     found, fill = (values.double() == value).max(dim=1)
     if not found.all():
-        if not _is_smooth(values) or not (slopes := (values[:, -1] - values[:, 0]).double()).all():
+        if (
+            not levels.are_smooth(values)
+            or not (slopes := (values[:, -1] - values[:, 0]).double()).all()
+        ):
             return None
         fill = (value - values[:, 0].double()) * 255 / slopes
     red, green, blue = fill.expand(3).tolist()
     return ops.Border(fill=(red, green, blue))
-
-
-def _is_smooth(values: torch.Tensor) -> bool:
-    return values.dtype == torch.float32 and levels.are_a_line(values)
 
 
 def _interpolate(
@@ -120,12 +121,40 @@ def _interpolate(
             return None
         return [ops.Resize(size, ops.Resampler(_SMOOTH[mode], bool(antialias)))], size, False
     resampler = ops.Resampler(_SMOOTH[mode], bool(antialias), ops.Arithmetic.FLOATS)
-    return ([ops.Resize(size, resampler)], size, True) if _is_smooth(values) else None
+    return ([ops.Resize(size, resampler)], size, True) if levels.are_smooth(values) else None
 
 
-FUNCTIONS: dict[Any, Callable[..., Done | None]] = {
-    **dict.fromkeys((torch.flip, torch.Tensor.flip), _flip),
-    **dict.fromkeys((torch.rot90, torch.Tensor.rot90), _rot90),
-    functional.pad: _pad,
-    functional.interpolate: _interpolate,
+def resize_bytes(pixels: Any, size: Any, interpolation: Any, antialias: Any = True) -> Done | None:
+    """torchvision's, which converts to floats, resizes, clamps and rounds."""
+    values, size = pixels.values(), size_of(size)
+    if not size or interpolation not in _SMOOTH or pixels.view.axes != "chw":
+        return None
+    if values.dtype != torch.uint8 or levels.table_of(values):
+        return None
+    resampler = ops.Resampler(
+        _SMOOTH[interpolation], bool(antialias), ops.Arithmetic.ROUNDED_FLOATS
+    )
+    return [ops.Resize(size, resampler)], size, False
+
+
+def _padded_in_turn() -> torch.Tensor:
+    image = self_check.tensor().float()
+    for mode in "reflect", "replicate", "constant":
+        image = functional.pad(image, (1, 2, 3, 4), mode)
+    return image
+
+
+def _resized_in_turn() -> Any:
+    image = functional.interpolate(self_check.tensor()[None], (80, 110), mode="nearest")
+    image = functional.interpolate(image, (90, 70), mode="nearest-exact").float()
+    image = functional.interpolate(image, (61, 75), mode="bicubic", antialias=True)
+    return functional.interpolate(image, (40, 33), mode="bilinear")
+
+
+_TURNS = Check(lambda: self_check.tensor().flip(2).rot90(1, (1, 2)).flip(1)[:, 3:, :50])
+FUNCTIONS: dict[Any, tuple[Callable[..., Done | None], Check]] = {
+    **dict.fromkeys((torch.flip, torch.Tensor.flip), (_flip, _TURNS)),
+    **dict.fromkeys((torch.rot90, torch.Tensor.rot90), (_rot90, _TURNS)),
+    functional.pad: (_pad, Check(_padded_in_turn)),
+    functional.interpolate: (_interpolate, Check(_resized_in_turn, 1)),
 }

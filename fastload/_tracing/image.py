@@ -1,21 +1,25 @@
-"""A PIL image that notes what is done to it, and becomes a real one when its pixels are needed."""
+"""A PIL image that records what is done to it, and becomes real when its pixels are needed."""
 
-import contextlib
 import functools
-import weakref
+import inspect
+import sys
 from collections.abc import Callable
-from typing import Any, TypeGuard
+from typing import Any, Protocol, TypeGuard
 
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from fastload._model import operations as ops
 from fastload._model.recipe import Recipe
+from fastload._runtime.bytecode import discards_result
+from fastload._tracing import self_check
 from fastload._tracing import steps as pillow_steps
 from fastload._tracing.disguise import disguised, undisguised
+from fastload._tracing.guard import Kind, call_watched, unwatched
 from fastload._tracing.outputs import Output
+from fastload._tracing.self_check import Check
 from fastload._tracing.source import ImageSource
 from fastload._tracing.steps import Steps
-from fastload._tracing.trace import Key, active, fail, render_now, tracing
+from fastload._tracing.trace import active, fail, register, render_now, suspended
 
 MODES = ("RGB", "L")  # Those that the engines make.
 LAZY_MODES = (*MODES, "P")  # A palette image is made as a grey one, of its indices.
@@ -29,28 +33,72 @@ _JPEG_HEADER = {
 _set_class = vars(object)["__class__"].__set__
 
 
+# Pillow's own code for these does nothing but call the methods that a lazy image has.
+_BUILT_ON_OTHERS = ("rotate", "getbands")
+# A file does these in its own way as long as it has not been decoded.
+_BEFORE_DECODING = (
+    *("draft", "thumbnail", "verify", "seek", "tell", "get_child_images", "putpalette", "getxmp"),
+    "getexif",
+)
+
+
+class Lender(Protocol):
+    """An array whose memory the image would share."""
+
+    def shared_array(self) -> Any | None: ...
+
+
+def _resized_in_turn(image: Image.Image) -> Image.Image:
+    for size, resample in ((70, 110), 1), ((90, 60), 3), ((41, 75), 2), ((50, 33), 0):
+        image = image.resize(size, resample)
+    return image
+
+
+def _warped_in_turn(image: Image.Image) -> Image.Image:
+    for resample in 0, 2, 3:
+        matrix = 0.9, 0.2, -3.3, -0.1, 1.1, 4.6
+        image = image.transform(
+            (90, 80), Image.Transform.AFFINE, matrix, resample, fillcolor=(9, 90, 200)
+        )
+    return image
+
+
+_CONVERSIONS = Check(lambda: self_check.image().copy().convert("L").convert("RGB").crop())
+_CHECKS = {
+    "crop": Check(lambda: self_check.image().crop((-3, 7.5, 60, 101))),
+    "resize": Check(lambda: _resized_in_turn(self_check.image())),
+    "transpose": Check(lambda: functools.reduce(_transposed, range(7), self_check.image())),
+    "transform": Check(lambda: _warped_in_turn(self_check.image()), 255),
+    "filter": Check(lambda: self_check.image().filter(ImageFilter.GaussianBlur(1.7)), 255),
+}
+
+
+def _transposed(image: Image.Image, method: Any) -> Image.Image:
+    return image.transpose(method).crop((1, 2, *image.size))
+
+
 def _lazily(name: str) -> Callable[..., Any]:
-    describe, real = getattr(pillow_steps, name), getattr(Image.Image, name)
+    describe, check = getattr(pillow_steps, name), _CHECKS[name]
 
+    @functools.wraps(getattr(Image.Image, name))
     def method(self: "LazyImage", *arguments: Any, **options: Any) -> Any:
-        done = after(self, describe, *arguments, **options)
-        return done or getattr(Image.Image, name)(become_real(self), *arguments, **options)
+        done = after(self, describe, *arguments, **options) if check.passes() else None
+        return done or call_watched(getattr(materialized(self), name), *arguments, **options)
 
-    method.__name__, method.__doc__ = name, real.__doc__
-    return method
+    return unwatched(method)
 
 
 def _really(name: str) -> Callable[..., Any]:
-    """For what a file does in its own way before it is decoded."""
-
+    @functools.wraps(getattr(Image.Image, name))
     def method(self: "LazyImage", *arguments: Any, **options: Any) -> Any:
-        return getattr(become_real(self, loads=False), name)(*arguments, **options)
+        real = materialized(self, loads=name not in _BEFORE_DECODING)
+        return getattr(real, name)(*arguments, **options)
 
     return method
 
 
 class _State:
-    __slots__ = ("conversions", "is_loaded", "opened_as", "source", "steps")
+    __slots__ = ("conversions", "is_loaded", "lender", "opened_as", "source", "steps")
 
     def __init__(
         self,
@@ -65,14 +113,16 @@ class _State:
         self.conversions = conversions
         self.opened_as = opened_as  # The class of the file, unless it is derived from one.
         self.is_loaded = False  # Whether Pillow would have decoded it by now.
+        self.lender: Lender | None = None
 
 
 class LazyImage(Image.Image):
-    """It knows its size and its mode. Any use that it cannot note turns it into the real image.
+    """It knows its size and its mode. Any use that it cannot record materializes it.
 
-    An image of one channel may be a mask, so only what the engine does exactly is noted for it.
+    An image of one channel may be a mask, so only what the engine does exactly is recorded for it.
     """
 
+    _proxy_kind = Kind.IMAGE
     _lazy: _State
     _kind: type[Any]  # The class that the real image has.
 
@@ -86,7 +136,7 @@ class LazyImage(Image.Image):
 
     @classmethod
     def of_output(cls, output: Output, info: Any = ()) -> "LazyImage":
-        """Of bytes that have been through no whole transform."""
+        """Of bytes."""
         state = _State(output.source, output.then((), output.size).steps, None, None)
         image = _new(state, output.size[::-1], "RGB" if output.recipe.channels == 3 else "L")
         image.info = dict(info)
@@ -103,15 +153,15 @@ class LazyImage(Image.Image):
         if not self._lazy.opened_as and _only_names_it(kind):
             _set_class(self, disguised(LazyImage, kind, True))
         else:
-            _set_class(become_real(self), kind)
+            _set_class(materialized(self), kind)
 
     @property
     def im(self) -> Any:
-        return become_real(self).im
+        return materialized(self).im
 
     @im.setter
     def im(self, core: Any) -> None:
-        become_real(self).im = core
+        materialized(self).im = core
 
     def __getattr__(self, name: str) -> Any:
         if (state := vars(self).get("_lazy")) is None:  # A real image was given a lazy one's class.
@@ -120,79 +170,75 @@ class LazyImage(Image.Image):
         if name.startswith("__") or (name == "tag_v2" and state.source.is_jpeg):  # For getexif().
             raise AttributeError(name)
         if state.source.is_jpeg and (name == "info" or (state.opened_as and name in _JPEG_HEADER)):
-            with state.source.opened() as header:
-                return vars(self).setdefault(name, getattr(header, name))
+            return vars(self).setdefault(name, getattr(state.source.opened(), name))
         if not (state.opened_as or name.startswith("_") or name in _OF_EVERY_IMAGE):
             raise AttributeError(f"{self._kind.__name__!r} object has no attribute {name!r}")
-        return getattr(become_real(self, loads=name in ("_im", "_readonly", "readonly")), name)
+        return getattr(materialized(self, loads=name == "_im"), name)
 
     crop, resize, transpose = _lazily("crop"), _lazily("resize"), _lazily("transpose")
     transform, filter = _lazily("transform"), _lazily("filter")
-    draft, thumbnail, verify = _really("draft"), _really("thumbnail"), _really("verify")
-    seek, get_child_images = _really("seek"), _really("get_child_images")
-    putpalette = _really("putpalette")
 
+    @unwatched
     def convert(self, mode: str | None = None, *arguments: Any, **options: Any) -> Image.Image:
         own = self.mode
         is_known = mode == "RGB" or (mode == "L" and own in (*_SAME_GREY_BY_WAY_OF_RGB, "L"))
-        if not (mode and is_known and is_lazy(self)) or arguments or options:
-            return Image.Image.convert(become_real(self), mode, *arguments, **options)
-        state = self._lazy
-        if own == "P" and state.steps:  # They have been noted on its indices.
-            return become_real(self).convert(mode)
-        steps = (*ops.exactly(state.steps), ops.TO_GREY) if mode == "L" != own else state.steps
+        is_known = is_known and is_lazy(self) and not (arguments or options)
+        # A palette image's steps have been recorded on its indices.
+        if not (mode and is_known and _CONVERSIONS.passes()) or (own == "P" and self._lazy.steps):
+            return materialized(self).convert(mode, *arguments, **options)
+        steps = self._lazy.steps
+        steps = (*ops.exactly(steps), ops.TO_GREY) if mode == "L" != own else steps
         return _derived(self, steps, self.size, mode, only_converts=True)
 
+    @unwatched
     def copy(self) -> Image.Image:
-        if self.mode in LAZY_MODES and is_lazy(self):
+        if self.mode in LAZY_MODES and is_lazy(self) and _CONVERSIONS.passes():
             return _derived(self, self._lazy.steps, self.size, self.mode, only_converts=True)
-        return become_real(self).copy()
+        return materialized(self).copy()
 
     def load(self) -> Any:
-        self._lazy.is_loaded = True
-        return _PixelAccess(self)
+        """Code that ignores the result wants only to know that the file decodes."""
+        if is_lazy(self) and self._lazy.source.is_sure and discards_result(sys._getframe(1)):
+            self._lazy.is_loaded = True
+            return None
+        return materialized(self).load()
 
     def getexif(self) -> Image.Exif:
-        source, own = self._lazy.source, vars(self)
+        own = vars(self)
+        source = self._lazy.source if is_lazy(self) else None
         # Hugging Face's datasets ask every image, and for that Pillow would decode a PNG.
-        if "info" not in own and source.lacks_exif():
-            own["_exif"] = own["_exif"] or Image.Exif()
+        if source and "info" not in own and source.lacks_exif():
+            own["_exif"] = Image.Exif() if own["_exif"] is None else own["_exif"]
             return own["_exif"]  # type: ignore[no-any-return]
-        if source.is_jpeg:
+        if source and source.is_jpeg:
             return Image.Image.getexif(self)
-        return become_real(self, loads=False).getexif()
+        return materialized(self, loads=False).getexif()
 
     def close(self) -> None:
-        own = vars(self)
-        closed = Image.Image()
+        if not is_lazy(self):
+            return self.close()
+        own, closed = vars(self), Image.Image()
         closed.close()
         own.update({**vars(closed), **own})
         _set_class(self, Image.Image if own.pop("_lazy").opened_as else self._kind)
 
     def __exit__(self, *exception: object) -> None:
-        if is_lazy(self):
-            self._lazy.is_loaded = True  # So that no file is left open for it.
-        else:  # `with` looked this method up before the image became real.
-            self.__exit__(*exception)
+        """`with` looks this up at its start, so the image may be real by now."""
+        if is_lazy(self) and (self._lazy.is_loaded or not vars(self).get("filename")):
+            return
+        materialized(self, loads=False).__exit__(*exception)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return become_real(self).__reduce_ex__(protocol)
+        return materialized(self).__reduce_ex__(protocol)
+
+    def _materialize(self) -> None:
+        materialized(self, loads=False)
 
 
-class _PixelAccess:
-    def __init__(self, image: Image.Image) -> None:
-        self._image = image
-
-    def __getitem__(self, place: Any) -> Any:
-        return self._real()[place]
-
-    def __setitem__(self, place: Any, colour: Any) -> None:
-        self._real()[place] = colour
-
-    def _real(self) -> Any:
-        if "_access" not in vars(self):
-            self._access = become_real(self._image).load()
-        return self._access
+for _name, _member in [*vars(Image.Image).items()]:
+    is_pillows = inspect.isfunction(_member) and _member.__module__ == Image.__name__
+    if is_pillows and _name[0] != "_" and _name not in (*vars(LazyImage), *_BUILT_ON_OTHERS):
+        setattr(LazyImage, _name, _really(_name))
 
 
 def is_lazy(value: Any) -> TypeGuard[LazyImage]:
@@ -204,23 +250,7 @@ def _new(state: _State, size: tuple[int, int], mode: str) -> LazyImage:
     image: LazyImage = object.__new__(disguised(LazyImage, kind, False))
     # Pillow before 10.1 keeps the mode under its public name.
     vars(image).update(_lazy=state, _size=size, _mode=mode, mode=mode, _exif=None)
-    if trace := active.get():
-        trace.lazy_values.append(weakref.ref(image))
-    return image
-
-
-def reduced(image: LazyImage) -> tuple[Any, ...]:
-    """For pickle, to take it to another of the loader's processes as it is."""
-    return _unpickled, (image._kind, vars(image), image._lazy.source.reader)
-
-
-def _unpickled(kind: type[Any], members: dict[str, Any], reader: Any) -> LazyImage:
-    state = members["_lazy"]
-    state.source.reader = reader
-    image = _new(state, members["_size"], members["mode"])
-    vars(image).update(members)
-    if kind is not image._kind:
-        image.__class__ = kind
+    register(image)
     return image
 
 
@@ -243,7 +273,7 @@ def origin_of(image: Image.Image) -> tuple[ImageSource, tuple[ops.Operation, ...
 def after(
     image: Any, describe: Callable[..., Steps | None], *arguments: Any, **options: Any
 ) -> LazyImage | None:
-    """The lazy result of a step, or None if it cannot be noted."""
+    """The lazy result of a step, or None if it cannot be recorded."""
     if not is_lazy(image) or (mode := image.mode) not in LAZY_MODES:
         return None
     try:
@@ -294,32 +324,34 @@ def _derived(
     return result
 
 
-def rendered(output: Output, key: Key | None, info: Any, cause: str | None = None) -> Image.Image:
-    """A real image, from a recipe that leaves one."""
+def _rendered(output: Output) -> Image.Image:
     mode = "RGB" if output.recipe.channels == 3 else "L"
-    image = Image.frombytes(mode, output.size[::-1], render_now(output, key, cause).data)
-    image.info = dict(info)
-    return image
+    return Image.frombytes(mode, output.size[::-1], render_now(output).data)
 
 
 def info_of(image: Image.Image) -> Any:
-    """As it will be once the image is decoded, without decoding it where that can be helped."""
+    """As it will be once the image is decoded, without decoding it."""
     if not is_lazy(image) or image._lazy.source.is_jpeg or "info" in vars(image):
         return image.info
-    with image._lazy.source.opened() as header:
-        is_kept = header.mode == image.mode
-        return {name: x for name, x in header.info.items() if name != "transparency" or is_kept}
+    return image._lazy.source.info()
 
 
-def become_real(image: Image.Image, loads: bool = True) -> Image.Image:
-    """Changes it in place, so that all who hold it have the same image."""
+@unwatched
+def materialized(image: Image.Image, loads: bool = True) -> Image.Image:
+    """Makes it real in place, so that all who hold it have the same image."""
     if not is_lazy(image):
         return image
     state, own = image._lazy, vars(image)
-    # Without a filename its file was the user's, so nobody would close the one opened here.
-    loads = loads or state.is_loaded or not state.opened_as or not own.get("filename")
-    is_native = loads and (state.source.is_jpeg or state.conversions is None)
-    real = _natively(image) if is_native else _by_pillow(state, loads)
+    loads = loads or state.is_loaded or not state.opened_as
+    if state.lender and (array := state.lender.shared_array()) is not None:
+        if not is_lazy(image):  # The array has materialized it.
+            return image
+        with suspended():
+            real = Image.fromarray(array)
+    elif loads and (state.source.is_jpeg or state.conversions is None):
+        real = _natively(image)
+    else:
+        real = _by_pillow(state, loads)
     for name in ("_lazy", "_size", "_mode", "mode", "_exclusive_fp"):
         own.pop(name, None)
     own.update({**vars(real), **own})
@@ -334,33 +366,28 @@ def _natively(image: LazyImage) -> Image.Image:
     # More may follow, as with several crops. A cache has a smaller copy for each.
     is_cached = getattr(active.get(), "cache", None)
     if source.uses == 2 and source.pixels is None and source.mode != "P" and not is_cached:
-        whole = Output(source, (), _AS_THEY_ARE["RGB"], source.size[::-1], None, Image.Image)
-        source.pixels = render_now(whole, None).tobytes()
+        whole = Output(source, (), _AS_THEY_ARE["RGB"], source.size[::-1], Image.Image)
+        source.pixels = render_now(whole).tobytes()
     recipe = _AS_THEY_ARE[image.mode]
-    output = Output(source, state.steps, recipe, image.size[::-1], None, Image.Image)
-    if not state.opened_as:
-        real = rendered(output, None, info_of(image))
-        if image.mode == "P":
-            with source.opened() as header:
-                real.putpalette(*header.palette.getdata()[::-1])
-        return real
-    pixels = rendered(output, None, ())
-    with source.opened() as file:
-        file.im, file.tile, file.readonly = pixels.im, [], 0
-    return file  # type: ignore[no-any-return]
+    real = _rendered(Output(source, state.steps, recipe, image.size[::-1], Image.Image))
+    if state.opened_as:
+        file = source.opened()
+        file.im, file.tile, file.readonly, file.fp = real.im, [], 0, None
+        return file  # type: ignore[no-any-return]
+    real.info = dict(info_of(image))
+    if image.mode == "P":
+        real.putpalette(*source.opened().palette.getdata()[::-1])
+    return real
 
 
 def _by_pillow(state: _State, loads: bool) -> Image.Image:
-    with contextlib.ExitStack() as stack:
-        try:
-            with tracing(None):
-                real = stack.enter_context(state.source.opened())
-                if loads:
-                    real.load()
-                for mode in state.conversions or ():
-                    real = real.convert(mode)
-        except Exception as error:
-            fail(error)
-        if state.opened_as:
-            stack.pop_all()  # Pillow closes it when it has no more frames to read.
+    try:
+        with suspended():
+            real = state.source.opened()
+            if loads:
+                real.load()
+            for mode in state.conversions or ():
+                real = real.convert(mode)
+    except Exception as error:
+        fail(error)
     return real  # type: ignore[no-any-return]

@@ -1,10 +1,8 @@
-"""Runs a collate_fn on stand-ins for images that an engine has stacked already, perhaps on a GPU.
+"""Proxies, for a collate_fn, of images that an engine has stacked already, perhaps on a GPU.
 
 Stacking them again in their order costs nothing. Any other use gets copies on the host.
 """
 
-import copy
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,10 +10,13 @@ from typing import Any
 import torch
 
 from fastload._model import holes
-from fastload._runtime import seeds
-from fastload._tracing import likeness, tensor
+from fastload._tracing import tensor
+from fastload._tracing.guard import materialize, unwatched
 from fastload._tracing.outputs import as_kind
 from fastload._tracing.tensor import IN_PLACE, JOINS, POINTWISE, VIEWS, Contents, LazyTensor
+from fastload._tracing.trace import active
+
+LEAST_AREA = 96 * 96  # A smaller image is stacked again in less time than its proxy takes.
 
 _T: Any = torch.Tensor
 _SINGLE_VIEWS = VIEWS - tensor.named("as_strided", "chunk", "split")
@@ -37,6 +38,8 @@ class _Finished(Contents):
     def real(self) -> torch.Tensor:
         if self._real is None:
             base = self.base
+            if trace := active.get():
+                trace.stats.collate_needs_pixels = True
             self._real = base[1](base[0].real()) if base else self.made.to("cpu", copy=True)
         return self._real
 
@@ -106,13 +109,14 @@ def _standing_for(contents: _Finished, kind: type[Any]) -> LazyTensor:
     return tensor.standing_for(contents, kind, made.dtype, made.shape, made.stride())
 
 
+@unwatched
 def rows_of(images: torch.Tensor) -> list[torch.Tensor]:
     return [_standing_for(_Finished(image), torch.Tensor) for image in images]
 
 
-def collate(collate_fn: Callable[[Any], Any], samples: list[Any]) -> tuple[Any, set[int]]:
-    """The batch, and the ids of its tensors that have stayed where the engine made them."""
-    batch = collate_fn(samples)
+@unwatched
+def resolved(batch: Any) -> tuple[Any, set[int]]:
+    """A collate_fn's result without proxies, and the ids of the tensors that the engine made."""
     found: dict[int, LazyTensor] = {}
     holes.replace(batch, LazyTensor, lambda x: found.setdefault(id(x), x))
     if not found:
@@ -121,8 +125,8 @@ def collate(collate_fn: Callable[[Any], Any], samples: list[Any]) -> tuple[Any, 
     sharing = Counter(x.made.untyped_storage().data_ptr() for x in each.values() if x)
     tensors, received = {}, set()
     for number, contents in each.items():
-        if contents is None:
-            tensors[number] = found[number].made()
+        if type(contents) is not _Finished:
+            tensors[number] = materialize(found[number])
             continue
         made = contents.made
         if contents.is_joined and sharing[made.untyped_storage().data_ptr()] > 1:
@@ -131,28 +135,3 @@ def collate(collate_fn: Callable[[Any], Any], samples: list[Any]) -> tuple[Any, 
         vars(made).update(vars(found[number]))
         received.add(id(made))
     return holes.replace(batch, LazyTensor, lambda x: tensors[id(x)]), received
-
-
-def seconds_for(
-    collate_fn: Callable[[Any], Any], samples: Callable[[Any], list[Any]]
-) -> float | None:
-    """The time that it takes for a sample. None unless it only arranges and stacks their images.
-
-    It is for a child process. `samples` puts each of their images through the function it is given.
-    """
-    rows: list[torch.Tensor] = []
-
-    def stand_in(image: torch.Tensor) -> torch.Tensor:
-        rows.extend(rows_of(image.as_subclass(torch.Tensor)[None]))
-        return rows[-1].as_subclass(type(image))
-
-    real, lazy = copy.deepcopy(samples(torch.clone)), samples(stand_in)
-    before, count = seeds.get_states(), len(real)
-    expected = likeness.summary_of(collate_fn(real))
-    start = time.perf_counter()
-    batch, received = collate(collate_fn, lazy)
-    seconds = (time.perf_counter() - start) / count
-    if any(seeds.differ(before, seeds.get_states())) or not all(map(tensor.pending, rows)):
-        return None
-    is_same = received and not likeness.differences(likeness.summary_of(batch), expected)
-    return seconds if is_same else None

@@ -32,14 +32,18 @@ class Result(NamedTuple):
 
 
 def constant(value: Any, axes: str) -> Any:
-    """A key for an argument that is the same for all pixels of a channel. None for any other."""
+    """A key for an argument that is the same for all pixels of a channel. None for any other.
+
+    It has the numbers' text too, since 0.0 equals -0.0.
+    """
     if type(value) is not torch.Tensor:
-        return (type(value), value) if tensor.is_constant(value) else None
+        return (type(value), value, repr(value)) if tensor.is_constant(value) else None
     sides = zip(reversed(value.shape), reversed(axes), strict=False)
     if value.ndim > len(axes) or not all(n == 1 or (n, axis) == (3, "c") for n, axis in sides):
         return None
     is_plain = value.is_cpu and not value.requires_grad
-    return (value.dtype, value.shape, *value.flatten().tolist()) if is_plain else None
+    numbers = tuple(value.flatten().tolist()) if is_plain else None
+    return numbers and (value.dtype, value.shape, numbers, repr(numbers))
 
 
 def applied(function: Any, axes: str, arguments: Any, options: Any) -> Result | None:
@@ -59,7 +63,7 @@ def _applied(function: Any, axes: str, arguments: Any, options: Any, _: Any) -> 
                 levels.clone(memory_format=torch.contiguous_format).view(shape), key.kind
             )
         if type(key[0]) is torch.dtype:
-            return torch.tensor(key[2:], dtype=key[0], device="cpu").view(key[1])
+            return torch.tensor(key[2], dtype=key[0], device="cpu").view(key[1])
         return key[1]
 
     given = [*map(value_of, arguments)]
@@ -103,6 +107,11 @@ def are_a_line(values: torch.Tensor) -> bool:
     return table is not None and table.is_line and values.is_floating_point()
 
 
+def are_smooth(values: torch.Tensor) -> bool:
+    """Whether an engine can write levels with fractions as these values."""
+    return values.dtype == torch.float32 and are_a_line(values)
+
+
 @functools.lru_cache(maxsize=256)
 def _with_values(recipe: Recipe, values: torch.Tensor) -> Recipe:
     return dataclasses.replace(recipe, levels=table_of(values))
@@ -111,7 +120,7 @@ def _with_values(recipe: Recipe, values: torch.Tensor) -> Recipe:
 def with_values(output: Output, values: torch.Tensor | None) -> Output:
     if values is None:
         return output
-    if table_of(values) and not are_a_line(values) and output.takes_steps:
+    if table_of(values) and not are_a_line(values):
         # These are labels, or have been through a threshold, where one level decides.
         output = output.then((), output.size)
         output = output._replace(steps=ops.exactly(output.steps))

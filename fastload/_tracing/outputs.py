@@ -3,12 +3,11 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL import Image
 
 from fastload import _core
@@ -26,13 +25,12 @@ from fastload._tracing.source import ImageSource
 
 
 class Output(NamedTuple):
-    """All that is needed to make one image, but for the key of its batch."""
+    """All that is needed to make one image."""
 
     source: ImageSource
     steps: tuple[Operation, ...]  # What the user's code has done to it, before the recipe.
     recipe: Recipe
     size: Size
-    position: int | None  # Of its random choices. None unless the recipe is a whole transform.
     kind: type[Any]  # A class of tensors, NumPy's array, or Pillow's image.
     axes: str = "chw"  # h comes before w, and c before or after both. A 1 is an axis of its own.
     stack: tuple[int, ...] = ()  # The further axes of a tensor that it makes with its neighbours.
@@ -47,9 +45,8 @@ class Output(NamedTuple):
         return self.axes.find("c") > self.axes.find("w")
 
     @property
-    def takes_steps(self) -> bool:
-        """A whole transform must come last, since its choices are not known yet."""
-        return self.position is None or not self.recipe.operations
+    def nbytes(self) -> int:
+        return self.size[0] * self.size[1] * self.recipe.channels * self.recipe.dtype.itemsize
 
     def then(self, steps: tuple[Operation, ...], size: Size, floats: bool = False) -> "Output":
         """With more steps, which follow the recipe's operations. `floats` is as for a Recipe."""
@@ -62,24 +59,6 @@ class Output(NamedTuple):
 @functools.lru_cache(maxsize=64)
 def only_converting(recipe: Recipe, floats: bool) -> Recipe:
     return dataclasses.replace(recipe, operations=(), floats=floats or recipe.fractional)
-
-
-class Deferred:
-    """A lazy value that an engine can make, if it is still lazy in the sample that is returned."""
-
-    __slots__ = ()
-
-    def deferred_outputs(self) -> list[Output] | None:
-        """One, or those of a stack. None if it cannot wait."""
-        raise NotImplementedError
-
-    def made(self) -> Any:
-        """The real value. Each call gives the same."""
-        raise NotImplementedError
-
-    def settle(self) -> None:
-        """For one that the user's code has kept: it becomes the real value, as far as it can."""
-        self.made()
 
 
 def by_value(outputs: Sequence[Output]) -> Iterator[slice]:
@@ -109,7 +88,7 @@ class _Held(list[bytes]):
         return None
 
 
-def request_for(outputs: Sequence[Output], key: int, cache: CacheIndex | None) -> Request:
+def request_for(outputs: Sequence[Output], cache: CacheIndex | None) -> Request:
     """Each output is still to be given its recipe's number."""
     numbers: dict[Any, int] = {}
     each = [numbers.setdefault((x.source, reads_indices(x.steps)), len(numbers)) for x in outputs]
@@ -130,16 +109,15 @@ def request_for(outputs: Sequence[Output], key: int, cache: CacheIndex | None) -
             source.contents = absent.contents_of(source.stand_in)
             if cache:
                 cache.notices.update(source.stand_in.notices(is_read=True))
-        if (contents := source.pixels or source.contents) is not None:
-            held.append(contents)
-            records[row] = _record(source, contents)
+        held.append(contents := source.pixels or source.read())
+        records[row] = _record(source, contents)
     files, parts = [x.source.path for x in firsts], np.zeros(len(firsts), np.int32)
     steps = [output.steps for output in outputs]
     return Request(
-        Sources(files, parts, records if held or cache else None, memories, homes),
+        Sources(files, parts, records, memories, homes),
         rows,
-        np.array([output.position or 0 for output in outputs], np.uint64),
-        key,
+        np.zeros(len(outputs), np.uint64),
+        0,
         steps=steps if any(steps) else None,
     )
 
@@ -162,36 +140,32 @@ def _engine(recipe: Recipe, is_packed: bool, approximate_decode: bool) -> CpuEng
 
 
 def render_alone(
-    output: Output, key: int, cache: CacheIndex | None, approximate_decode: bool
+    output: Output, cache: CacheIndex | None, approximate_decode: bool
 ) -> tuple[Any, Rendered]:
-    """Makes it on this thread: a tensor or an array, or bytes for a PIL image. None if it fails."""
+    """Renders a tensor or an array on this thread. For a PIL image, it is an array of its bytes."""
     is_pillows, recipe = issubclass(output.kind, Image.Image), output.recipe
     engine = _engine(recipe, is_pillows or output.is_packed, approximate_decode)
-    memory: NDArray[np.uint8] | None
-    memory, result = engine.render_here(request_for([output], key, cache))
-    if memory is None or is_pillows:
-        return memory, result
-    written = torch.float32 if recipe.fractional else recipe.dtype
-    pixels = torch.from_numpy(memory).view(written).view(output.shape)
+    request, written = (
+        request_for([output], cache),
+        torch.float32 if recipe.fractional else recipe.dtype,
+    )
+    if is_pillows or output.kind is np.ndarray:
+        dtype = torch.empty(0, dtype=written, device="cpu").numpy().dtype
+        array = np.empty(output.shape, dtype)
+        return array, engine.render_here(request, array)
+    pixels = torch.empty(output.shape, dtype=written, device="cpu")
+    result = engine.render_here(request, pixels.view(-1).view(torch.uint8).numpy())
     return as_kind(pixels.to(recipe.dtype), output.kind), result
 
 
-def finished(
-    sample: Any,
-    outputs: Sequence[Output],
-    key: int,
-    cache: CacheIndex | None,
-    put: Callable[[torch.Tensor], torch.Tensor] = lambda image: image,
-) -> Any:
-    """The sample with its holes filled, on this thread. Each image is `put` through a function."""
+def finished(sample: Any, outputs: Sequence[Output], cache: CacheIndex | None) -> Any:
+    """The sample with its holes filled, on this thread."""
     images = []
     for output in outputs:
-        image, result = render_alone(
-            output._replace(kind=torch.Tensor, axes="chw"), key, cache, False
-        )
+        image, result = render_alone(output._replace(kind=torch.Tensor, axes="chw"), cache, False)
         if result.failures:
             raise result.failures.pop(0)
-        images.append(put(image))
+        images.append(image)
     return holes.fill(sample, [value_of(images[x], outputs[x]) for x in by_value(outputs)])
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
@@ -11,25 +11,37 @@ from fastload._model.operations import Size
 from fastload._model.values import LEVELS
 from fastload._tracing import geometry, levels, stack, tensor
 from fastload._tracing.outputs import Output
-from fastload._tracing.tensor import IN_PLACE, JOINS, POINTWISE, VIEWS, Contents, LazyTensor
-from fastload._tracing.trace import Key, render_now
+from fastload._tracing.tensor import IN_PLACE, JOINS, LINEAR, POINTWISE, VIEWS, Contents, LazyTensor
+from fastload._tracing.trace import render_now
 
 _T: Any = torch.Tensor
 _NOWHERE = torch.empty(1 << 40, dtype=torch.uint8, device="meta")  # torch works out views on it.
 _SWAPPED = str.maketrans("hw", "wh")
 
 
+class Lender(Protocol):
+    """An array whose memory the tensor would share."""
+
+    @property
+    def is_real(self) -> bool: ...
+
+    @property
+    def is_shared(self) -> bool: ...
+
+    def shared_array(self) -> Any | None: ...
+
+
 class _Storage:
     """What the tensors that would share memory have in common."""
 
-    __slots__ = ("key", "output", "real", "values")
+    __slots__ = ("lender", "output", "real", "values")
 
-    def __init__(self, output: Output, key: Key | None, values: torch.Tensor | None) -> None:
+    def __init__(self, output: Output, values: torch.Tensor | None) -> None:
         """The output's axes are "chw" or "hwc"."""
         self.output = output
-        self.key = key
         self.values = values  # For each channel and level, if it is not what the recipe says.
         self.real: torch.Tensor | None = None
+        self.lender: Lender | None = None
 
 
 class _View(NamedTuple):
@@ -49,14 +61,16 @@ class LazyPixels(Contents):
 
     @property
     def is_real(self) -> bool:
-        return self.storage.real is not None
+        storage = self.storage
+        return storage.real is not None or bool(storage.lender and storage.lender.is_real)
 
     def real(self) -> torch.Tensor:
         storage, view = self.storage, self.view
         if storage.real is None:
-            storage.real = render_now(
-                levels.with_values(storage.output, storage.values), storage.key
-            )
+            if storage.lender and (array := storage.lender.shared_array()) is not None:
+                storage.real = torch.from_numpy(array)
+            else:
+                storage.real = render_now(levels.with_values(storage.output, storage.values))
         return storage.real.as_strided(view.shape, view.strides, view.offset)
 
     def outputs(self, kind: type[Any]) -> list[Output]:
@@ -72,7 +86,7 @@ class LazyPixels(Contents):
                 output.then((ops.Transpose(),), output.size[::-1]),
                 axes.translate(_SWAPPED),
             )
-        return Output(*output[:5], kind, axes)
+        return Output(*output[:4], kind, axes)
 
     def values(self) -> torch.Tensor:
         """What each level has become, in a row for each channel."""
@@ -84,7 +98,7 @@ class LazyPixels(Contents):
     ) -> LazyTensor:
         """A new tensor, which is this one after more steps. `floats` is as for a Recipe."""
         output = self.output(kind).then(tuple(steps), size, floats)
-        return _new(output, self.storage.key, self.storage.values, self.storage.output.axes)
+        return _new(output, self.storage.values, self.storage.output.axes)
 
     def follow(self, function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
         if function in POINTWISE:
@@ -93,8 +107,8 @@ class LazyPixels(Contents):
             return self._viewed(function, arguments, options)
         if function in JOINS:
             return stack.joined(function, arguments, options)
-        if self.storage.output.takes_steps and (describe := geometry.FUNCTIONS.get(function)):
-            done = geometry.described(describe, self, arguments[1:], options)
+        if function in geometry.FUNCTIONS:
+            done = geometry.described(function, self, arguments[1:], options)
             if done:
                 return self.then(*done[:2], tensor.derived_kind(arguments[0]._kind), done[2])
         return NotImplemented
@@ -125,19 +139,13 @@ class LazyPixels(Contents):
         for place in [i for i, x in enumerate(parts) if x is ...][:1]:
             parts[place : place + 1] = [slice(None)] * (len(axes) + 1 - len(parts))
         others = [i for i, x in enumerate(parts) if type(x) is not slice or x != slice(None)]
-        if (
-            others != [axes.find("c")]
-            or len(parts) > len(axes)
-            or not self.storage.output.takes_steps
-        ):
+        if others != [axes.find("c")] or len(parts) > len(axes):
             return NotImplemented
         order = geometry.channel_order(parts[others[0]])
         if order is None or self.storage.output.recipe.fractional:
             return NotImplemented
         output, values = self.output(kind), self.values()[[*order]]
-        return lazy_tensor(
-            output.then((ops.LookUp(order, LEVELS),), output.size), self.storage.key, values
-        )
+        return lazy_tensor(output.then((ops.LookUp(order, LEVELS),), output.size), values)
 
     def _view_like(self, found: torch.Tensor) -> _View | None:
         """None unless it shows a box of the image, with all of its channels."""
@@ -159,8 +167,6 @@ class LazyPixels(Contents):
         if top + size[0] > output.size[0] or left + size[1] > output.size[1]:
             return None
         crop = None if size == output.size else ops.Crop(left, top, size)
-        if (crop or "wh" in order) and not output.takes_steps:
-            return None
         return _View(axes, shape, strides, offset, crop)
 
     def _argument(self, value: Any) -> Any:
@@ -180,47 +186,53 @@ class LazyPixels(Contents):
         layout = options.get("memory_format", default)
         if layout not in (torch.contiguous_format, torch.preserve_format):
             return NotImplemented
+        # The table has only whole levels, so it shows all of a function only if that is linear.
+        is_fractional = storage.output.recipe.fractional
+        if is_fractional and not _is_linear(function, given, named):
+            return NotImplemented
         result = levels.applied(function, view.axes, given, named)
-        if not result or (
-            storage.output.recipe.fractional and not levels.are_a_line(result.values)
-        ):
+        if not result or (is_fractional and not levels.are_smooth(result.values)):
             return NotImplemented
         if function in IN_PLACE:
-            if view.crop:
+            if view.crop or (storage.lender and storage.lender.is_shared):
                 return NotImplemented
-            storage.values = result.values
+            storage.values, storage.lender = result.values, None
             return None if function is _T.__setitem__ else lazy
         output, memory = self.output(result.kind), storage.output.axes
         if layout == torch.contiguous_format and not lazy.is_contiguous():
             memory = "hwc" if output.is_packed else "chw"
         elif result.is_same:
             return lazy
-        return _new(output, storage.key, result.values, memory)
+        return _new(output, result.values, memory)
+
+
+def _is_linear(function: Any, given: Sequence[Any], named: Sequence[tuple[str, Any]]) -> bool:
+    others = (*given[1:], *(key for _, key in named))
+    is_plain = not any(type(x) is levels.Levels for x in others)
+    return function in LINEAR and is_plain and all(x != "rounding_mode" for x, _ in named)
 
 
 def _are_alike(*both: LazyPixels) -> bool:
     """Whether they have the same level in each place, whatever has become of it."""
     first, second = (
-        (x.source, x.position, x.steps + x.recipe.operations) for x in map(LazyPixels.output, both)
+        (x.source, x.steps + x.recipe.operations) for x in map(LazyPixels.output, both)
     )
     return first == second
 
 
 def lazy_tensor(
-    output: Output, key: Key | None, values: torch.Tensor | None = None, is_packed: bool = False
+    output: Output, values: torch.Tensor | None = None, is_packed: bool = False
 ) -> LazyTensor:
     """`values` has a row of 256 for each channel, and takes the place of the recipe's levels.
 
     With `is_packed`, a pixel's channels are neighbours in its memory, whatever its axes are.
     """
-    return _new(output, key, values, "hwc" if is_packed or output.is_packed else "chw")
+    return _new(output, values, "hwc" if is_packed or output.is_packed else "chw")
 
 
-def _new(output: Output, key: Key | None, values: torch.Tensor | None, memory: str) -> LazyTensor:
-    source, steps, recipe, size, position, kind, axes, _ = output
-    storage = _Storage(
-        Output(source, steps, recipe, size, position, torch.Tensor, memory), key, values
-    )
+def _new(output: Output, values: torch.Tensor | None, memory: str) -> LazyTensor:
+    source, steps, recipe, size, kind, axes, _ = output
+    storage = _Storage(Output(source, steps, recipe, size, torch.Tensor, memory), values)
     return _standing_for(storage, _view_of_all(axes, memory, recipe.channels, size), kind)
 
 

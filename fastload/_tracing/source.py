@@ -2,38 +2,34 @@
 
 import io
 import os
-from collections.abc import Callable
-from pathlib import Path
+import pickle
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from PIL import Image
 
 from fastload import _core
+from fastload._cache.read.index import CacheIndex
 from fastload._cache.read.stand_ins import StandIn
+from fastload._engines import pillow
 from fastload._tracing.absent import StandInFile
 
 Reader = Callable[[Any, Any], Any]  # One of Pillow's: takes a stream and its name.
 
+_LARGEST_FILE = 1 << 28  # A larger one may be a small image with other data behind it.
+_PNG_SIGNATURE = 8  # In bytes.
+
 
 class ImageSource:
-    """A file, a file's contents, or decoded pixels.
+    """A file's contents, or decoded pixels.
 
-    The user's code may overwrite or delete a file that it has opened. So the contents of a new file
-    are held from the start, and any other stays open until `secure` has found it still in place.
+    The user's code may overwrite or delete a file that it has opened, so the contents are held from
+    the start. Only a file that the cache has a record of is not read, unless that record fails it.
     """
 
     __slots__ = (
-        "_descriptor",
-        "contents",
-        "is_jpeg",
-        "mode",
-        "orientation",
-        "path",
-        "pixels",
-        "reader",
-        "size",
-        "stand_in",
-        "uses",
+        *("contents", "is_jpeg", "is_sure", "mode", "orientation", "path", "pixels", "reader"),
+        *("size", "stamp", "stand_in", "uses"),
     )
 
     def __init__(
@@ -45,22 +41,35 @@ class ImageSource:
         pixels: bytes | None = None,
         stand_in: StandIn | None = None,
         is_jpeg: bool = False,
+        stamp: bytes | None = None,
     ) -> None:
         self.size = size  # Width, height.
         self.mode = mode
-        self.path = path  # Absolute. Beside `contents` it is only a name.
+        self.path = path  # Absolute.
         self.contents = contents
         self.pixels = pixels  # Packed, and grey or RGB.
         self.stand_in = stand_in  # The cache's, for a file that is gone.
         self.is_jpeg = is_jpeg
+        self.stamp = stamp  # Of a file that has not been read.
+        self.is_sure = True  # Whether it is known to decode, as far as its structure shows.
         self.reader: Reader | None = None
         self.orientation = -1  # Of a JPEG, as in csrc/jobs/peek.h.
         self.uses = 0  # The times that the user's code has needed its pixels.
-        self._descriptor = -1
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        held = self.contents, self.pixels, self.stand_in
-        return ImageSource, (self.size, self.mode, self.path, *held, self.is_jpeg)
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        """Only for rendering. The bytes may travel out of band, and then arrive as a memoryview."""
+        held = None if self.pixels else self.contents, self.pixels
+        buffers = [pickle.PickleBuffer(x) if x and protocol >= 5 else x for x in held]
+        rest = self.stand_in, self.is_jpeg, self.stamp
+        return ImageSource, (self.size, self.mode, self.path, *buffers, *rest)
+
+    @property
+    def area(self) -> int:
+        return self.size[0] * self.size[1]
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.pixels or self.contents or b"")
 
     @property
     def format(self) -> str:
@@ -72,10 +81,12 @@ class ImageSource:
         return cls(image.size, image.mode, pixels=image.tobytes())
 
     @classmethod
-    def of_stream(cls, stream: Any, reader: Reader, since: int) -> "ImageSource | None":
-        """None if Pillow should have it at once. Its size is (0, 0) if only Pillow can tell.
+    def of_stream(
+        cls, stream: Any, reader: Reader, cache: CacheIndex | None
+    ) -> "ImageSource | None":
+        """None if its library should have it at once. Only a plain JPEG's size is filled in.
 
-        A file is new if it has changed `since`.
+        A file that may not decode is deferred only for a cache, which may have a record of it.
         """
         stand_in = stream.stand_in if type(stream) is StandInFile else None
         if stand_in and stand_in.header():
@@ -84,61 +95,78 @@ class ImageSource:
             turn = stand_in.traits.orientation
             source.reader, source.orientation = reader, 0 if turn == 1 else turn
             return source
-        path, descriptor, contents = path_of(stream), -1, None
-        if path is None:
-            contents = stream.getvalue() if type(stream) is io.BytesIO else stream.read()
+        path, contents, is_sure = path_of(stream), None, True
+        stamp = cache.stamp_if_held(path) if cache and path else None
+        if stamp:
+            peek = _core.peek_file(stream.fileno())
+        elif (contents := _contents_of(stream, path)) is not None:
             peek = _core.peek_bytes(contents)
-        elif found := _core.peek_file(stream.fileno(), since):
-            peek, descriptor = found
+            is_sure = _core.is_sure_to_decode(contents, pillow.max_pixels())
         else:
             return None
         is_complete, channels, width, height, orientation = peek
-        if not is_complete:
+        is_jpeg_or_png = getattr(reader, "format", "") in ("JPEG", "PNG")
+        if not is_complete or not (is_sure or (cache and not is_jpeg_or_png)):
             return None
-        if contents is None and descriptor < 0:
-            contents = stream.read()
-        source = cls((width, height), "L" if channels == 1 else "RGB", path, contents)
+        source = cls((width, height), "L" if channels == 1 else "RGB", path, contents, stamp=stamp)
         source.orientation = orientation if channels else -1
         if stand_in:
             source.stand_in, source.path = stand_in, stand_in.name
-        source.is_jpeg, source.reader, source._descriptor = bool(channels), reader, descriptor
+        source.is_jpeg, source.reader, source.is_sure = bool(channels), reader, is_sure
         return source
+
+    def read(self) -> bytes:
+        """The file's contents. Empty, and so undecodable, if it has changed since it was opened."""
+        if self.contents is None and self.path:
+            try:
+                with io.FileIO(self.path) as file:
+                    contents = file.readall()
+            except OSError:
+                contents = b""
+            self.contents = contents if _core.stamp(self.path)[0] == self.stamp else b""
+        return self.contents or b""
 
     def lacks_exif(self) -> bool:
         """Whether it is sure to have neither EXIF nor XMP data."""
         if self.format != "PNG" or self.stand_in:
             return self.is_jpeg and self.orientation == 0
-        self.secure(closes=False)
-        contents = self.contents or Path(self.path or "").read_bytes()
-        return not any(name in contents for name in (b"eXIf", b"exif\0", b"xmp\0"))
-
-    def secure(self, closes: bool = True) -> None:
-        """Takes the file's contents if its path no longer leads to it."""
-        if self._descriptor < 0:
-            return
-        descriptor = self._descriptor if closes else os.dup(self._descriptor)
-        if closes:
-            self._descriptor = -1
-        if not _core.close_if_at(descriptor, self.path):
-            self.contents = os.pread(descriptor, os.fstat(descriptor).st_size, 0)
-            os.close(descriptor)
+        others = (x for kind, x in _png_chunks(self.read()) if kind != b"IDAT")
+        return not any(x in bytes(y) for y in others for x in (b"eXIf", b"exif\0", b"xmp\0"))
 
     def opened(self) -> Any:
-        """As Image.open gives it, without any hook or patch of that. The caller closes it."""
+        """As Image.open gives it, without any hook or patch of that. It holds no file open."""
         assert self.reader
-        self.secure(closes=False)
-        stream: Any
-        if self.contents is not None:
-            stream = io.BytesIO(self.contents)
-        else:
-            stream = StandInFile(self.stand_in) if self.stand_in else open(self.path or "", "rb")  # noqa: SIM115
-        try:
-            image = self.reader(stream, "")
-        except BaseException:
-            stream.close()
-            raise
+        is_virtual = self.stand_in and self.contents is None
+        stream = StandInFile(self.stand_in) if self.stand_in and is_virtual else None
+        image = self.reader(stream or io.BytesIO(self.read()), "")
         image._exclusive_fp = True
         return image
+
+    def info(self) -> Any:
+        """The `info` of Pillow's image once it is decoded, which adds a PNG's last chunks."""
+        if self.format != "PNG" or not self.reader or not self.read():
+            return self.opened().info
+        others = [x for kind, x in _png_chunks(self.read()) if kind != b"IDAT"]
+        head = b"".join([self.read()[:_PNG_SIGNATURE], *others, b"\0\0\0\0IDAT"])
+        return self.reader(io.BytesIO(head), "").info
+
+
+def _png_chunks(contents: bytes) -> Iterator[tuple[bytes, memoryview]]:
+    """Each with its type, up to the end marker."""
+    rest = memoryview(contents)[_PNG_SIGNATURE:]
+    while len(rest) >= 12 and (kind := bytes(rest[4:8])) != b"IEND":
+        length = 12 + int.from_bytes(rest[:4], "big")
+        yield kind, rest[:length]
+        rest = rest[length:]
+
+
+def _contents_of(stream: Any, path: str | None) -> bytes | None:
+    if type(stream) is io.BytesIO:
+        return stream.getvalue()
+    if path is None:
+        return stream.read()  # type: ignore[no-any-return]
+    size = os.fstat(stream.fileno()).st_size
+    return os.pread(stream.fileno(), size, 0) if 0 < size <= _LARGEST_FILE else None
 
 
 def path_of(stream: Any) -> str | None:

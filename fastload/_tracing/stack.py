@@ -7,6 +7,7 @@ import torch
 
 from fastload._tracing import tensor
 from fastload._tracing.disguise import undisguised
+from fastload._tracing.guard import materialize
 from fastload._tracing.outputs import Output
 from fastload._tracing.tensor import IN_PLACE, POINTWISE, Contents, LazyTensor
 
@@ -24,7 +25,7 @@ class LazyStack(Contents):
 
     def real(self) -> torch.Tensor:
         if self._real is None:
-            made = [x.made() if isinstance(x, LazyTensor) else x for x in self.parts]
+            made = materialize(self.parts)
             self._real = torch.stack([x.as_subclass(torch.Tensor) for x in made])
         return self._real
 

@@ -40,6 +40,10 @@ class Witness:
         self.demands.setdefault(source, []).extend(found)
         return -1
 
+    def stamp_if_held(self, file: str) -> bytes:
+        """No file need be read here."""
+        return _core.stamp(file)[0]
+
     def fill(self, *_: Any) -> tuple[()]:
         return ()
 
@@ -50,13 +54,17 @@ class _Enough(BaseException):
 
 def _noting(sources: list[ImageSource], most: int | None) -> type[Trace]:
     class Noting(Trace):
-        def opened(self, source: ImageSource) -> None:
-            super().opened(source)
+        def opened(self, source: ImageSource, is_for_pillow: bool) -> None:
+            super().opened(source, is_for_pillow)
             sources.append(source)
             if len(sources) == most:
                 raise _Enough
 
     return Noting
+
+
+def spread_over(dataset: Any, count: int) -> list[int]:
+    return sorted({len(dataset) * (2 * i + 1) // (2 * count) for i in range(count)})
 
 
 def sightings(indices: Sequence[Any], fetcher: TracingFetcher) -> list[list[Sighting]]:
@@ -69,7 +77,7 @@ def sightings(indices: Sequence[Any], fetcher: TracingFetcher) -> list[list[Sigh
         with contextlib.suppress(Exception):  # A bad sample is for its own batch to raise.
             order = Order([index], number, 1, 0)
             drafts = dataclasses.replace(fetcher, cache=witness).fetch(
-                order, _noting(sources, None)
+                order, kind=_noting(sources, None)
             )
             for output in drafts.outputs:
                 witness.row(output.source, [output])
@@ -80,13 +88,13 @@ def sightings(indices: Sequence[Any], fetcher: TracingFetcher) -> list[list[Sigh
 def sighting_of(source: ImageSource, demands: list[Demand | None]) -> Sighting:
     if source.stand_in:
         size, digest = source.stand_in.extent.bytes, source.stand_in.digest
-    elif source.contents is not None:
+    elif source.contents is not None and not source.stamp:
         size, digest = len(source.contents), identity.digest_of(source.contents)
     else:
         size = _core.stamp(source.path or "")[1]
         digest = identity.contents_and_digest(source.path or "", size)[1]
     is_gone = bool(source.stand_in)
-    role, is_file = Role(source.is_jpeg, source.mode), source.contents is None
+    role, is_file = Role(source.is_jpeg, source.mode), bool(source.stamp)
     file = source.path if is_file and not is_gone else None
     return Sighting(role, source.size[::-1], size, digest, file, is_gone, tuple(demands))
 
@@ -95,15 +103,19 @@ def images_of(indices: Sequence[Any], count: int | None, fetcher: TracingFetcher
     """Those that these samples open. A sample is left once it has opened `count`."""
     seeds.seed_all(len(indices))
     found, sources, files = list[Found](), list[ImageSource](), list[str]()
-    kind, fetcher = _noting(sources, count), dataclasses.replace(fetcher, opened=files)
+    witness: Any = Witness()
+    kind, fetcher = (
+        _noting(sources, count),
+        dataclasses.replace(fetcher, cache=witness, opened=files),
+    )
     with hooks.installed(), absent.standing_in(fetcher.absences()):  # Once, for all the samples.
         for index in indices:
             with contextlib.suppress(Exception, _Enough):
-                fetcher.fetch(Order([index], 0, 1, 0), kind)
+                fetcher.fetch(Order([index], 0, 1, 0), kind=kind)
             with absent.standing_in(None):
                 found += _whereabouts(sources, files)
-            sources.clear()
-            files.clear()
+            for each in sources, files, witness.demands:
+                each.clear()
     return found
 
 
@@ -112,9 +124,10 @@ def _whereabouts(sources: list[ImageSource], files: list[str]) -> Iterator[Found
     others = {file for file in files if file.lower().endswith(_OF_IMAGES)}
     for number, source in enumerate(sources):
         image: str | bytes | None = source.path and os.path.normpath(source.path)
-        if not source.stand_in and source.contents is not None:
-            # With a path as well, it has just been written.
-            image = None if image else _file_with(source.contents, files) or source.contents
+        if not (source.stand_in or source.stamp) and source.contents is not None:
+            image = _file_with(source.contents, files) or source.contents
+        elif source.stamp and source.stamp != _core.stamp(source.path or "")[0]:
+            image = None  # The sample has changed or deleted it.
         others -= {image, source.path}
         if image:
             yield number, image

@@ -1,8 +1,6 @@
 """A tensor without memory, which stands for one that is made later or elsewhere."""
 
-import contextlib
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,9 +8,11 @@ from torch.utils._pytree import tree_map_only
 
 from fastload._capture.identity import full_name
 from fastload._tracing.disguise import disguised, undisguised
-from fastload._tracing.outputs import Deferred, Output, as_kind
-from fastload._tracing.trace import active
+from fastload._tracing.guard import Kind, materialize, unwatched
+from fastload._tracing.outputs import Output
+from fastload._tracing.trace import register
 
+_set_class = vars(object)["__class__"].__set__
 _T: Any = torch.Tensor
 _KINDS = {
     "torch.Tensor",
@@ -52,6 +52,13 @@ POINTWISE = IN_PLACE | named(
     *("to", "type", "float", "double", "half", "bfloat16", "long", "int", "short", "byte", "bool"),
     *("cpu", "contiguous", "clone", "requires_grad_"),
 )
+_LINEAR = ("add", "sub", "mul", "div", "true_divide", "truediv", "neg")
+# With constants, these keep a line straight between the levels too, and beyond their ends.
+LINEAR = named(
+    *(pattern.format(x) for x in _LINEAR for pattern in ("{}", "{}_", "__{}__", "__i{}__")),
+    *("__radd__", "__rsub__", "__rmul__", "to", "type", "float"),
+    *("cpu", "contiguous", "clone", "requires_grad_"),
+)
 VIEWS = named(
     *("__getitem__", "unsqueeze", "squeeze", "permute", "transpose", "swapaxes", "movedim"),
     *("moveaxis", "narrow", "view", "reshape", "as_strided", "chunk", "split", "detach"),
@@ -85,18 +92,27 @@ class Contents:
 
 # By the tensor's id. fastai copies a tensor's attributes to others, so these cannot be attributes.
 _contents: dict[int, Contents] = {}
-_made: dict[int, torch.Tensor] = {}
 
 
-class LazyTensor(torch.Tensor, Deferred):
+class LazyTensor(torch.Tensor):
     """It has a shape and a dtype, and its contents follow some functions.
 
-    Any other use makes it real at once. It has no memory, so nothing can read it unfilled.
+    Any other use materializes it. It has no memory, so nothing can read it unfilled.
     """
 
+    _proxy_kind = Kind.TENSOR
     _kind: type[Any] = torch.Tensor
 
+    @property
+    def __class__(self) -> type[Any]:
+        return self._kind
+
+    @__class__.setter
+    def __class__(self, kind: Any) -> None:
+        _set_class(materialize(self), undisguised(kind))
+
     @classmethod
+    @unwatched
     def __torch_function__(
         cls, function: Any, types: Any, arguments: Any = (), options: Any = None
     ) -> Any:
@@ -110,56 +126,52 @@ class LazyTensor(torch.Tensor, Deferred):
             result = contents.follow(function, arguments, options)
             if result is not NotImplemented:
                 return result
-        return _really(function, arguments, options)
+        return function(*materialize(arguments), **materialize(options))
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
         cls, function: Any, types: Any, arguments: Any = (), options: Any = None
     ) -> Any:
-        return _really(function, arguments, options or {})
+        """torch is using the tensors here, so they cannot be exchanged for their contents."""
+        arguments, options = tree_map_only(LazyTensor, _real, (arguments, options or {}))
+        return function(*arguments, **options)
 
+    @unwatched
     def as_subclass(self, cls: type[Any]) -> Any:
         cls = undisguised(cls)
         if (contents := pending(self)) is None or not can_be(cls):
-            return self.made().as_subclass(cls)
+            return materialize(self).as_subclass(cls)
         with torch._C.DisableTorchFunctionSubclass():
             return standing_for(contents, cls, self.dtype, self.shape, self.stride())
 
-    def deferred_outputs(self) -> list[Output] | None:
+    def _outputs(self) -> list[Output] | None:
+        """One, or those of a stack. None if it cannot wait for an engine."""
         contents = None if vars(self) else pending(self)
         return contents and contents.outputs(self._kind)
 
-    def made(self) -> torch.Tensor:
-        if (made := _made.get(id(self))) is None:
-            contents = _contents.get(id(self))
-            made = _made[id(self)] = as_kind(
-                contents.real() if contents else _own(self), self._kind
-            )
-        vars(made).update(vars(self))
-        return made
+    @unwatched
+    def _materialize(self) -> None:
+        kind = self._kind
+        torch._C._swap_tensor_impl(self, _real(self).detach())
+        _contents.pop(id(self), None)
+        _set_class(self, kind)
 
-    def settle(self) -> None:
-        """It still works as a tensor if the exchange is refused."""
-        made = self.made()
-        with contextlib.suppress(RuntimeError), torch._C.DisableTorchFunctionSubclass():
-            other = made.detach().as_subclass(type(made))
-            vars(other).update(vars(made))
-            torch.utils.swap_tensors(self, other)
-            LazyTensor.__del__(self)
-
-    def __del__(self, tables: Any = (_contents, _made)) -> None:  # Globals go first at exit.
-        for table in tables:
-            table.pop(id(self), None)
+    def __del__(self, contents: Any = _contents) -> None:  # Globals go first at exit.
+        contents.pop(id(self), None)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.made().__reduce_ex__(protocol)
+        return materialize(self).__reduce_ex__(protocol)
 
-    def __deepcopy__(self, memo: Any) -> torch.Tensor:
+    def __deepcopy__(self, memo: Any) -> Any:
+        if vars(self) or self._kind is not torch.Tensor:
+            return materialize(self).__deepcopy__(memo)
         return self.clone()
 
 
-def _own(tensor: LazyTensor) -> torch.Tensor:
-    """Of a real tensor that was given a lazy one's class, as by `as_subclass(type(lazy))`."""
+def _real(tensor: LazyTensor) -> torch.Tensor:
+    if contents := _contents.get(id(tensor)):
+        return contents.real()
+    # It is a real tensor that was given a lazy one's class, as by `as_subclass(type(lazy))`.
     with torch._C.DisableTorchFunctionSubclass(), torch._C._DisableTorchDispatch():
         return _T.as_subclass(tensor, torch.Tensor)  # type: ignore[no-any-return]
 
@@ -192,14 +204,8 @@ def standing_for(
         disguised(LazyTensor, kind, True), shape, strides=strides, dtype=dtype, device="cpu"
     )
     _contents[id(tensor)] = contents
-    if trace := active.get():
-        trace.lazy_values.append(weakref.ref(tensor))
+    register(tensor)
     return tensor
-
-
-def _really(function: Callable[..., Any], arguments: Any, options: Any) -> Any:
-    arguments, options = tree_map_only(LazyTensor, LazyTensor.made, (arguments, options))
-    return function(*arguments, **options)
 
 
 def is_constant(value: Any) -> bool:

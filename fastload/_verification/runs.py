@@ -17,8 +17,8 @@ from fastload._config import Options
 from fastload._loader import DataLoader
 from fastload._runtime import seeds
 from fastload._runtime.installation import ENGINES
+from fastload._runtime.isolation import NoAnswer, in_a_child
 from fastload._runtime.workers import StockLoader
-from fastload._tracing.isolation import NoAnswer, in_a_child
 from fastload._verification.samples import Sample, samples_of
 from fastload._wrapping import unwrapped
 

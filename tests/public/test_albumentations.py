@@ -207,7 +207,7 @@ def test_a_replay_and_a_list_of_masks_work(photos):
     assert_as_stock(Code(photos, load), is_lazy=False)
 
 
-def test_a_sample_that_is_made_again_draws_the_same_choices(photos):
+def test_a_sample_that_needs_a_real_array_draws_the_same_choices(photos):
     def make():
         compose = A.Compose(
             [A.RandomCrop(50, 50), A.OneOf([A.InvertImg(), A.VerticalFlip()])], seed=1
@@ -219,8 +219,7 @@ def test_a_sample_that_is_made_again_draws_the_same_choices(photos):
 
         return Code([None, *photos * 4], load)
 
-    with pytest.warns(UserWarning, match="gets real arrays"):
-        assert_as_stock(make, is_lazy=False)
+    assert_as_stock(make, is_lazy=False)
 
 
 @pytest.mark.parametrize("ends_as_tensor", [True, False])

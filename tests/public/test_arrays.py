@@ -127,7 +127,7 @@ def test_an_unknown_step_leaves_the_steps_before_it_native():
 def test_an_unknown_step_after_next_to_no_work_is_left_to_torchs_loader():
     dataset = cifar()
     dataset.transform = v1.Compose([v1.ToTensor(), torch.flatten])
-    with pytest.warns(UserWarning, match="torch's own loader.*flatten.*too small to gain"):
+    with pytest.warns(UserWarning, match="runs as it is.*CIFAR10"):
         assert_same(epoch(DataLoader(dataset, 64)), epoch(StockLoader(dataset, 64)))
 
 

@@ -208,11 +208,11 @@ HELD = {
 
 
 @pytest.mark.parametrize("name", HELD)
-def test_a_transform_is_taken_whole_on_pixels_that_the_dataset_holds(photos, name):
+def test_a_transform_is_deferred_on_pixels_that_the_dataset_holds(photos, name):
     hold, transform = HELD[name]
     held = [hold(np.array(Image.open(x))) for x in photos[:3]]
     loader = assert_as_stock(Code(held, transform), collate_fn=list)
-    assert "Transform: " in str(loader.explain()) and "CenterCrop" in str(loader.explain())
+    assert "decoded images" in str(loader.explain())
 
 
 def test_a_buffer_that_the_dataset_fills_again_gives_each_sample_its_own_pixels(photos):
@@ -235,6 +235,6 @@ def test_a_buffer_that_the_dataset_fills_again_gives_each_sample_its_own_pixels(
     ],
 )
 def test_floats_masks_and_the_flips_of_small_tensors_are_left_to_torch(held, step):
-    dataset = Code([held] * 2, v2.Compose([step, v2.ToDtype(torch.float32)]))
-    with pytest.warns(UserWarning, match="torch's own loader"):
+    dataset = Code([held] * 16, v2.Compose([step, v2.ToDtype(torch.float32)]))
+    with pytest.warns(UserWarning, match="runs as it is"):
         assert_equal(seeded(DataLoader(dataset)), seeded(StockLoader(dataset)))

@@ -16,7 +16,7 @@ from torchvision import transforms as v1
 
 from support.arrays import assert_as_stock, assert_equal, seeded, write_photos
 from support.common import MEAN, STD, StockLoader
-from support.private.tracing import stream_fetcher
+from support.private.tracing import iterable
 from support.tracing import counting_pillows_decoding, without_pillows_decoder
 
 from fastload import DataLoader
@@ -137,7 +137,7 @@ def test_a_stream_is_never_read_ahead_of_time_or_twice(photos, tmp_path):
 
 
 def test_large_files_behind_small_samples_do_not_pile_up(photos, monkeypatch):
-    monkeypatch.setattr(stream_fetcher, "_MOST_WAITING_BYTES", 2 << 20)
+    monkeypatch.setattr(iterable, "_MOST_WAITING_BYTES", 2 << 20)
     padded = (
         Path(photos[0])
         .read_bytes()
@@ -149,7 +149,7 @@ def test_large_files_behind_small_samples_do_not_pile_up(photos, monkeypatch):
             images = (Image.open(io.BytesIO(bytearray(padded))) for _ in range(120))
             return shuffled(map(TRANSFORM, images), 100)
 
-    loader = DataLoader(Padded(), 4)
+    loader = DataLoader(Padded(), 4, engine="cpu")
     next(iter(DataLoader(Stream(photos), 4)))  # What it imports is not counted.
     tracemalloc.start()
     try:
@@ -163,13 +163,13 @@ def test_large_files_behind_small_samples_do_not_pile_up(photos, monkeypatch):
 
 def test_tracing_switches_itself_off_where_it_cannot_pay(tmp_path):
     files = write_photos(tmp_path, 1, size=(40, 40)) * 80
-    with counting_pillows_decoding() as decoder:
+    with counting_pillows_decoding() as decoder, pytest.warns(UserWarning, match="too small"):
         seeded(DataLoader(Stream(files), 2))
     assert 0 < decoder.call_count < 80
     assert_as_stock(Stream(files), is_lazy=None, batch_size=2)
 
 
-def test_a_stream_that_tests_types_is_left_to_torch(photos):
+def test_a_stream_that_tests_types_gets_real_values(photos):
     def finish(image):
         return TRANSFORM(image) * (type(image) is Image.Image)
 
@@ -177,10 +177,7 @@ def test_a_stream_that_tests_types_is_left_to_torch(photos):
         def __iter__(self):
             return (finish(image) for image, _ in self.images())
 
-    with pytest.warns(UserWarning, match=r"finish\(\) calls type\(\)"):
-        assert_equal(
-            seeded(DataLoader(Testing(photos), 3)), seeded(StockLoader(Testing(photos), 3))
-        )
+    assert_as_stock(Testing(photos), is_lazy=None)
 
 
 def test_a_saved_state_goes_on_with_the_same_samples(photos):

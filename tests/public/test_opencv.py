@@ -246,15 +246,13 @@ def test_code_that_needs_a_real_array_gets_stocks_result(photos, name):
 
 
 @pytest.mark.parametrize("name", [x for x in REFUSING if x != "a method"])
-def test_so_does_a_branch_that_the_trial_never_took(photos, name):
+def test_so_does_a_rare_branch(photos, name):
     def load(file):
         image, shift = cv2.imread(file or photos[0]), random.randrange(9)
         return REFUSING[name](image) if file is None else image, shift
 
     dataset = Code([None, *photos * 4, None], load)
-    with pytest.warns(UserWarning, match="gets real arrays") as notices:
-        assert_as_stock(dataset, is_lazy=False)
-    assert len(notices) == 1
+    assert_as_stock(dataset, is_lazy=False)
 
 
 @dataclasses.dataclass
@@ -271,8 +269,7 @@ def test_an_array_that_is_kept_or_boxed_is_a_real_one(photos):
             kept["image"], kept["box"] = image, Boxed(image[5:])
         return image
 
-    with pytest.warns(UserWarning, match="kept an array"):
-        seeded(DataLoader(Code([None, *photos * 4], load), 3, engine="cpu"))
+    seeded(DataLoader(Code([None, *photos * 4], load), 3, engine="cpu"))
     assert_equal([kept["image"], kept["box"].image], [x := cv2.imread(photos[0]), x[5:]])
     boxes = Code(photos, reading(Boxed))
     assert_as_stock(boxes, is_lazy=False, collate_fn=lambda samples: [x.image for x in samples])
@@ -410,7 +407,7 @@ def test_the_libraries_are_left_as_they_were_and_a_patch_of_them_runs(photos, mo
 
 @pytest.mark.parametrize(("side", "engine"), [(32, "stock"), (128, "stock"), (600, "cpu")])
 def test_images_that_are_too_small_to_gain_are_left_to_the_stock_loader(tmp_path, side, engine):
-    dataset = Code(write_photos(tmp_path, 3, size=(side, side)), reading(lambda x: x))
+    dataset = Code(write_photos(tmp_path, 3, size=(side, side)) * 6, reading(lambda x: x))
     with warnings.catch_warnings(record=True):
         warnings.simplefilter("always")
         assert_equal(seeded(loader := DataLoader(dataset, 3)), seeded(StockLoader(dataset, 3)))

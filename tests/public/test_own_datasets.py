@@ -29,8 +29,8 @@ from support.common import (
     shards_of,
     small_transform,
     train_transform,
-    unknown,
 )
+from support.tracing import Code, assert_alike
 
 import fastload
 from fastload import DataLoader
@@ -69,7 +69,7 @@ def test_it_is_taken_over_with_stocks_result(files, name, way):
 
 @needs_libjpeg
 @pytest.mark.parametrize("name", sorted(own.TAKEN_OVER.keys() - {"RarelyTouched"}))
-def test_pillow_decodes_nothing_after_the_trial(files, name):
+def test_pillow_decodes_nothing(files, name):
     loader = DataLoader(own.TAKEN_OVER[name](files, train_transform()), 5)
     loader.explain()
     with mock.patch.object(ImageFile.ImageFile, "load", side_effect=AssertionError("decoded")):
@@ -189,7 +189,7 @@ def test_worker_init_fn_runs_once_in_each_worker(files, tmp_path):
     assert sorted((tmp_path / "workers").read_text()) == ["0", "1"]
 
 
-def test_persistent_workers_persist_and_follow_a_new_transform(files):
+def test_persistent_workers_persist_with_the_dataset_that_they_started_with(files):
     class Process(own.Plain):
         def __getitem__(self, index):
             seed = torch.utils.data.get_worker_info().seed
@@ -205,7 +205,7 @@ def test_persistent_workers_persist_and_follow_a_new_transform(files):
     first, second = list(loader), list(loader)
     assert torch.equal(first[0][2], second[0][2]) and not torch.equal(first[0][0], second[0][0])
     dataset.transform = train_transform(9)
-    assert [batch[0].shape[-1] for batch in loader] == [9, 9]
+    assert [batch[0].shape[-1] for batch in loader] == [32, 32]
 
 
 @pytest.mark.parametrize("workers", [0, 1])
@@ -257,10 +257,10 @@ class TestBrokenFiles:
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_the_draws_are_those_of_a_known_dataset_on_any_engine(files, folder, engine):
-    known = own.ImageFolder(folder, train_transform())
-    loaders = (DataLoader(x, 5, engine=engine) for x in (own.Plain(files, known.transform), known))
-    assert_same(*map(epoch, loaders))
+def test_the_draws_are_torchs_on_any_engine(files, engine):
+    dataset = own.Plain(files, train_transform())
+    ours, theirs = epoch(DataLoader(dataset, 5, engine=engine)), epoch(StockLoader(dataset, 5))
+    assert_alike(ours, theirs, *((0, 0) if engine == "cpu" else (2, 0.3)), scale=1 / 255 / 0.224)
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -346,10 +346,10 @@ def test_label_tensors_from_workers_hold_no_file_descriptors(files):
 
 
 def test_a_wrapped_dataset_that_cannot_gain_runs_as_it_is(files):
-    dataset = own.Plain(files, unknown(train_transform()))
-    with pytest.warns(UserWarning, match="runs as it is.*isinstance"):
-        wrapped = fastload.wrap_dataset(dataset)
-    assert_same(epoch(StockLoader(wrapped, 5)), epoch(StockLoader(dataset, 5)))
+    dataset = Code(files, lambda file: torch.tensor(Image.open(file).size))
+    with pytest.warns(UserWarning, match="runs as it is"):
+        ours = epoch(StockLoader(fastload.wrap_dataset(dataset)))
+    assert_same(ours, epoch(StockLoader(dataset)))
 
 
 @pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])

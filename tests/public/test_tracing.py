@@ -24,11 +24,9 @@ from torchvision.transforms import v2
 
 from support import own_datasets as own
 from support.common import MEAN, STD, StockLoader, assert_same, crop_transform, epoch, labels_of
-from support.tracing import Code, assert_close, both, without_pillows_decoder
+from support.tracing import Code, assert_close, assert_served, both, without_pillows_decoder
 
 from fastload import DataLoader
-
-pytestmark = pytest.mark.filterwarnings("ignore:fastload. Only the start")
 
 
 @pytest.fixture
@@ -77,13 +75,13 @@ CLOSE_STEPS = {
 
 
 @pytest.mark.parametrize("name", [*EXACT_STEPS, *CLOSE_STEPS])
-def test_pillows_steps_are_put_off(files, name):
+def test_pillows_steps_are_deferred(files, name):
     step = (EXACT_STEPS | CLOSE_STEPS)[name]
     dataset = Code(files[:8], lambda file: tf.to_tensor(step(own.load(file))))
     loader = DataLoader(dataset, 8, collate_fn=list, engine="cpu")
-    assert "needed at once" not in str(loader.explain())
     with without_pillows_decoder():
         ours = epoch(loader)
+    assert "needed at once" not in str(loader.explain())
     bounds = (0, 0) if name in EXACT_STEPS else (255, 0.1) if name in ("shear", "hue") else (2, 0.3)
     assert_close(ours, epoch(StockLoader(dataset, 8, collate_fn=list)), *bounds)
 
@@ -193,7 +191,7 @@ def test_a_lazy_tensor_behaves_as_torchs(files, use):
     dataset = Code(files[:8], lambda file: use(transform(own.load(file))))
     assert_same(*both(dataset))
     if use in LAZY_USES:
-        assert "needed at once" not in str(DataLoader(dataset, 8).explain())
+        assert_served(dataset)
 
 
 def test_explain_names_the_line_that_needs_pixels(files):
@@ -247,7 +245,6 @@ def test_the_views_of_one_image_and_bytes_from_an_archive(files, tmp_path):
 
         dataset = Code(archive.namelist(), views_of)
         loader, expected = DataLoader(dataset, 8), epoch(StockLoader(dataset, 8))
-        loader.explain()
         with without_pillows_decoder():
             assert_same(epoch(loader), expected)
 
@@ -311,7 +308,7 @@ def test_a_transform_that_is_changed_for_each_sample_is_followed(files):
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
 @pytest.mark.parametrize("workers", [0, 1])
-def test_a_late_error_is_met_again_from_the_same_generators(files, tmp_path, workers):
+def test_a_file_that_may_not_decode_fails_where_it_would_under_torch(files, tmp_path, workers):
     copies = [shutil.copy(file, tmp_path / f"{i}.bmp") for i, file in enumerate(files[:8])]
     own.load(files[0]).save(copies[2])
     copies[2].write_bytes(copies[2].read_bytes()[:900])  # Only decoding shows that.
@@ -332,7 +329,7 @@ def test_a_late_error_is_met_again_from_the_same_generators(files, tmp_path, wor
     assert_same(run(DataLoader), run(StockLoader))
 
 
-def test_an_open_file_is_where_the_trial_found_it(files, tmp_path):
+def test_an_open_file_is_read_once_and_in_order(files, tmp_path):
     (tmp_path / "labels").write_bytes(bytes(range(24)))
     transform = crop_transform()
     with open(tmp_path / "labels", "rb", buffering=0) as labels:
@@ -414,7 +411,6 @@ def test_another_threads_generators_are_left_alone(files):
         return transform(own.load(file))
 
     loader = DataLoader(Code(files, handing_over), 8)
-    loader.explain()
     np.random.seed(0)
     thread = threading.Thread(target=list, args=[loader], name="loading")
     thread.start()

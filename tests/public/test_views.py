@@ -1,6 +1,7 @@
 """Several views of one image, and a collate_fn that only arranges its samples."""
 
 import random
+from unittest import mock
 
 import pytest
 import torch
@@ -13,7 +14,8 @@ from torchvision.transforms import v2
 
 from support.common import STD, StockLoader, assert_same, crop_transform, epoch, first
 from support.own_datasets import load
-from support.tracing import Code, assert_served, counting_pillows_decoding, without_pillows_decoder
+from support.private.tracing import renderer
+from support.tracing import Code, assert_served, without_pillows_decoder
 
 from fastload import DataLoader
 
@@ -71,14 +73,13 @@ def test_lightlys_views_are_served(folder):
 
 
 @pytest.mark.parametrize("name", ["DINO", "TenCrop"])
-def test_a_file_is_decoded_once_for_all_its_views(files, tmp_path, monkeypatch, name):
-    for number, file in enumerate(files):
-        load(file).save(tmp_path / f"{number}.bmp")  # Pillow decodes these, so it can be counted.
-    loader = DataLoader(Code(sorted(tmp_path.iterdir()), lambda x: VIEWS[name](load(x))), 4)
-    loader.explain()
-    with counting_pillows_decoding() as decoded:
+def test_a_file_is_decoded_once_for_all_its_views(files, name):
+    loader = DataLoader(Code(files, lambda x: VIEWS[name](load(x))), 4)
+    with mock.patch.object(renderer, "submit_fields", side_effect=renderer.submit_fields) as submit:
         list(loader)
-    assert decoded.call_count == len(files)
+    requests = [call.args[1] for call in submit.call_args_list]
+    assert [len(set(x.rows.tolist())) for x in requests] == [4] * len(loader)
+    assert all(len(x.rows) >= 20 for x in requests)
 
 
 def written_through_a_view(x):
@@ -171,7 +172,7 @@ def test_a_collate_fn_that_stacks_gives_torchs_batches(folder, collate_fn, is_kn
     dataset = first(ImageFolder(folder, crop_transform(100)), 6)
     dataset = dataset if is_known else Code(range(6), dataset.__getitem__)
     loader = DataLoader(dataset, 4, collate_fn=collate_fn)
-    assert "stand-ins" in str(loader.explain())
+    assert "proxies" in str(loader.explain())
     with without_pillows_decoder():
         ours = epoch(loader)
     theirs = epoch(StockLoader(dataset, 4, collate_fn=collate_fn))
@@ -191,9 +192,11 @@ def picky(samples):
 
 
 @pytest.mark.parametrize("collate_fn", [mixed, picky, lambda x: x[0][0].numpy().sum()])
-def test_any_other_collate_fn_gets_real_samples(folder, collate_fn):
+def test_a_collate_fn_that_has_needed_pixels_gets_real_samples(folder, collate_fn):
     loader = DataLoader(ImageFolder(folder, crop_transform(100)), 4, collate_fn=collate_fn)
-    assert "stand-ins" not in str(loader.explain())
+    random.seed(0)
+    next(iter(loader))
+    assert ("proxies" in str(loader.explain())) == (collate_fn is mixed)
 
 
 def test_samples_may_differ_in_which_of_their_images_is_put_off(files):

@@ -1,6 +1,8 @@
 """Datasets of any code, and their comparison with torch's loader."""
 
+import contextlib
 import random
+import traceback
 from unittest import mock
 
 import numpy as np
@@ -10,6 +12,7 @@ from torch.utils import data
 from torch.utils._pytree import tree_flatten
 
 from support.common import StockLoader, epoch
+from support.private.tracing import self_check
 
 from fastload import DataLoader
 
@@ -41,12 +44,27 @@ def assert_close(ours, theirs, levels=2, mean=0.3):
     assert all((a - b).abs().float().mean() * 255 <= mean for a, b in pairs)
 
 
+def _patching(owner, name, side_effect):
+    """A mock for all calls but those of the self-checks, which have an image of their own."""
+    original, calls = getattr(owner, name), mock.Mock(side_effect=side_effect)
+
+    def call(*arguments, **options):
+        frames = (frame for frame, _ in traceback.walk_stack(None))
+        is_check = any(frame.f_globals is vars(self_check) for frame in frames)
+        return (original if is_check else calls)(*arguments, **options)
+
+    with mock.patch.object(owner, name, call):
+        yield calls
+
+
+@contextlib.contextmanager
 def counting_pillows_decoding():
-    return mock.patch.object(Image, "_getdecoder", side_effect=Image._getdecoder)
+    yield from _patching(Image, "_getdecoder", Image._getdecoder)
 
 
+@contextlib.contextmanager
 def without_pillows_decoder():
-    return mock.patch.object(ImageFile.ImageFile, "load", side_effect=AssertionError("decoded"))
+    yield from _patching(ImageFile.ImageFile, "load", AssertionError("decoded"))
 
 
 def assert_alike(ours, theirs, levels=2, mean=0.3, scale=1 / 255):

@@ -39,6 +39,7 @@ class Traced(Protocol):
     contents: bytes | None
     pixels: bytes | None
     stand_in: StandIn | None
+    stamp: bytes | None
 
 
 class Use(Protocol):
@@ -109,6 +110,12 @@ class CacheIndex:
         row = self._stamps.get(stamp)
         return self._digests[row].tobytes() if row >= 0 else None
 
+    def stamp_if_held(self, file: str) -> bytes | None:
+        """The file's stamp, if that alone leads to a record, so that it need not be read."""
+        stamp = _core.stamp(file)[0]
+        digest = self.hint(stamp) if self.trusts_stamps else None
+        return stamp if self.holds(digest) or self.digest_in_format_1(file) else None
+
     def holds(self, digest: bytes | None) -> bool:
         return digest is not None and any(x.table.get(digest) >= 0 for x in self._copies)
 
@@ -166,18 +173,11 @@ class CacheIndex:
     def _digest_of(self, source: Traced) -> bytes:
         if source.stand_in:
             return source.stand_in.digest
-        if source.contents is not None:
-            return identity.digest_of(source.contents)
-        file = source.path or ""
-        stamp, size, _ = _core.stamp(file)
-        digest = self.hint(stamp) if self.trusts_stamps else None
-        if self._has_format_1 and not self.holds(digest):
-            digest = self.digest_in_format_1(file)
-        if digest:
-            return digest
-        with contextlib.suppress(OSError):  # Reading it will fail again, with the proper error.
-            return identity.contents_and_digest(file, size)[1]
-        return identity.NO_KEY
+        if source.stamp is None:
+            return identity.digest_of(source.contents or b"")
+        digest = self.hint(source.stamp) if self.trusts_stamps else None
+        held = digest if self.holds(digest) else self.digest_in_format_1(source.path or "")
+        return held or identity.NO_KEY
 
     def fill(self, records: Records, rows: Rows) -> tuple[Memory, ...]:
         """Copies in the records of these rows, and gives what keeps their addresses valid."""

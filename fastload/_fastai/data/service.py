@@ -19,6 +19,7 @@ from fastload._fetching.pending import Failure
 from fastload._iteration.batches import Batches
 from fastload._iteration.state.cursor import EpochState
 from fastload._pipeline.builder import PipelineBuilder, fallback_notice
+from fastload._pipeline.traced import NoGain
 from fastload._runtime import installation, seeds
 from fastload._runtime.notices import Notices
 from fastload._runtime.stats import Meter
@@ -88,7 +89,7 @@ class Service:
             return self._traced(dl, stock)
         except Unsupported as cause:
             notice = fallback_notice(self.checked, cause, "fastai")
-            if announces:
+            if announces and not isinstance(cause, NoGain):
                 self.builder.notices.once(notice)
             return str(cause).rstrip(".")
 
@@ -96,7 +97,7 @@ class Service:
         """Raises Unsupported."""
         items = TracedItems(dl, stock)
         try:
-            self.builder.findings(self._config(dl, items))
+            self.builder.require_gain(self._config(dl, items))
         except Unsupported as cause:
             raise traced.described(cause) from None
         return items
@@ -105,7 +106,7 @@ class Service:
         items = self.plan(dl, stock, announces=False)
         if not isinstance(items, str):
             notices, pipeline = self.builder.notices, self.builder.build(self._config(dl, items))
-            return explain(pipeline, notices.skipped, notices.early)
+            return explain(pipeline, notices.skipped)
         work = "Work: fastai's own loader runs the pipelines as they are written."
         return Explanation("stock", [f"Engine: stock, because {items}.", work])
 

@@ -22,7 +22,7 @@ class TracedItems(Dataset[Any]):
         """`stock` is the loader's class. Raises Unsupported."""
         capture.require_batches_of_indices(dl, stock)
         self.d = dl  # fastai's name for it, which code in a worker may look for.
-        # A change in these has the dataset tried anew.
+        # A change in these outdates what was learned of the dataset.
         pipelines = [
             tl.tfms for tl in getattr(dl.dataset, "tls", [dl.dataset]) if hasattr(tl, "tfms")
         ]
@@ -61,7 +61,7 @@ class Collation:
     """fastai's own. As there, later items take the place of one that is skipped."""
 
     dl: Any = field(compare=False)
-    steps: list[Any] = field(init=False)  # Passes that have the same need only one trial.
+    steps: list[Any] = field(init=False)
     waiting: list[Any] = field(default_factory=list, compare=False)
 
     def __post_init__(self) -> None:

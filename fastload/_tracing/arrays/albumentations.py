@@ -1,13 +1,13 @@
 """Albumentations on lazy arrays. It draws its own parameters, and moves its own boxes and points.
 
-Its geometry is slices and OpenCV's functions, so that code runs on the stand-in as it is. A change
+Its geometry is slices and OpenCV's functions, so that code runs on the proxy as it is. A change
 of levels is tried on an image of all levels. Any other transform gets the real array.
 """
 
-import contextlib
 import copy
 import functools
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -15,12 +15,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastload._model import operations as ops
-from fastload._tracing.arrays import payoff
-from fastload._tracing.arrays.array import LazyArray, pending, real_in
+from fastload._runtime.patching import Function
+from fastload._tracing import guard, self_check
+from fastload._tracing.arrays.array import LazyArray, contiguous, lazy_array, pending
 from fastload._tracing.arrays.picture import BYTE, Picture, Values
 from fastload._tracing.arrays.views import View
 from fastload._tracing.outputs import render_alone
-from fastload._tracing.trace import Trace
+from fastload._tracing.profile import LEAST_ARRAY_AREA
+from fastload._tracing.rules import is_librarys
+from fastload._tracing.trace import Trace, deferring, suspended
 
 # Takes the transform, its method for this target, the image and the parameters.
 Rule = Callable[[Any, Any, Picture, dict[str, Any]], Picture | None]
@@ -30,6 +33,8 @@ _GEOMETRY = {
     *(f"albumentations.augmentations.{x}.transforms" for x in ("geometric", "crops")),
     "albumentations.pytorch.transforms",
 }
+# The code of these versions has been read. Any other's stays watched, and is slower for it.
+_KNOWN_VERSIONS = ("2.0.8",)
 _UNIT = Values.of(np.tile(np.arange(256, dtype=np.float32) / 255, (3, 1)))
 _normalised: dict[Any, Values] = {}
 
@@ -45,7 +50,7 @@ def _on_every_level(apply: Any, picture: Picture, params: dict[str, Any]) -> NDA
 
 
 def _converted(transform: Any, apply: Any, picture: Picture, params: Any) -> Picture | None:
-    rows = _on_every_level(apply, picture, params)
+    rows = None if picture.floats else _on_every_level(apply, picture, params)
     return None if rows is None else picture.with_rows(rows)
 
 
@@ -65,7 +70,7 @@ def _normalise(transform: Any, apply: Any, picture: Picture, params: Any) -> Pic
     if transform.normalization != "standard" or picture.floats:
         return None
     mean, factor = transform.mean_np, transform.denominator
-    key = picture.values, len(picture.lanes), mean.tobytes(), factor.tobytes()
+    key = type(transform), picture.values, len(picture.lanes), mean.tobytes(), factor.tobytes()
     if key not in _normalised:
         rows = _on_every_level(apply, picture, params)
         if rows is None or rows.dtype != np.float32:
@@ -83,20 +88,8 @@ def _hsv_step(hue_shift: float, sat_shift: float, val_shift: float, **_: Any) ->
     return ops.ShiftHsv((math.floor(hue_shift) % 180, int(sat_shift), int(val_shift)))
 
 
-@functools.cache
-def _shifts_hsv_as_ours(kind: Any) -> bool:
-    """Versions of Albumentations differ on greys, and on the ends of the ranges."""
-    image = np.random.default_rng(0).integers(0, 256, (8, 64, 3), np.uint8)
-    image[0] = image[0, :, :1]
-    shifts = {"hue_shift": -20.5, "sat_shift": 40.5, "val_shift": -30.5}
-    ours = Picture.of_array(image).then((_hsv_step(**shifts),)).output(np.ndarray, "hwc")
-    theirs = kind().apply(image, **shifts).astype(int)
-    return bool(np.abs(theirs - render_alone(ours, 0, None, False)[0]).max() <= 1)
-
-
 def _shift_hsv(transform: Any, apply: Any, picture: Picture, params: Any) -> Picture | None:
-    kind: Any = type(transform)
-    if len(picture.lanes) != 3 or picture.floats or not _shifts_hsv_as_ours(kind):
+    if len(picture.lanes) != 3 or picture.floats:
         return None
     if picture.values:  # Albumentations too goes by way of bytes.
         if picture.dtype != np.float32:
@@ -110,7 +103,8 @@ def _shift_hsv(transform: Any, apply: Any, picture: Picture, params: Any) -> Pic
 
 def _shuffle_channels(transform: Any, apply: Any, picture: Picture, params: Any) -> Picture | None:
     order = params["channels_shuffled"]
-    return picture.with_channels(order) if order and len(order) == len(picture.lanes) else None
+    is_order = order is not None and len(order) == len(picture.lanes)
+    return picture.with_channels(order) if is_order else None
 
 
 def _drop_out(transform: Any, apply: Any, picture: Picture, params: Any) -> Picture | None:
@@ -123,6 +117,7 @@ def _drop_out(transform: Any, apply: Any, picture: Picture, params: Any) -> Pict
         return None
     if holes.dtype.kind != "i" or holes.shape[1:] != (4,) or holes.min() < 0 or len(holes) > 256:
         return None
+    picture = picture.in_order()  # Its channels cannot be reordered once levels have fractions.
     if not (levels := picture.fill_for(np.array(colour, picture.dtype))):
         return None
     step = ops.Fill(tuple(map(tuple, holes.tolist())), ops.Paint(levels))
@@ -161,60 +156,52 @@ def _parts(transform: Any) -> Any:
 
 
 def _is_theirs(transform: Any) -> bool:
+    """Whether only the library's own code runs for it."""
     kind = type(transform)
-    if not kind.__module__.startswith("albumentations.") or kind.__name__ == "Lambda":
+    if not kind.__module__.startswith("albumentations.") or "apply" in vars(transform):
         return False
-    return all(map(_is_theirs, _parts(transform)))
+    takes_function = kind.__name__ == "Lambda" or "read_fn" in vars(transform)
+    is_patched = hasattr(kind, "apply") and not _origin_of(kind.apply)[0]
+    return not (takes_function or is_patched) and all(map(_is_theirs, _parts(transform)))
 
 
-def _has_only_theirs(compose: Any, trace: Trace) -> bool:
+def _is_known_code(compose: Any, trace: Trace) -> bool:
     known = trace.plans.get(id(compose))
     if known is None or known[0] != compose.transforms:
+        is_known = sys.modules["albumentations"].__version__ in _KNOWN_VERSIONS
         # With the transform itself, or its id might pass to another.
-        known = trace.plans[id(compose)] = (
-            copy.copy(compose.transforms),
-            _is_theirs(compose),
-            compose,
-        )
+        known = copy.copy(compose.transforms), is_known and _is_theirs(compose), compose
+        trace.plans[id(compose)] = known
     return known[1]
 
 
-def compose(original: Any, trace: Trace, transform: Any, *arguments: Any, **data: Any) -> Any:
-    """Compose.__call__. Among Albumentations' own transforms, no stand-in can be refused unseen."""
-    watch = trace.watch
-    if vars(transform).get("seed") is not None and id(transform) not in trace.rewinders:
-        # The outermost was noted first, and must be put back last.
-        trace.rewinders = {id(transform): _rewinder(transform), **trace.rewinders}
-    if watch.is_paused or not _has_only_theirs(transform, trace):
-        return original(transform, *arguments, **data)
-    watch.pause()
-    try:
-        result = original(transform, *arguments, **data)
-    finally:
-        watch.resume()
-    return result if watch.is_enabled else real_in(result)
+def around_compose(original: Function) -> Function:
+    """Compose.__call__. It is faster unwatched, where its code is known to be safe for proxies."""
+
+    def call(compose: Any, /, *arguments: Any, **data: Any) -> Any:
+        if (trace := deferring()) and _is_known_code(compose, trace):
+            return original(compose, *arguments, **data)
+        return guard.call_watched(original, compose, *arguments, **data)
+
+    return guard.unwatched(call) if is_librarys(original) else original
 
 
-def _rewinder(transform: Any) -> Callable[[], None]:
-    """What puts the generators of a transform, and of those within it, back as they are now."""
-    inner = [_rewinder(x) for x in _parts(transform)]
-    python, numpy = transform.py_random, transform.random_generator.bit_generator
-    states = python.getstate(), numpy.state
-
-    def rewind() -> None:
-        python.setstate(states[0])
-        numpy.state = states[1]
-        for each in inner:
-            each()
-
-    return rewind
-
-
-def apply(
-    original: Any, trace: Trace, transform: Any, params: Any, *others: Any, **data: Any
-) -> Any:
+def around_apply(original: Function) -> Function:
     """BasicTransform.apply_with_params, which runs once the parameters have been drawn."""
-    kind, methods, done = type(transform), transform._key2func, {}
+
+    def call(transform: Any, params: Any, /, *others: Any, **data: Any) -> Any:
+        trace = deferring()
+        done = _deferred(transform, params, data, trace) if trace else {}
+        return original(transform, params, *others, **(data | dict.fromkeys(done))) | done
+
+    is_known = original.__code__.co_varnames[:2] == ("self", "params")
+    return call if is_librarys(original) and is_known else original
+
+
+@guard.unwatched
+def _deferred(transform: Any, params: Any, data: dict[str, Any], trace: Trace) -> dict[str, Any]:
+    """The results that a rule gives. It materializes the arrays that the library needs real."""
+    kind, methods, done = type(transform), getattr(transform, "_key2func", {}), {}
     module, name = "", ""
     if kind.__module__.startswith("albumentations.") and "apply" not in vars(transform):
         module, name = _origin_of(kind.apply, getattr(kind, "apply_to_mask", None))
@@ -226,23 +213,57 @@ def apply(
         if type(value) is LazyArray and is_single and module in _GEOMETRY:
             continue
         view = pending(value) or (_view_of(value, trace) if rule is _normalise else None)
-        if rule and view and is_single and view.axes in ("hwc", "hw", "hw1"):
-            with contextlib.suppress(KeyError, AttributeError):  # Another version's parameters.
-                if picture := rule(transform, methods[key], view.picture, params):
-                    done[key], data[key] = LazyArray(View.of(picture, view.axes)), None
-                    continue
-        if type(value) is LazyArray:
-            data[key] = real_in(value.contiguous())
-    return original(transform, params, *others, **data) | done
+        is_image = view and is_single and view.axes in ("hwc", "hw", "hw1")
+        if rule and view and is_image and (result := _by(rule, methods[key], view, params)):
+            done[key] = lazy_array(result)
+        elif type(value) is LazyArray:
+            data[key] = guard.materialize(contiguous(value))
+        elif type(value) in (list, tuple):
+            guard.materialize(value)
+    return done
+
+
+def _by(rule: Rule, apply: Any, view: View, params: Any) -> View | None:
+    """The rule's result, unless the rule does not hold for this transform in this version."""
+    transform, picture = apply.__self__, view.picture
+    settings = (x for x in vars(transform).values() if type(x) in (bool, str, type(None)))
+    key = type(transform), apply.__name__, len(picture.lanes), picture.dtype, *settings
+    try:
+        with suspended():
+            result = rule(transform, apply, picture, params) if _holds.get(key, True) else None
+            if result and key not in _holds and result != picture:
+                _holds[key] = _agrees(rule, apply, picture, params)
+    except Exception:  # It is another version's transform, or the library has an error to raise.
+        return None
+    return View.of(result, view.axes) if result and _holds.get(key, True) else None
+
+
+_holds: dict[Any, bool] = {}
+
+
+def _agrees(rule: Rule, apply: Any, like: Picture, params: Any) -> bool:
+    """Compares the rule with the library on a small image, whose levels are not evenly spread."""
+    levels = self_check.pixels() // 2 + 64
+    levels[0] = levels[0, :, :1]  # Versions differ on greys.
+    levels = levels if len(like.lanes) == 3 else levels[..., 0]
+    picture = Picture.of_array(levels)._replace(values=like.values)
+    if "holes" in params:
+        params = params | {"holes": np.array([[3, 5, 40, 20], [30, 10, 101, 97]])}
+    result = rule(apply.__self__, apply, picture, params)
+    if result is None:
+        return False
+    axes = View.of(picture).axes
+    given, ours = (
+        render_alone(x.output(np.ndarray, axes), None, False)[0] for x in (picture, result)
+    )
+    return self_check.are_close(ours, apply(given, **params), levels=1)
 
 
 def _view_of(array: Any, trace: Trace) -> View | None:
     """Real bytes become lazy again, so that an engine writes their floats straight into a batch."""
-    array = array.made() if type(array) is LazyArray else array
-    if type(array) is not np.ndarray or not (trace.watch.is_enabled or trace.watch.is_paused):
+    if type(array) is not np.ndarray or array.dtype != BYTE or array.ndim < 2:
         return None
-    is_image = array.dtype == BYTE and array.shape[2:] in ((), (3,)) and array.ndim > 1
-    if not is_image or array.shape[0] * array.shape[1] < payoff.LEAST_AREA:
+    if array.shape[2:] not in ((), (3,)) or array.shape[0] * array.shape[1] < LEAST_ARRAY_AREA:
         return None
-    payoff.note_array((picture := Picture.of_array(array)).source)
-    return View.of(picture)
+    trace.stats.add_array()
+    return View.of(Picture.of_array(array))

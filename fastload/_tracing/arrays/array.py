@@ -1,333 +1,142 @@
-"""The stand-in for a NumPy array, which notes what is done to it until its pixels are needed.
+"""The proxy of a NumPy array, which records what is done to it until its pixels are needed.
 
-An ndarray cannot be lazy, since C code reads its memory. So this is none, though isinstance() says
-that it is. Code that takes arrays, buffers or sequences gets the real one, and other code refuses.
+An ndarray cannot be lazy, since native code reads its memory. So this is none, though isinstance()
+says that it is. It turns into one, in place, before any such code gets it.
 """
 
-import gc
+import functools
 import math
 import operator
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastload import _core
 from fastload._tracing.arrays import pointwise, views
+from fastload._tracing.arrays.memory import Loan, Memory, Replay
 from fastload._tracing.arrays.picture import Picture
 from fastload._tracing.arrays.views import View
-from fastload._tracing.outputs import Deferred, Output
-from fastload._tracing.refusals import unwatched
-from fastload._tracing.trace import Spoiled, Trace, active
+from fastload._tracing.guard import Kind, materialize, unwatched
+from fastload._tracing.outputs import Output
+from fastload._tracing.trace import register
 
-Replay = tuple[Callable[[Any], Any], ...]  # What leads from an array to one of its views.
+# Its members are set below. Each may be called on an array that has become real since its look-up.
+LazyArray: Any = _core.lazy_array_class()
 
 _OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
 _UNARY_OR_COMPARING = ("neg", "pos", "abs", "invert", "lt", "le", "gt", "ge", "eq", "ne")
 _LEFT_TO_NUMPY = (
-    *("matmul", "rmatmul", "divmod", "rdivmod", "lshift", "rshift", "ilshift", "irshift"),
-    *("bool", "contains", "repr", "str", "format", "reduce_ex"),
+    *("matmul", "rmatmul", "imatmul", "divmod", "rdivmod", "lshift", "rshift", "rlshift"),
+    *("rrshift", "ilshift", "irshift", "bool", "int", "float", "complex", "contains", "iter"),
+    *("repr", "str", "format", "reduce", "reduce_ex", "sizeof", "array", "setattr", "delitem"),
 )
+_MOST_COMPARISONS = 3
 
 
-class _Memory:
-    """What an array and its views have in common."""
-
-    __slots__ = ("comparisons", "is_borrowed", "members", "real", "view")
-
-    def __init__(self, view: View) -> None:
-        self.view = view
-        self.comparisons = 0
-        self.members: list[weakref.ref[LazyArray]] = []
-        self.real: NDArray[Any] | None = None
-        # If a tensor or an image shares it: whether that one may have changed it.
-        self.is_borrowed: Callable[[], bool] | None = None
+class _State(NamedTuple):
+    view: View
+    memory: Memory
+    replay: Replay
 
 
-class LazyArray(_core.ArrayBuffer, Deferred):
-    __slots__ = ("__weakref__", "_memory", "_real", "_replay", "_view")
-
-    def __init__(self, view: View, memory: _Memory | None = None, replay: Replay = ()) -> None:
-        self._view, self._memory, self._replay = view, memory or _Memory(view), replay
-        self._real: NDArray[Any] | None = None
-        reference = weakref.ref(self)
-        self._memory.members.append(reference)
-        if trace := active.get():
-            trace.lazy_values.append(reference)
-            trace.watch.begin()
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type[Any]:
-        """What isinstance() goes by."""
-        return np.ndarray
-
-    shape = property(lambda self: self._view.shape)
-    ndim = property(lambda self: len(self._view.shape))
-    size = property(lambda self: math.prod(self._view.shape))
-    dtype = property(lambda self: self._view.picture.dtype)
-    itemsize = property(lambda self: self.dtype.itemsize)
-    nbytes = property(lambda self: self.size * self.itemsize)
-    flags = property(lambda self: _Flags(self))
-    T = property(lambda self: self.transpose())
-    __hash__ = None  # type: ignore[assignment]
-
-    def __len__(self) -> int:
-        return self._view.shape[0]
-
-    def deferred_outputs(self) -> list[Output] | None:
-        is_changed = self._memory.is_borrowed and self._memory.is_borrowed()
-        view = None if is_changed else pending(self)
-        return view and [view.picture.output(np.ndarray, view.axes)]
-
-    @unwatched
-    def made(self) -> NDArray[Any]:
-        if self._real is not None:
-            return self._real
-        memory = self._memory
-        if memory.is_borrowed:
-            _refuse("used an array whose memory a tensor or an image shares")
-        if memory.real is None:
-            is_part = bool(self._replay) and self._owns_memory()
-            real = memory.view.picture.rendered(memory.view.axes)
-            if is_part and not self._view.is_contiguous:  # reshape() must still copy it.
-                wider = np.empty((len(real), real.shape[1] + 1, *real.shape[2:]), real.dtype)
-                real, wider[:, :-1] = wider[:, :-1], real
-            memory.real = real
-        real = memory.real
-        for step in self._replay:
-            real = step(real)
-        self._real = real
-        return real
-
-    def settle(self) -> None:
-        """It cannot turn into the real array, so that takes its place where it is kept."""
-        trace = active.get()
-        if trace is None or trace.tally.refusal == _KEPT:
-            return
-        trace.tally.refusal = _KEPT
-        others = (reference() for reference in trace.lazy_values)
-        _replace_everywhere([self, *(x for x in others if type(x) is LazyArray)])
-
-    def _owns_memory(self) -> bool:
-        """If nothing else shares its memory, it forgets the array that it was a view of."""
-        memory = self._memory
-        if memory.is_borrowed or sum(x() is not None for x in memory.members) > 1:
-            return False
-        memory.view, self._replay = self._view, ()
-        return True
-
-    def _viewed(self, view: View | None, step: Callable[[Any], Any]) -> Any:
-        return LazyArray(view, self._memory, (*self._replay, step)) if view else step(self.made())
-
-    @unwatched
-    def __setitem__(self, key: Any, value: Any) -> None:
-        """A mask's labels are often changed as in `mask[mask == 255] = 1`."""
-        picture = _after(_assigned, (self, key, value), self) if pending(key) else None
-        if not (picture and self._becomes(picture)):
-            self.made()[real_in(key)] = real_in(value)
-
-    def _becomes(self, picture: Picture) -> bool:
-        """In place. False if something else would have to see the change."""
-        if not self._owns_memory():
-            return False
-        self._view = self._memory.view = self._view._replace(picture=picture)
-        self._memory.comparisons = 0
-        return True
-
-    @unwatched
-    def __getitem__(self, key: Any) -> Any:
-        view = pending(self)
-        if view and (picture := views.channels_chosen(view, key)):
-            return LazyArray(View.of(picture))
-        return self._viewed(view and views.indexed(view, key), operator.itemgetter(real_in(key)))
-
-    @unwatched
-    def transpose(self, *axes: Any) -> Any:
-        order = axes[0] if len(axes) == 1 else axes or None
-        order = range(self.ndim)[::-1] if order is None else order
-        view = pending(self) if type(order) in (tuple, list, range) else None
-        step = operator.methodcaller("transpose", tuple(order) if view else order)
-        return self._viewed(view and views.transposed(view, order), step)
-
-    def swapaxes(self, first: int, second: int) -> Any:
-        order = [*range(self.ndim)]
-        if not all(type(x) is int and -len(order) <= x < len(order) for x in (first, second)):
-            return self.made().swapaxes(first, second)
-        order[first], order[second] = order[second], order[first]
-        return self.transpose(order)
-
-    def squeeze(self, axis: Any = None) -> Any:
-        ones = [i for i, side in enumerate(self.shape) if side == 1]
-        if axis is not None:
-            ones = [i for i in ones if type(axis) is int and axis in (i, i - self.ndim)]
-        if not ones and axis is not None:
-            return self.made().squeeze(axis)
-        return self[tuple(0 if i in ones else slice(None) for i in range(self.ndim))]
-
-    @unwatched
-    def copy(self, order: str = "C") -> Any:
-        view = pending(self)
-        if not view or order not in ("C", "K"):
-            return self.made().copy(order)  # type: ignore[arg-type]
-        return LazyArray(View.of(*view[:2]) if order == "C" else view.copied(view.picture))
-
-    def contiguous(self) -> Any:
-        """As np.ascontiguousarray."""
-        if pending(self):
-            return self if self._view.is_contiguous else self.copy()
-        real = self.made()
-        return real if real.flags.c_contiguous else real.copy()
-
-    def astype(self, dtype: Any, *others: Any, **options: Any) -> Any:
-        if others or options.keys() - {"copy"}:
-            return self.made().astype(dtype, *others, **options)
-        if not options.get("copy", True) and self.dtype == dtype:
-            return self
-        return _pointwise(np.ndarray.astype, (self, np.dtype(dtype)), self)
-
-    def clip(self, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> Any:
-        if out is not None or options:
-            return self.made().clip(*real_in((min, max, out)), **options)
-        return _pointwise(np.ndarray.clip, (self, min, max), self)
-
-    def round(self, decimals: int = 0, out: Any = None) -> Any:
-        if out is not None:
-            return self.made().round(decimals, real_in(out))
-        return _pointwise(np.ndarray.round, (self, decimals), self)
-
-    def __copy__(self, memo: Any = None) -> Any:
-        return self.copy("K")
-
-    __deepcopy__ = __copy__
-
-    def __iter__(self) -> Iterator[Any]:
-        """C code that takes it for nested sequences is right, but a hundred times too slow."""
-        if trace := active.get():
-            trace.tally.refusal = "read an array one element at a time"
-        return iter(self.made())
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        real = self.made()
-        return real.astype(dtype or real.dtype, copy=bool(copy))
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        if method != "__call__" or options or ufunc.signature or ufunc.nout > 1:
-            return getattr(ufunc, method)(*real_in(inputs), **real_in(options))
-        return _pointwise(ufunc, inputs, self)
-
-    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        if arguments and arguments[0] is self and (own := _FUNCTIONS.get(function)):
-            result = own(*arguments, **options)
-            if result is not None:
-                return result
-        return function(*real_in(arguments), **real_in(options))
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "__array_priority__":
-            return 0.0
-        if not hasattr(np.ndarray, name):
-            raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
-        return getattr(self.made(), name)
+_set_state = vars(LazyArray)["_state"].__set__
 
 
-class _Flags:
-    def __init__(self, array: LazyArray) -> None:
-        vars(self)["_array"] = array
-
-    def __getitem__(self, name: str) -> Any:
-        view = pending(self._array)
-        if view and name in ("WRITEABLE", "C_CONTIGUOUS", "CONTIGUOUS"):
-            return name == "WRITEABLE" or view.is_contiguous
-        return self._array.made().flags[name]
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("writeable", "c_contiguous", "contiguous"):
-            return self[name.upper()]
-        return getattr(self._array.made().flags, name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._array.made().flags, name, value)
-
-
-_KEPT = "kept an array, or returned it in an object of its own"
+def lazy_array(view: View, memory: Memory | None = None, replay: Replay = ()) -> Any:
+    array, memory = LazyArray(), memory or Memory(view)
+    _set_state(array, _State(view, memory, replay))
+    memory.members.append(weakref.ref(array))
+    register(array)
+    return array
 
 
 def pending(value: Any) -> View | None:
-    """What a lazy array stands for, unless it has become real. None for anything else."""
-    if type(value) is not LazyArray or (memory := value._memory).real is not None:
-        return None
-    if memory.is_borrowed and memory.is_borrowed():
-        _refuse("used an array whose memory a tensor or an image shares")
-    return value._view
+    """What a lazy array stands for. None for anything else."""
+    return value._state.view if type(value) is LazyArray else None
 
 
-def lend(array: LazyArray, has_changed: Callable[[], bool]) -> bool:
-    """To a lazy tensor or image that would share its memory. False if another has it already."""
-    if array._memory.is_borrowed:
+def lend(array: Any) -> Loan:
+    """For a lazy tensor or image that would share its memory."""
+    return Loan(array._state.memory, array._state.replay)
+
+
+def contiguous(array: Any) -> Any:
+    """As np.ascontiguousarray, for a lazy array."""
+    return array if array._state.view.is_contiguous else array.copy()
+
+
+def _owns_memory(array: Any) -> bool:
+    """If nothing else shares its memory, it forgets the array that it was a view of."""
+    view, memory, _ = array._state
+    if memory.users() > 1:
         return False
-    array._memory.is_borrowed = has_changed
+    memory.view = view
+    _set_state(array, _State(view, memory, ()))
     return True
 
 
-def handed_out(picture: Picture, trace: Trace) -> Any:
-    """A new array for the user's code: lazy if a refusal of that would be noticed."""
-    view = View.of(picture)
-    is_watched = trace.watch.is_enabled and not trace.watch.is_paused
-    return LazyArray(view) if is_watched else picture.rendered(view.axes)
+def _materialize(array: Any) -> None:
+    if type(array) is LazyArray:
+        _owns_memory(array)
+        array._state.memory.materialize()
 
 
-def real_in(value: Any) -> Any:
-    """With the real array for each stand-in, within tuples, lists and dicts too."""
-    kind = type(value)
-    if kind is LazyArray:
-        return value.made()
-    if kind is dict:
-        return {name: real_in(x) for name, x in value.items()}
-    if (kind is tuple or kind is list) and not _PLAIN.issuperset(map(type, value)):
-        return kind([real_in(x) for x in value])
-    return value
+def _outputs(array: Any) -> list[Output]:
+    view = array._state.view
+    return [view.picture.output(np.ndarray, view.axes)]
 
 
-_PLAIN = {np.ndarray, int, float, str, bool, slice, type(None)}
+def _method(name: str, lazily: Callable[..., Any] | None = None) -> None:
+    """`lazily` takes a lazy array and the arguments. It gives None for what is left to NumPy."""
+
+    def method(self: Any, *arguments: Any, **options: Any) -> Any:
+        if lazily and type(self) is LazyArray:
+            result = _attempt(lazily, self, *arguments, **options)
+            if result is not None:
+                return result
+        return getattr(materialize(self), name)(*materialize(arguments), **materialize(options))
+
+    setattr(LazyArray, name, unwatched(method))
 
 
-def _refuse(cause: str) -> NoReturn:
-    if (trace := active.get()) is None:
-        raise RuntimeError(
-            f"fastload cannot go on: the dataset's code {cause}. Use engine='stock'."
-        )
-    trace.watch.refusal = cause
-    raise Spoiled
+def _attempt(lazily: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    try:
+        return lazily(*arguments, **options)
+    except TypeError:  # NumPy has its own words for the wrong arguments, and takes others.
+        return None
 
 
-def _replace_everywhere(arrays: list[Any]) -> None:
-    for array in arrays:
-        array._memory.is_borrowed = None
-    made = {id(array): array.made() for array in arrays}
-    for holder in gc.get_referrers(*arrays):
-        table = holder if isinstance(holder, dict | list) else getattr(holder, "__dict__", None)
-        if table is not arrays and isinstance(table, dict | list):
-            for key, value in [*(table.items() if isinstance(table, dict) else enumerate(table))]:
-                if id(value) in made:
-                    table[key] = made[id(value)]
+def _viewed(array: Any, view: View | None, step: Callable[[Any], Any]) -> Any:
+    _, memory, replay = array._state
+    return view and lazy_array(view, memory, (*replay, step))
 
 
-@unwatched
-def _pointwise(function: Callable[..., Any], inputs: Any, array: LazyArray) -> Any:
+def _after(function: Callable[..., Any], inputs: Any, array: Any) -> Picture | None:
+    return pointwise.after(function, [pending(x) or x for x in inputs], array._state.view)
+
+
+def _pointwise(function: Callable[..., Any], inputs: Any, array: Any) -> Any:
+    view, memory, _ = array._state
     picture = _after(function, inputs, array)
-    memory = array._memory
     if picture and picture.dtype == bool:
         memory.comparisons += 1
         # Each would be decoded apart, so one for each class of a mask had better be real.
-        picture = picture if memory.comparisons <= 3 and len(picture.lanes) == 1 else None
-    return LazyArray(array._view.copied(picture)) if picture else function(*real_in(inputs))
+        if memory.comparisons > _MOST_COMPARISONS or len(picture.lanes) > 1:
+            return None
+    return picture and lazy_array(view.copied(picture))
 
 
-def _after(function: Callable[..., Any], inputs: Any, array: LazyArray) -> Picture | None:
-    view = pending(array)
-    return view and pointwise.after(function, [pending(x) or x for x in inputs], view)
+def _in_place(function: Callable[..., Any], array: Any, *others: Any) -> Any:
+    """None if something else would have to see the change."""
+    view, memory, _ = array._state
+    picture = _after(function, (array, *others), array) if memory.is_writeable else None
+    if not (picture and _owns_memory(array)):
+        return None
+    memory.view, memory.comparisons = view._replace(picture=picture), 0
+    _set_state(array, _State(memory.view, memory, ()))
+    return array
 
 
 def _assigned(image: Any, where: Any, value: Any) -> Any:
@@ -337,46 +146,139 @@ def _assigned(image: Any, where: Any, value: Any) -> Any:
     return image
 
 
-def _operator(name: str) -> Callable[..., Any]:
-    method = getattr(np.ndarray, name)
-    return lambda self, *others: _pointwise(method, (self, *others), self)
+def _set_item(array: Any, key: Any, value: Any) -> Any:
+    """A mask's labels are often changed as in `mask[mask == 255] = 1`."""
+    return _in_place(_assigned, array, key, value) if pending(key) else None
 
 
-def _in_place(name: str) -> Callable[..., Any]:
-    method = getattr(np.ndarray, name)
-
-    @unwatched
-    def change(self: LazyArray, other: Any) -> Any:
-        picture = _after(method, (self, other), self)
-        return self if picture and self._becomes(picture) else method(self.made(), real_in(other))
-
-    return change
+def _get_item(array: Any, key: Any) -> Any:
+    view = array._state.view
+    if chosen := views.channels_chosen(view, key):
+        return lazy_array(chosen)
+    return _viewed(array, views.indexed(view, key), operator.itemgetter(key))
 
 
-def _really(name: str) -> Callable[..., Any]:
-    return lambda self, *others: getattr(self.made(), name)(*real_in(others))
+def _transpose(array: Any, *axes: Any) -> Any:
+    order = axes[0] if len(axes) == 1 else axes or None
+    order = range(array.ndim)[::-1] if order is None else order
+    if type(order) not in (tuple, list, range):
+        return None
+    step = operator.methodcaller("transpose", tuple(order))
+    return _viewed(array, views.transposed(array._state.view, order), step)
 
 
-for _name in (*_UNARY_OR_COMPARING, *(side + x for x in _OPERATORS for side in ("", "r"))):
-    setattr(LazyArray, f"__{_name}__", _operator(f"__{_name}__"))
-for _name in _OPERATORS:
-    setattr(LazyArray, f"__i{_name}__", _in_place(f"__i{_name}__"))
-for _name in _LEFT_TO_NUMPY:
-    setattr(LazyArray, f"__{_name}__", _really(f"__{_name}__"))
+def _swap_axes(array: Any, first: int, second: int, /) -> Any:
+    order = [*range(array.ndim)]
+    if not all(type(x) is int and -len(order) <= x < len(order) for x in (first, second)):
+        return None
+    order[first], order[second] = order[second], order[first]
+    return _transpose(array, order)
 
 
-def _expand_dims(a: LazyArray, axis: Any) -> Any:
+def _squeeze(array: Any, axis: Any = None) -> Any:
+    ones = [i for i, side in enumerate(array.shape) if side == 1]
+    if axis is not None:
+        ones = [i for i in ones if type(axis) is int and axis in (i, i - array.ndim)]
+    if not ones:
+        return array if axis is None else None
+    return _get_item(array, tuple(0 if i in ones else slice(None) for i in range(array.ndim)))
+
+
+def _copy(array: Any, order: Any = "C") -> Any:
+    view = array._state.view
+    if order not in ("C", "K"):
+        return None
+    return lazy_array(View.of(*view[:2]) if order == "C" else view.copied(view.picture))
+
+
+def _as_type(array: Any, dtype: Any, *, copy: Any = True) -> Any:
+    if copy is False and array.dtype == dtype:
+        return array
+    return _pointwise(np.ndarray.astype, (array, np.dtype(dtype)), array)
+
+
+def _clip(array: Any, min: Any = None, max: Any = None, out: Any = None) -> Any:
+    return _pointwise(np.ndarray.clip, (array, min, max), array) if out is None else None
+
+
+def _round(array: Any, decimals: int = 0, out: Any = None) -> Any:
+    if out is not None or array.dtype.kind != "f":  # NumPy may give the array itself.
+        return None
+    return _pointwise(np.ndarray.round, (array, decimals), array)
+
+
+@unwatched
+def _ufunc(array: Any, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+    is_plain = method == "__call__" and not options and not ufunc.signature and ufunc.nout == 1
+    result = _pointwise(ufunc, inputs, array) if is_plain and pending(array) else None
+    if result is not None:
+        return result
+    return getattr(ufunc, method)(*materialize(inputs), **materialize(options))
+
+
+def _function(array: Any, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+    """It stays watched, since the function may call the user's code."""
+    if pending(array) and arguments and arguments[0] is array and function in _FUNCTIONS:
+        result = _attempt(_FUNCTIONS[function], *arguments, **options)
+        if result is not None:
+            return result
+    materialize(array)  # It may be in any kind of sequence.
+    return function(*materialize(arguments), **materialize(options))
+
+
+def _get_attribute(array: Any, name: str) -> Any:
+    if name == "__array_priority__":
+        return 0.0
+    if not hasattr(np.ndarray, name):
+        raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
+    return getattr(materialize(array), name)
+
+
+class _Flags:
+    """The usual questions need no pixels."""
+
+    def __init__(self, array: Any) -> None:
+        vars(self)["_array"] = array
+
+    def __getitem__(self, name: str) -> Any:
+        if view := pending(self._array):
+            if name == "WRITEABLE":
+                return self._array._state.memory.is_writeable
+            if name in ("C_CONTIGUOUS", "CONTIGUOUS"):
+                return view.is_contiguous
+        return materialize(self._array).flags[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        materialize(self._array).flags[name] = value
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("writeable", "c_contiguous", "contiguous"):
+            return self[name.upper()]
+        return getattr(materialize(self._array).flags, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(materialize(self._array).flags, name, value)
+
+    def __repr__(self) -> str:
+        return repr(materialize(self._array).flags)
+
+
+def _expand_dims(a: Any, axis: Any) -> Any:
     if type(axis) is not int or not -a.ndim - 1 <= axis <= a.ndim:
         return None
     return a[(slice(None),) * (axis % (a.ndim + 1)) + (None,)]
 
 
-def _rot90(m: LazyArray, k: Any = 1, axes: Any = (0, 1)) -> Any:
+def _rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
     if not isinstance(k, int | np.integer) or tuple(axes) != (0, 1):
         return None
     if k % 2 == 0:
         return m[::-1, ::-1] if k % 4 else m[:]
     return (m[:, ::-1] if k % 4 == 1 else m[::-1]).swapaxes(0, 1)
+
+
+def _operator(method: Callable[..., Any], array: Any, *others: Any) -> Any:
+    return _pointwise(method, (array, *others), array)
 
 
 # These only call the array's own methods.
@@ -387,8 +289,52 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.fliplr: lambda m: m[:, ::-1],
     np.flipud: lambda m: m[::-1],
     np.rot90: _rot90,
-    np.where: lambda *inputs: _pointwise(np.where, inputs, inputs[0]) if len(inputs) == 3 else None,
+    np.where: lambda where, x, y, /: _pointwise(np.where, (where, x, y), where),
     np.expand_dims: _expand_dims,
-    np.atleast_3d: lambda a, *others: None if others else a[..., None] if a.ndim == 2 else a,
+    np.atleast_3d: lambda a, /: a[..., None] if a.ndim == 2 else a,
     np.copy: lambda a, order="K", subok=False: a.copy(order),
 }
+_METHODS: dict[str, Callable[..., Any] | None] = {
+    **dict.fromkeys(f"__{x}__" for x in _LEFT_TO_NUMPY),
+    **{
+        f"__{x}__": functools.partial(_operator, getattr(np.ndarray, f"__{x}__"))
+        for x in (*_UNARY_OR_COMPARING, *(side + y for y in _OPERATORS for side in ("", "r")))
+    },
+    **{
+        f"__i{x}__": functools.partial(_in_place, getattr(np.ndarray, f"__i{x}__"))
+        for x in _OPERATORS
+    },
+    "__len__": lambda array: array._state.view.shape[0],
+    "__getitem__": _get_item,
+    "__setitem__": _set_item,
+    "__copy__": lambda array: _copy(array, "K"),
+    "__deepcopy__": lambda array, memo: _copy(array, "K"),
+    "transpose": _transpose,
+    "swapaxes": _swap_axes,
+    "squeeze": _squeeze,
+    "copy": _copy,
+    "astype": _as_type,
+    "clip": _clip,
+    "round": _round,
+}
+_MEMBERS = {
+    "_proxy_kind": Kind.ARRAY,
+    "_materialize": unwatched(_materialize),
+    "_outputs": _outputs,
+    "__hash__": None,
+    "__getattr__": _get_attribute,
+    "__array_ufunc__": _ufunc,
+    "__array_function__": _function,
+    "shape": property(operator.attrgetter("_state.view.shape")),
+    "dtype": property(operator.attrgetter("_state.view.picture.dtype")),
+    "itemsize": property(operator.attrgetter("dtype.itemsize")),
+    "ndim": property(lambda array: len(array.shape)),
+    "size": property(lambda array: math.prod(array.shape)),
+    "nbytes": property(lambda array: array.size * array.itemsize),
+    "flags": property(_Flags),
+    "T": property(lambda array: array.transpose()),
+}
+for _name, _lazily in _METHODS.items():
+    _method(_name, _lazily)
+for _name, _member in _MEMBERS.items():
+    setattr(LazyArray, _name, _member)

@@ -1,9 +1,10 @@
 """OpenCV's functions on a lazy array. Each gives None for what is left to OpenCV.
 
-An array of one channel may be a mask, so only what has OpenCV's very bits is put off for it.
+An array of one channel may be a mask, so only what has OpenCV's very bits is deferred for it.
 """
 
 import math
+import sys
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
@@ -12,10 +13,11 @@ import numpy as np
 
 from fastload._model import operations as ops
 from fastload._model.operations import Size, Triple
-from fastload._tracing.arrays.array import LazyArray, pending
+from fastload._tracing import self_check
+from fastload._tracing.arrays.array import lazy_array, pending
 from fastload._tracing.arrays.picture import BGR, BYTE, Picture
 from fastload._tracing.arrays.views import View
-from fastload._tracing.refusals import unwatched
+from fastload._tracing.self_check import Check
 from fastload._tracing.steps import MIRROR, SWAP, UPSIDE_DOWN, size_of
 
 # OpenCV's constants.
@@ -214,23 +216,21 @@ def _picture(array: Any) -> Picture | None:
 
 
 def _lazily(describe: Callable[..., Picture | None]) -> Callable[..., Any]:
-    @unwatched
     def function(src: Any = None, *arguments: Any, **options: Any) -> Any:
         picture = _picture(src)
         try:
             result = picture and describe(picture, *arguments, **options)
         except TypeError:  # OpenCV has its own words for the wrong arguments, and takes others.
             return None
-        return result and LazyArray(View.of(result))
+        return result and lazy_array(View.of(result))
 
     return function
 
 
 def _split(m: Any = None, *others: Any, **options: Any) -> Any:
     picture = None if others or options else _picture(m)
-    if not picture:
-        return None
-    return tuple(LazyArray(View.of(picture.with_channels([x]))) for x in range(len(picture.lanes)))
+    each = [picture.with_channels([x]) for x in range(len(picture.lanes))] if picture else [None]
+    return None if None in each else tuple(lazy_array(View.of(x)) for x in each if x)
 
 
 def _merge(mv: Any = None, *others: Any, **options: Any) -> Any:
@@ -240,18 +240,56 @@ def _merge(mv: Any = None, *others: Any, **options: Any) -> Any:
     each = [x for x in map(_picture, mv) if x and len(x.lanes) == 1 and not x.values]
     if len(each) != 3 or any(x[:3] != each[0][:3] for x in each):
         return None
-    return LazyArray(View.of(each[0]._replace(lanes=tuple(x.lanes[0] for x in each))))
+    return lazy_array(View.of(each[0]._replace(lanes=tuple(x.lanes[0] for x in each))))
 
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "cvtColor": _lazily(_cvt_color),
-    "resize": _lazily(_resize),
-    "flip": _lazily(_flip),
-    "rotate": _lazily(_rotate),
-    "transpose": _lazily(_transpose),
-    "copyMakeBorder": _lazily(_copy_make_border),
-    "warpAffine": _lazily(_warp_affine),
-    "LUT": _lazily(_lut),
-    "split": _split,
-    "merge": _merge,
+def takes_proxy(arguments: tuple[Any, ...]) -> bool:
+    first = arguments[0] if arguments else None
+    return bool(pending(first[0] if type(first) in (list, tuple) and first else first))
+
+
+def _check(*calls: Callable[[Any, Any], Any], levels: float = 0) -> Check:
+    """Each call takes OpenCV's module, and the result of the call before."""
+
+    def program() -> Any:
+        array = self_check.array()
+        for call in calls:
+            array = call(sys.modules["cv2"], array)
+        return array
+
+    return Check(program, levels)
+
+
+_MATRIX = np.array([[0.9, 0.2, -3.3], [-0.1, 1.1, 4.6]])
+_CHANNELS = _check(
+    lambda cv2, x: cv2.merge(cv2.split(cv2.cvtColor(x, _SWAP_RED_AND_BLUE))[::-1]),
+    lambda cv2, x: cv2.LUT(x, np.arange(256, dtype=np.uint8) // 2),
+    lambda cv2, x: cv2.cvtColor(x[..., 1], _GREY_TO_COLOUR),
+)
+_TURNING = _check(lambda cv2, x: cv2.rotate(cv2.transpose(cv2.flip(x, 1))[1:], 0))
+_RESIZING = _check(
+    lambda cv2, x: cv2.resize(cv2.resize(x, (110, 80), interpolation=_NEAREST), (71, 93)),
+    lambda cv2, x: cv2.resize(x, (50, 40), interpolation=_AREA),
+    lambda cv2, x: cv2.resize(x, (61, 33), interpolation=_CUBIC),
+    levels=2,  # One for each rounded step.
+)
+_PADDING = _check(
+    *(
+        lambda cv2, x, mode=mode: cv2.copyMakeBorder(x, 1, 2, 3, 4, mode, value=(9, 90, 200))
+        for mode in _BORDERS
+    )
+)
+_WARPING = _check(lambda cv2, x: cv2.warpAffine(x, _MATRIX, (90, 80), borderMode=4), levels=2)
+
+FUNCTIONS: dict[str, tuple[Callable[..., Any], Check]] = {
+    "cvtColor": (_lazily(_cvt_color), _CHANNELS),
+    "LUT": (_lazily(_lut), _CHANNELS),
+    "split": (_split, _CHANNELS),
+    "merge": (_merge, _CHANNELS),
+    "flip": (_lazily(_flip), _TURNING),
+    "rotate": (_lazily(_rotate), _TURNING),
+    "transpose": (_lazily(_transpose), _TURNING),
+    "resize": (_lazily(_resize), _RESIZING),
+    "copyMakeBorder": (_lazily(_copy_make_border), _PADDING),
+    "warpAffine": (_lazily(_warp_affine), _WARPING),
 }

@@ -13,7 +13,6 @@ from fastload._model import operations as ops
 from fastload._model.operations import Operation, Size, Triple
 from fastload._model.recipe import Recipe
 from fastload._model.values import ValueTable
-from fastload._tracing.arrays import payoff
 from fastload._tracing.outputs import Output
 from fastload._tracing.source import ImageSource
 from fastload._tracing.trace import render_now
@@ -107,8 +106,10 @@ class Picture(NamedTuple):
     def then(self, steps: tuple[Operation, ...], size: Size | None = None) -> "Picture":
         return Picture(self.source, self.steps + steps, size or self.size, *self[3:])
 
-    def with_channels(self, chosen: Any) -> "Picture":
-        """`chosen` numbers one or three of its channels."""
+    def with_channels(self, chosen: Any) -> "Picture | None":
+        """`chosen` numbers one or three of its channels. An engine reorders only whole levels."""
+        if self.floats:
+            return self if tuple(self.lanes[x] for x in chosen) == self.lanes else None
         values = self.values and Values.of(self.values.rows[[*chosen]])
         return self._replace(lanes=tuple(self.lanes[x] for x in chosen), values=values)
 
@@ -165,20 +166,13 @@ class Picture(NamedTuple):
         # Labels, or the result of a threshold, where one level decides.
         steps = ops.exactly(picture.steps) if values and not values.is_smooth else picture.steps
         recipe = _recipe(values, len(self.lanes), self.floats)
-        return Output(self.source, steps, recipe, self.size, None, kind, axes)
+        return Output(self.source, steps, recipe, self.size, kind, axes)
 
     def rendered(self, axes: str) -> NDArray[Any]:
         source = self.source
         source.uses += 1
-        payoff.note_early_pixels()
         # More may follow, as with several crops.
         if source.uses == 2 and source.pixels is None and source.mode != "P":
             whole = Picture(source, (), source.size[::-1], GREY if source.mode == "L" else RGB)
-            source.pixels = render_now(whole.output(Image.Image, "chw"), None).tobytes()
-        if self.values:
-            return render_now(self.output(np.ndarray, axes), None)  # type: ignore[no-any-return]
-        output = self.output(np.ndarray, axes)
-        if len(self.lanes) == 3 and not output.is_packed:
-            return render_now(output, None)  # type: ignore[no-any-return]
-        packed: NDArray[Any] = render_now(output._replace(kind=Image.Image), None)
-        return packed.reshape(output.shape)
+            source.pixels = render_now(whole.output(Image.Image, "chw")).tobytes()
+        return render_now(self.output(np.ndarray, axes))  # type: ignore[no-any-return]

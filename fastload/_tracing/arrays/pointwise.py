@@ -11,11 +11,20 @@ from fastload._tracing.arrays.picture import Picture, Values, rows_of
 from fastload._tracing.arrays.views import View
 
 _SCALARS = (int, float, bool, type(None))
+_ARITHMETIC = ("add", "radd", "iadd", "sub", "rsub", "isub", "mul", "rmul", "imul", "neg")
+# With constants after the image, these keep a line straight between the levels too.
+_LINEAR = {
+    *(getattr(np.ndarray, f"__{x}__") for x in (*_ARITHMETIC, "truediv", "itruediv")),
+    *(np.add, np.subtract, np.multiply, np.divide, np.negative, np.ndarray.astype),
+}
 
 
 def after(function: Callable[..., Any], inputs: Sequence[Any], view: View) -> Picture | None:
     """`inputs` have views in the place of lazy arrays. None unless the result is one of `view`."""
     picture, axes, given, is_plain = view.picture, view.axes, list[Any](), True
+    is_alone = inputs[0] is view and not any(type(x) is View for x in inputs[1:])
+    if picture.floats and not (is_alone and function in _LINEAR):
+        return None  # The table has only whole levels, so it does not show all of the function.
     for value in inputs:
         if type(value) is View:
             if value is not view and (value.picture[:4], value.axes) != (picture[:4], axes):
@@ -23,6 +32,7 @@ def after(function: Callable[..., Any], inputs: Sequence[Any], view: View) -> Pi
             given.append(value.picture.values or Values)
         elif type(value) in _SCALARS or isinstance(value, np.dtype):
             given.append(value)
+            is_plain &= type(value) is not float or bool(value)  # 0.0 equals -0.0.
         elif _is_constant(value, axes):
             given.append(value)
             is_plain = False

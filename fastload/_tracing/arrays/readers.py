@@ -14,13 +14,13 @@ from fastload import _core
 from fastload._engines import pillow
 from fastload._model.operations import Operation
 from fastload._tracing.absent import StandInFile
-from fastload._tracing.arrays import payoff
-from fastload._tracing.arrays.array import handed_out
-from fastload._tracing.arrays.conversions import picture_of
+from fastload._tracing.arrays.array import lazy_array
+from fastload._tracing.arrays.conversions import array_of
 from fastload._tracing.arrays.picture import BGR, GREY, RGB, Picture
+from fastload._tracing.arrays.views import View
 from fastload._tracing.image import is_lazy
 from fastload._tracing.pixels import lazy_tensor
-from fastload._tracing.refusals import unwatched
+from fastload._tracing.profile import LEAST_ARRAY_AREA
 from fastload._tracing.source import ImageSource, path_of
 from fastload._tracing.steps import MIRROR, SWAP, UPSIDE_DOWN
 from fastload._tracing.trace import Trace
@@ -48,35 +48,29 @@ def _source(stream: Any, trace: Trace) -> ImageSource | None:
     """A complete JPEG or a sound PNG. A PNG that is not plain grey or RGB has the mode ""."""
     start = stream.read(2)
     stream.seek(0)
-    source = trace.source_of(stream, JpegImageFile if start == b"\xff\xd8" else PngImageFile)
+    reader = {b"\xff\xd8": JpegImageFile, b"\x89P": PngImageFile}.get(start)
+    source = reader and trace.source_of(stream, reader)
     if source and not source.is_jpeg:
-        contents = source.contents or (stream.read() if start == b"\x89P" else b"")
+        contents = source.read() if reader is PngImageFile else b""
         width, height, source.mode = _core.peek_png(contents, pillow.max_pixels()) or (0, 0, "")
         source.size, source.orientation = (width, height), 0
-    if source and not payoff.LEAST_AREA <= source.size[0] * source.size[1] <= pillow.max_pixels():
-        source.secure()
-        return None
-    return source
+    return source if source and LEAST_ARRAY_AREA <= source.area <= pillow.max_pixels() else None
 
 
 def _picture(
     source: ImageSource | None, lanes: dict[str, tuple[int, ...]], turns: bool, trace: Trace
 ) -> Picture | None:
     """`lanes` are by the file's mode. `turns` is whether its EXIF orientation is obeyed."""
-    if source is None:
+    if source is None or source.mode not in lanes or (turns and source.orientation < 0):
         return None
-    if source.mode not in lanes or (turns and source.orientation < 0):
-        source.secure()
-        return None
-    trace.opened(source)
-    payoff.note_array(source)
+    trace.opened(source, is_for_pillow=False)
+    trace.stats.add_array()
     steps = _UPRIGHT.get(source.orientation, ()) if turns else ()
     return Picture(
         source, steps, source.size if SWAP in steps else source.size[::-1], lanes[source.mode]
     )
 
 
-@unwatched
 def _as_opencv(stream: Any, flags: Any, trace: Trace) -> Any:
     if type(flags) is not int:
         return NotImplemented
@@ -90,19 +84,12 @@ def _as_opencv(stream: Any, flags: Any, trace: Trace) -> Any:
     else:
         return NotImplemented
     picture = _picture(_source(stream, trace), lanes, not flags & _AS_STORED, trace)
-    return handed_out(picture, trace) if picture else NotImplemented
+    return lazy_array(View.of(picture)) if picture else NotImplemented
 
 
-def imread(
-    trace: Trace, filename: Any = None, flags: Any = _COLOUR, *others: Any, **options: Any
-) -> Any:
+def imread(trace: Trace, filename: Any, flags: Any = _COLOUR) -> Any:
     """OpenCV's. It reads any doubtful file itself, and so returns its None at once."""
-    if (
-        others
-        or options
-        or not isinstance(filename, str | os.PathLike)
-        or not os.path.isfile(filename)
-    ):
+    if not isinstance(filename, str | os.PathLike) or not os.path.isfile(filename):
         return NotImplemented
     try:
         with open(filename, "rb") as stream:
@@ -112,9 +99,9 @@ def imread(
         return NotImplemented
 
 
-def imdecode(trace: Trace, buf: Any = None, flags: Any = None, *others: Any, **options: Any) -> Any:
+def imdecode(trace: Trace, buf: Any, flags: Any) -> Any:
     """OpenCV's."""
-    if others or options or type(buf) is not np.ndarray or buf.dtype != np.uint8 or buf.ndim != 1:
+    if type(buf) is not np.ndarray or buf.dtype != np.uint8 or buf.ndim != 1:
         return NotImplemented
     base: Any = buf.base
     is_all = type(base) is bytes and len(base) == len(buf) and buf.flags.c_contiguous
@@ -124,18 +111,15 @@ def imdecode(trace: Trace, buf: Any = None, flags: Any = None, *others: Any, **o
 def imageio_read(trace: Trace, plugin: Any, **options: Any) -> Any:
     """The method of imageio's Pillow plugin, which scikit-image reads with too."""
     image, mode = getattr(plugin, "_image", None), options.pop("mode", None)
-    options.pop("writeable_output", None)
+    if options.pop("writeable_output", True) is not True:
+        return NotImplemented
     if not is_lazy(image) or options.pop("index", None) not in (None, 0) or any(options.values()):
         return NotImplemented
     assert image
     if image.format not in ("JPEG", "PNG") or (mode or image.mode) not in ("L", "RGB"):
         return NotImplemented
-    if image.format == "PNG":
-        with image._lazy.source.opened() as header:
-            if header.is_animated:
-                return NotImplemented
-    picture = picture_of(image.convert(mode) if mode else image)
-    return handed_out(picture, trace) if picture else NotImplemented
+    array = array_of(image.convert(mode) if mode else image, trace)
+    return NotImplemented if array is None else array
 
 
 def torchvision_decoder(*starts: bytes) -> Callable[..., Any]:
@@ -149,7 +133,7 @@ def torchvision_decoder(*starts: bytes) -> Callable[..., Any]:
         source = _source(io.BytesIO(contents), trace) if contents.startswith(starts) else None
         picture = _picture(source, _BY_READ_MODE[mode], bool(turns), trace)
         return (
-            lazy_tensor(picture.output(torch.Tensor, "chw"), None, None, True)
+            lazy_tensor(picture.output(torch.Tensor, "chw"), None, True)
             if picture
             else NotImplemented
         )

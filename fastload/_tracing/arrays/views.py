@@ -1,8 +1,9 @@
 """NumPy's views of an image. Each function gives None for what is left to NumPy."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from fastload._model import operations as ops
 from fastload._tracing.arrays.picture import Picture
@@ -58,8 +59,7 @@ def _dense(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
 
 
 def _integer(value: Any) -> int | None:
-    is_integer = type(value) is int or getattr(type(value), "__name__", "")[:3] in ("int", "uin")
-    return operator.index(value) if is_integer and hasattr(value, "__index__") else None
+    return int(value) if type(value) is int or isinstance(value, np.integer) else None
 
 
 def indexed(view: View, key: Any) -> View | None:
@@ -98,11 +98,13 @@ def indexed(view: View, key: Any) -> View | None:
     if steps:
         picture = picture.then(tuple(steps), size)
     if spans.get("c", range(3)) != range(3):
-        picture = picture.with_channels(spans["c"])
+        if not (chosen := picture.with_channels(spans["c"])):
+            return None
+        picture = chosen
     return View(picture, axes, _shape(picture, axes), tuple(strides))
 
 
-def channels_chosen(view: View, key: Any) -> Picture | None:
+def channels_chosen(view: View, key: Any) -> View | None:
     """For an index such as [:, :, [2, 1, 0]], which gives a copy."""
     if view.axes != "hwc" or type(key) is not tuple or len(key) < 2:
         return None
@@ -113,7 +115,10 @@ def channels_chosen(view: View, key: Any) -> Picture | None:
         return None
     are_channels = len(chosen) == 3 and all(type(x) is int and -3 <= x < 3 for x in chosen)
     is_all = before in ([...], [_ALL, _ALL])
-    return view.picture.with_channels(chosen) if are_channels and is_all else None
+    picture = view.picture.with_channels(chosen) if are_channels and is_all else None
+    # NumPy copies channel by channel, and keeps the order of the other strides.
+    order = (2, 0, 1) if abs(view.strides[0]) >= abs(view.strides[1]) else (2, 1, 0)
+    return picture and View(picture, view.axes, view.shape, _dense(view.shape, order))
 
 
 def transposed(view: View, order: Sequence[Any]) -> View | None:

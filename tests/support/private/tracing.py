@@ -1,1 +1,3 @@
-from fastload._tracing.streams import fetcher as stream_fetcher
+from fastload._runtime import bytecode
+from fastload._tracing import iterable, renderer, self_check
+from fastload._tracing.arrays import albumentations

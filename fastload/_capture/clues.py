@@ -1,7 +1,7 @@
 """Tells whether a dataset has anything to do with images, without running any of its code.
 
-A loader of text, audio or tables must be left exactly as it is, so not even a trial may touch it.
-A wrong yes costs only that trial.
+A loader of text, audio or tables is left exactly as it is. A wrong yes costs only the tracing of
+its first samples.
 """
 
 import sys

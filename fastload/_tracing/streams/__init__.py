@@ -1,1 +1,0 @@
-"""IterableDatasets, whose samples can be neither tried ahead of time nor made again."""

@@ -1,0 +1,174 @@
+"""Random operations, alone and in chains, give through fastload what they give through torch.
+
+FASTLOAD_TEST_SEED chooses other cases.
+"""
+
+import os
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+pytest.importorskip("albumentations")
+pytest.importorskip("timm")
+
+from support.common import StockLoader
+from support.differential import files as kinds_of_file
+from support.differential import of_arrays, of_pillow, of_torch  # noqa: F401
+from support.differential.files import READERS
+from support.differential.table import OPERATIONS, kind_of, sides_of
+from support.differential.uses import USES
+from support.tracing import Code
+
+from fastload import DataLoader
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+SEED = int(os.environ.get("FASTLOAD_TEST_SEED", 0))
+EXACT = 0.02  # In levels. It leaves room for the rounding of floats.
+# For each kind of input: the kind of file, its reader, and the operations that lead there.
+STARTS = {
+    "P": [
+        ("RGB", "open RGB"),
+        ("RGBpng", "open"),
+        ("L", "open"),
+        ("Lmask", "open"),
+        ("Pmask", "open"),
+    ],
+    "T": [
+        ("RGB", "open RGB", "v1 PILToTensor"),
+        ("RGB", "open RGB", "v1 ToTensor"),
+        ("Lmask", "open", "v1 PILToTensor"),
+    ],
+    "N": [("RGB", "imread 1"), ("RGB", "imread 1", "NumPy scale"), ("Lmask", "imread 0")],
+}
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    return kinds_of_file.write_kinds(tmp_path_factory.mktemp("kinds"))
+
+
+def step(name, seed, x):
+    torch.default_generator.manual_seed(seed)
+    random.seed(seed)
+    return OPERATIONS[name].function(random.Random(seed), x)
+
+
+def run(case):
+    path, reader, steps, _ = case
+    x = READERS[reader](path)
+    for name, seed in steps:
+        x = step(name, seed, x)
+    return x
+
+
+def difference(ours, theirs):
+    """In levels, or else what differs."""
+    if type(ours) is not type(theirs):
+        return f"{ours!r:.200} and not {theirs!r:.200}"
+    if isinstance(ours, Image.Image):
+        both = [(x.mode, x.size, x.info, x.getpalette(), np.array(x)) for x in (ours, theirs)]
+        return difference(*both)
+    if isinstance(ours, list | tuple) and len(ours) == len(theirs):
+        each = [*map(difference, ours, theirs)]
+        return next((x for x in each if isinstance(x, str)), None) or max(each, default=0)
+    if not isinstance(ours, torch.Tensor | np.ndarray):
+        return 0 if ours == theirs or ours != ours else f"{ours!r:.200} and not {theirs!r:.200}"
+    if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+        return f"{ours.dtype} {ours.shape} and not {theirs.dtype} {theirs.shape}"
+    a, b = (
+        np.nan_to_num(np.asarray(x.double() if torch.is_tensor(x) else x, float))
+        for x in (ours, theirs)
+    )
+    levels = np.abs(a - b).max(initial=0)
+    is_float = "float" in str(ours.dtype)
+    return levels * 255 / max(np.ptp(b), np.abs(b).max(), 1) if levels and is_float else levels
+
+
+def faults(cases, make, **options):
+    """Each case ends with the levels that it may be off by. An error is a result like any other."""
+
+    def sample(case):
+        try:
+            return make(case)
+        except Exception as error:
+            return f"raised {type(error).__name__}"
+
+    dataset = Code(cases, sample)
+    loader = DataLoader(dataset, collate_fn=list, engine="cpu", threads=1, **options)
+    found = []
+    for case, ours, theirs in zip(
+        cases, loader, StockLoader(dataset, collate_fn=list), strict=True
+    ):
+        try:
+            apart = difference(ours, theirs)
+        except OSError:  # A damaged file that nothing has decoded yet.
+            continue
+        if isinstance(apart, str) or apart > case[-1]:
+            found.append(f"{Path(case[0]).name} {case[1:]}: {apart}")
+    assert "No sample has run" not in str(loader.explain())
+    return found
+
+
+def test_every_reader_on_every_kind_of_file(files):
+    cases = [
+        (x, reader, [], EXACT) for paths in files.values() for x in paths for reader in READERS
+    ]
+    assert not faults(cases, run)
+
+
+@pytest.mark.parametrize("kind", STARTS)
+def test_each_operation_alone(files, kind):
+    rng, cases = random.Random(SEED), []
+    for name, operation in OPERATIONS.items():
+        for group, reader, *before in STARTS[kind] if kind in operation.kinds else ():
+            steps = [(x, rng.randrange(10**6)) for x in (*before, name)]
+            allowed = EXACT + (kind in operation.rounds_on)
+            cases.append((rng.choice(files[group]), reader, steps, allowed))
+    assert len(cases) > 200
+    assert not faults(cases, run)
+
+
+def chain(rng, files, rounds):
+    """With `rounds`, one operation does, and only gentle ones follow it."""
+    group, reader, *before = rng.choice(STARTS[rng.choice("PPTNN")])
+    path, steps, length = rng.choice(files[group]), [(x, 0) for x in before], rng.randint(2, 6)
+    x, has_rounded = run((path, reader, steps, 0)), False
+    for _ in range(14):
+        kind = kind_of(x)
+        fits = [
+            name
+            for name, operation in OPERATIONS.items()
+            if kind in operation.kinds
+            and (kind in operation.rounds_on) == (rounds and not has_rounded)
+            and (operation.is_gentle or not has_rounded)
+        ]
+        chosen = rng.choice(fits), rng.randrange(10**6)
+        try:
+            y = step(*chosen, x.clone() if kind == "T" else x.copy())
+            is_image = kind_of(y) != "T" or (y.ndim == 3 and len(y) <= 4)
+        except Exception:
+            continue
+        if is_image and min(sides_of(y)) > 8 and max(sides_of(y)) < 400:
+            x, steps, has_rounded = y, [*steps, chosen], rounds
+        if len(steps) >= length:
+            break
+    # A level is a larger share of what a crop leaves of the range.
+    return path, reader, steps, 4 if rounds else EXACT
+
+
+@pytest.mark.parametrize("rounds", [False, True])
+def test_chains_of_operations(files, rounds):
+    rng = random.Random(SEED)
+    assert not faults([chain(rng, files, rounds) for _ in range(400)], run)
+
+
+def test_every_use_of_an_opened_image_in_every_format(tmp_path):
+    paths = kinds_of_file.write_formats(tmp_path)
+    assert len(paths) > 40
+    cases = [(path, use, 0) for path in paths for use in USES]
+    assert not faults(cases, lambda case: USES[case[1]](Image.open(case[0])))
