@@ -213,7 +213,7 @@ void Schedule::add_warp(const Step& step) {
   std::copy(step.matrix.begin(), step.matrix.end(), pass.matrix);
   std::copy_n(sampling.fill.begin(), 3, pass.fill);
   std::copy_n(sampling.zero.begin(), 3, pass.zero);
-  if (on_pillow && sampling.filter < Filter::kBilinear) {
+  if (on_pillow && sampling.filter < Filter::kBilinear && !step.projects) {
     if (const auto terms = in_fixed_point(step.matrix, step.out)) {
       pass.extras = append(terms->data(), terms->size());
     }
@@ -245,17 +245,24 @@ void Schedule::add_adjust(const Step& step) {
 }
 
 void Schedule::add_blur(const Step& step) {
-  const auto [x, y] = step.gives;
+  const bool in_boxes = !step.kernel.width;
+  const int repeats = in_boxes ? Box::kPasses : 1;
   std::vector<float> weights;
   for (const bool down : {false, true}) {
-    const Size size{x.count, down ? y.count : step.needs.y.count};
-    Pass& pass = next(PassKind::kBlur, size, !down || step.backend == Backend::kFloats);
     blur_weights(down ? step.kernel.height : step.kernel.width, step.amount, weights);
-    set_pair(pass.box, 1, 1);
-    pass.box[!down] = static_cast<int>(weights.size());
-    pass.origin[!down] = (down ? y : x).begin - pass.box[!down] / 2;
-    pass.border = int(step.kernel.width ? BorderMode::kReflect : BorderMode::kEdge);
-    pass.extras = append(weights.data(), weights.size());
+    const int32_t extras = append(weights.data(), weights.size());
+    const Span wanted = down ? step.gives.y : step.gives.x;
+    for (int left = repeats; left--;) {  // The last pass along an axis cuts it to what is wanted.
+      Size size = image_.size;
+      if (!left) (down ? size.height : size.width) = wanted.count;
+      const bool floats = !in_boxes && (!down || step.backend == Backend::kFloats);
+      Pass& pass = next(PassKind::kBlur, size, floats);
+      set_pair(pass.box, 1, 1);
+      pass.box[!down] = static_cast<int>(weights.size());
+      pass.origin[!down] = (left ? 0 : wanted.begin) - pass.box[!down] / 2;
+      pass.border = int(in_boxes ? BorderMode::kEdge : BorderMode::kReflect);
+      pass.extras = extras;
+    }
   }
 }
 

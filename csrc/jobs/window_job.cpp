@@ -14,8 +14,9 @@ bool gives_floats(const Step& step) {
          step.resampler.arithmetic == Arithmetic::kFloats;
 }
 
-// Lanczos has none, and the kernel's other filters are a level from Pillow's very bits.
+// Lanczos has none, and the kernels round differently from Pillow where a step must be exact.
 bool lacks_kernel(const Step& step) {
+  if (step.exact) return true;
   return step.kind == StepKind::kResize && !step.passes_through() &&
          (step.resampler.filter == Filter::kLanczos ||
           step.resampler.arithmetic == Arithmetic::kExactBytes);

@@ -15,11 +15,13 @@ double value_of(const Amount& amount, Random& random) {
   return pair[0] + (pair[1] - pair[0]) * (place - std::floor(place));
 }
 
-void warp(Size size, const Homography& matrix, const Sampling& sampling, Builder& image) {
+Step& warp(Size size, const Homography& matrix, const Sampling& sampling, Builder& image) {
   if (image.size().area() > 1 << 30) throw Unfit{};  // The kernels count pixels in 32 bits.
   Step& step = image.add(StepKind::kWarp, size);
   step.matrix = matrix;
   step.sampling = sampling;
+  step.exact = sampling.exact;
+  return step;
 }
 
 void apply(const Affine& op, Random& random, Builder& image) {
@@ -34,22 +36,31 @@ void apply(const Affine& op, Random& random, Builder& image) {
   const double angle = value_of(op.angle, random), scale = value_of(op.scale, random);
   const double shear_x = value_of(op.shear_x, random), shear_y = value_of(op.shear_y, random);
   const double right = shift(op.shift_x, in.width), down = shift(op.shift_y, in.height);
-  const auto [x, y] = op.centre.value_or(Point{in.width / 2.0, in.height / 2.0});
-  Homography matrix = product(translation(x, y), undoing(angle, scale, shear_x, shear_y));
-  matrix = product(matrix, translation(-x - right, -y - down));
+  const Point centre = op.centre.value_or(Point{in.width / 2.0, in.height / 2.0});
+  const bool stretches = scale != 1 || shear_x != 0 || shear_y != 0;
+  Homography matrix;
+  if (op.formula == MatrixFormula::kSlopes || (!stretches && angle == 0 && !op.centre)) {
+    matrix = {1, shear_x, -right, shear_y, 1, -down, 0, 0, 1};
+  } else if (!stretches && right == 0 && down == 0 && op.rounding == Rounding::kNone) {
+    matrix = pillow_rotation(-angle, centre);
+  } else {
+    const bool is_v2 = op.formula == MatrixFormula::kTorchvisionV2;
+    matrix = (is_v2 ? torchvision_v2_affine : torchvision_v1_affine)(angle, {right, down}, scale,
+                                                                     {shear_x, shear_y}, centre);
+  }
   Size out = in;
   if (op.expands) {
     out = bounds(matrix, in, op.sampling.backend == Backend::kPillow ? 0 : 1e-4);
     if (op.turns_exactly && matrix[0] == 0) out = {in.height, in.width};
-    matrix =
-        product(matrix, translation((in.width - out.width) / 2.0, (in.height - out.height) / 2.0));
+    matrix = starting_at(matrix, {(in.width - out.width) / 2.0, (in.height - out.height) / 2.0});
   }
   warp(out, matrix, op.sampling, image);
 }
 
 void apply(const Warp& op, Random&, Builder& image) {
-  const auto [a, b, c, d, e, f] = op.matrix;
-  warp(op.size, {a, b, c, d, e, f, 0, 0, 1}, op.sampling, image);
+  Homography matrix{0, 0, 0, 0, 0, 0, 0, 0, 1};
+  std::copy(op.matrix.begin(), op.matrix.end(), matrix.begin());
+  warp(op.size, matrix, op.sampling, image).projects = op.matrix.size() == 8;
 }
 
 void apply(const Perspective& op, Random& random, Builder& image) {
@@ -62,7 +73,7 @@ void apply(const Perspective& op, Random& random, Builder& image) {
     corner[1] +=
         (corner[1] ? -1 : 1) * random.up_to(static_cast<int>(op.distortion * (height / 2)));
   }
-  warp(image.size(), between(moved, corners), op.sampling, image);
+  warp(image.size(), between(moved, corners), op.sampling, image).projects = true;
 }
 
 void apply(const Adjust& op, Random& random, Builder& image) {
@@ -95,13 +106,11 @@ void apply(const Fill& op, Random&, Builder& image) {
 void apply(const Blur& op, Random& random, Builder& image) {
   const auto [width, height] = image.size();
   if (op.kernel.width / 2 >= width || op.kernel.height / 2 >= height) throw Unfit{};
-  const double sigma = value_of(op.sigma, random);
-  for (int pass = 0; pass < (op.kernel.width ? 1 : 3); ++pass) {
-    Step& step = image.add(StepKind::kBlur, image.size());
-    step.kernel = op.kernel;
-    step.amount = sigma;
-    step.backend = op.floats ? Backend::kFloats : Backend::kBytes;
-  }
+  Step& step = image.add(StepKind::kBlur, image.size());
+  step.kernel = op.kernel;
+  step.amount = value_of(op.sigma, random);
+  step.backend = op.floats ? Backend::kFloats : Backend::kBytes;
+  step.exact = op.exact;
 }
 
 void apply(const Erase& op, Random& random, Builder& image) {

@@ -40,8 +40,26 @@ Homography onto(const std::array<Point, 4>& corners) {
   return m;
 }
 
-// So that a quarter turn has true zeros.
-double tidied(double value) { return std::abs(value) < 1e-15 ? 0 : value; }
+double radians(double degrees) { return degrees * (M_PI / 180); }
+
+// Python's round(value, 15), for a sine or a cosine. It gives a quarter turn true zeros.
+double to_15_places(double value) {
+  const double scaled = value * 1e15, error = std::fma(value, 1e15, -scaled);
+  const bool only_seems_a_tie = scaled - std::floor(scaled) == 0.5 && error != 0;
+  return std::nearbyint(only_seems_a_tie ? scaled + std::copysign(0.5, error) : scaled) / 1e15;
+}
+
+Point applied(const Homography& m, Point point) {
+  const auto [x, y] = point;
+  return {m[0] * x + m[1] * y + m[2], m[3] * x + m[4] * y + m[5]};
+}
+
+// With this linear part, and taking `from` to `to`.
+Homography anchored(const std::array<double, 4>& linear, Point from, Point to) {
+  const auto [a, b, c, d] = linear;
+  const auto [x, y] = applied({a, b, 0, c, d, 0}, {-from[0], -from[1]});
+  return {a, b, x + to[0], c, d, y + to[1], 0, 0, 1};
+}
 
 }  // namespace
 
@@ -53,22 +71,44 @@ Homography product(const Homography& a, const Homography& b) {
   return result;
 }
 
-Homography translation(double x, double y) { return {1, 0, x, 0, 1, y, 0, 0, 1}; }
+Homography pillow_rotation(double angle, Point centre) {
+  const double turn = std::fmod(angle, 360), back = -radians(turn < 0 ? turn + 360 : turn);
+  const double cos = to_15_places(std::cos(back)), sin = to_15_places(std::sin(back));
+  return anchored({cos, sin, -sin, cos}, centre, centre);
+}
 
-Homography undoing(double angle, double scale, double shear_x, double shear_y) {
-  constexpr double kRadians = M_PI / 180;
-  const double cos = tidied(std::cos(angle * kRadians)) / scale;
-  const double sin = tidied(std::sin(angle * kRadians)) / scale;
-  const Homography across{1, std::tan(shear_x * kRadians), 0, 0, 1, 0, 0, 0, 1};
-  const Homography down{1, 0, 0, std::tan(shear_y * kRadians), 1, 0, 0, 0, 1};
-  return product(across, product(down, {cos, sin, 0, -sin, cos, 0, 0, 0, 1}));
+Homography torchvision_v1_affine(double angle, Point shift, double scale, Point shear,
+                                 Point centre) {
+  const double turn = radians(angle), slope = std::tan(radians(shear[0])), lean = radians(shear[1]);
+  const double cos = std::cos(turn - lean), sin = std::sin(turn - lean), stretch = std::cos(lean);
+  return anchored({(std::cos(turn) - sin * slope / stretch) / scale,
+                   (std::sin(turn) + cos * slope / stretch) / scale, -sin / stretch / scale,
+                   cos / stretch / scale},
+                  {centre[0] + shift[0], centre[1] + shift[1]}, centre);
+}
+
+Homography torchvision_v2_affine(double angle, Point shift, double scale, Point shear,
+                                 Point centre) {
+  const double turn = radians(angle), slope = std::tan(radians(shear[0])), lean = radians(shear[1]);
+  const double cos = std::cos(turn - lean) / std::cos(lean);
+  const double sin = std::sin(turn - lean) / std::cos(lean);
+  const double a = (std::cos(turn) - sin * slope) / scale,
+               b = (std::sin(turn) + cos * slope) / scale;
+  const double c = -sin / scale, d = cos / scale;
+  const double x = centre[0] + shift[0], y = centre[1] + shift[1];
+  return {a, b, centre[0] - a * x - b * y, c, d, centre[1] - c * x - d * y, 0, 0, 1};
+}
+
+Homography starting_at(const Homography& m, Point corner) {
+  const auto [x, y] = applied(m, corner);
+  return {m[0], m[1], x, m[3], m[4], y, 0, 0, 1};
 }
 
 Size bounds(const Homography& m, Size size, double tolerance) {
   const auto extent = [&](const double* row) {
     const double x = row[0] * size.width, y = row[1] * size.height;
-    const double low = row[2] + std::min(x, 0.0) + std::min(y, 0.0);
-    const double high = row[2] + std::max(x, 0.0) + std::max(y, 0.0);
+    const double low = std::min(x, 0.0) + std::min(y, 0.0) + row[2];
+    const double high = std::max(x, 0.0) + std::max(y, 0.0) + row[2];
     return static_cast<int>(std::ceil(high - tolerance) - std::floor(low + tolerance));
   };
   return {extent(&m[0]), extent(&m[3])};
@@ -77,20 +117,22 @@ Size bounds(const Homography& m, Size size, double tolerance) {
 Homography between(const std::array<Point, 4>& from, const std::array<Point, 4>& to) {
   Homography result = product(onto(to), adjugate(onto(from)));
   const double last = result[8];
-  for (double& value : result) value /= last;
+  for (double& value : result) value = static_cast<float>(value / last);
   return result;
 }
 
 std::optional<FixedPoint> in_fixed_point(const Homography& m, Size out) {
-  const double width = out.width + 8, height = out.height;
-  const auto fits = [&](int row) {
-    return std::abs(m[row]) * width + std::abs(m[row + 1]) * height + std::abs(m[row + 2]) < 32000;
-  };
-  if (m[6] != 0 || m[7] != 0 || (m[1] == 0 && m[3] == 0) || !fits(0) || !fits(3)) return {};
+  if (m[1] == 0 && m[3] == 0) return {};
+  for (const double x : {0, out.width}) {
+    for (const double y : {0, out.height}) {
+      const Point corner = applied(m, {x, y});
+      if (!(std::abs(corner[0]) < 32768 && std::abs(corner[1]) < 32768)) return {};
+    }
+  }
   FixedPoint terms;
   for (int i = 0; i < 6; ++i) {
     const double term = i % 3 < 2 ? m[i] : m[i] + m[i - 2] * 0.5 + m[i - 1] * 0.5;
-    terms[i] = static_cast<int32_t>(std::floor(term * 65536 + 0.5));
+    terms[i] = static_cast<int32_t>(static_cast<int64_t>(std::floor(term * 65536 + 0.5)));
   }
   return terms;
 }

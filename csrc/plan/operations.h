@@ -120,10 +120,11 @@ struct Sampling {
   Filter filter = Filter::kNearestPillow;
   Backend backend = Backend::kPillow;
   std::array<float, 3> fill{}, zero{};
-  bool masks = true;
+  bool masks = true, exact = false;
 };
 
 enum class Rounding { kNone, kNearest, kTowardZero };
+enum class MatrixFormula { kTorchvisionV1, kTorchvisionV2, kSlopes };
 
 struct Affine {
   Sampling sampling;
@@ -132,10 +133,11 @@ struct Affine {
   Rounding rounding = Rounding::kNone;
   std::optional<std::array<double, 2>> centre;
   bool expands = false, turns_exactly = false;
+  MatrixFormula formula = MatrixFormula::kTorchvisionV1;
 };
 
 struct Warp {
-  std::array<double, 6> matrix{};
+  std::vector<double> matrix;  // Of 6 or 8 terms.
   Size size;
   Sampling sampling;
 };
@@ -179,7 +181,7 @@ struct ShiftHsv {
 struct Blur {
   Size kernel;  // Empty for Pillow's three box blurs.
   Amount sigma;
-  bool floats = false;
+  bool floats = false, exact = false;
 };
 
 enum class Noise { kNone, kForEachBox, kForEachPixel };

@@ -20,13 +20,15 @@ struct Step {
   Stretch across, down;                 // kResize
   Resampler resampler;                  // kResize
   Homography matrix{};                  // kWarp: from the output to the input.
+  bool projects = false;                // kWarp: a perspective, whatever its matrix.
   Sampling sampling;                    // kWarp
   Adjustment adjustment = Adjustment::kInvert;  // kAdjust
   Backend backend = Backend::kPillow;           // kAdjust, kBlur
   double amount = 0;                            // kAdjust. kBlur: sigma.
   const LookUp* look_up = nullptr;              // kAdjust: it belongs to the recipe.
   std::array<int, 3> shifts{};                  // kAdjust: of hue, saturation and value.
-  Size kernel;                                  // kBlur: empty for one of Pillow's three box blurs.
+  Size kernel;                                  // kBlur: empty for Pillow's box blurs.
+  bool exact = false;                           // kWarp, kBlur: it must not round, on any engine.
   Window box;                                   // kErase
   Paint paint;                                  // kErase
   uint64_t seed = 0;                            // kErase: of its noise.

@@ -35,7 +35,7 @@ class Attribute {
   }
   operator Border() const { return {at("mode"), triple("fill"), at("floats"), at("repeats")}; }
   operator Sampling() const {
-    return {at("filter"), at("backend"), triple("fill"), triple("zero"), at("masks")};
+    return {at("filter"), at("backend"), triple("fill"), triple("zero"), at("masks"), at("exact")};
   }
   operator Paint() const {
     return {triple("fill"), triple("deviation"), at("noise"), at("floats"), at("grey")};
@@ -75,6 +75,15 @@ LookUp look_up_of(py::handle op) {
     throw py::value_error("a look-up needs three of the channels, and 256 levels for each");
   }
   return look_up;
+}
+
+Warp warp_of(py::handle op) {
+  const Warp warp{field<std::vector<double>>(op, "matrix"), Attribute(op, "size"),
+                  Attribute(op, "sampling")};
+  if (warp.matrix.size() != 6 && warp.matrix.size() != 8) {
+    throw py::value_error("a warp's matrix has 6 or 8 terms");
+  }
+  return warp;
 }
 
 Operation operation_of(py::handle op) {
@@ -118,12 +127,13 @@ Operation operation_of(py::handle op) {
                   at("shear_y"),  at("shift_x"),
                   at("shift_y"),  at("relative"),
                   at("rounding"), field<std::optional<Pair>>(op, "centre"),
-                  at("expands"),  at("turns_exactly")};
+                  at("expands"),  at("turns_exactly"),
+                  at("formula")};
   }
-  if (name == "Warp") return Warp{at("matrix"), at("size"), at("sampling")};
+  if (name == "Warp") return warp_of(op);
   if (name == "Perspective") return Perspective{at("sampling"), at("distortion")};
   if (name == "Adjust") return Adjust{at("adjustment"), at("backend"), at("amount")};
-  if (name == "Blur") return Blur{at("kernel"), at("sigma"), at("floats")};
+  if (name == "Blur") return Blur{at("kernel"), at("sigma"), at("floats"), at("exact")};
   if (name == "Erase") return Erase{at("scale"), at("ratio"), at("count"), at("paint")};
   if (name == "LookUp") return look_up_of(op);
   if (name == "ShiftHsv") return ShiftHsv{field<std::array<int, 3>>(op, "shifts")};

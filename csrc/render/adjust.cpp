@@ -136,9 +136,11 @@ Image adjust(const PixelKernels& kernels, const Step& step, const Image& in, Scr
     case Adjustment::kPosterize:
       posterize(in, static_cast<int>(amount), out);
       break;
-    case Adjustment::kSolarize:
-      apply_curve(in, out, [=](int, float level) { return level < amount ? level : 255 - level; });
+    case Adjustment::kSolarize: {
+      const double least = step.backend == Backend::kPillow ? step.amount : amount;
+      apply_curve(in, out, [=](int, float level) { return level < least ? level : 255 - level; });
       break;
+    }
     case Adjustment::kLiftShadows:
       apply_curve(in, out,
                   [=](int, float level) { return level < 128 ? clipped(level + amount) : level; });

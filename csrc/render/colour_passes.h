@@ -93,17 +93,44 @@ inline Floats as_byte(Floats share) {
   return guess + to_floats(share * 256.0f - guess < share);
 }
 
+// Pillow goes through an image of HSV bytes. Where it rounds in floats or in doubles, and that can
+// decide a level, so does this. The tests hold it to Pillow's result for every colour.
+inline Rgb turned_as_pillow(const Rgb& pixels, int shift) {
+  typedef double Doubles __attribute__((vector_size(8 * kWidth)));
+  const Floats r = pixels.c[0], g = pixels.c[1], b = pixels.c[2], zero{}, one = zero + 1.0f;
+  const Floats high = most(r, most(g, b)), range = high - least(r, least(g, b));
+  const Floats first = r == high ? b : g == high ? r : g;
+  const Floats second = r == high ? g : g == high ? b : r;
+  const Floats start = r == high ? zero : g == high ? one * 2.0f : one * 4.0f;
+  const Floats share = (high - most(first, second)) / most(range, one);
+  const Floats sixths = first <= second ? (start + 1.0f) - share : (start - 1.0f) + share;
+  const Doubles turn = __builtin_convertvector(sixths, Doubles) * (1.0 / 6) +
+                       __builtin_convertvector(sixths < 0.0f ? one : zero, Doubles);
+  const Ints hue = (to_ints(as_byte(__builtin_convertvector(turn, Floats))) + shift) & 255;
+  const Floats saturation = as_byte(range / most(high, one)) / 255.0f;
+
+  const Floats place = to_floats(hue) * 6.0f;
+  const Ints sector = to_ints((place + 0.5f) * (1.0f / 255));
+  const Floats along = (place - to_floats(sector) * 255.0f) / 255.0f;
+  const Ints falls = (sector & 1) != 0;
+  const Doubles loss = __builtin_convertvector(falls ? saturation * along : saturation, Doubles) *
+                       (1.0 - __builtin_convertvector(falls ? zero : along, Doubles));
+  const Doubles level = __builtin_convertvector(high, Doubles) * (1.0 - loss) + 0.5;
+  const Floats middle = to_floats(__builtin_convertvector(level, Ints));
+  const Floats low = high * (1.0f - saturation) + 0.5f;
+
+  // A channel has one level in two neighbouring sectors, and the middle one on either side of them.
+  const auto by_sector = [=](int first_sector, Floats within, Floats opposite) {
+    const Ints past = sector - first_sector;
+    return (past & ~1) == 0 ? within : (past == -1) | (past == 2) ? middle : opposite;
+  };
+  return {{by_sector(2, low, high), by_sector(1, high, low), by_sector(3, high, low)}};
+}
+
 void turn_hue(const Image& in, Backend backend, double turns, const Image& out) {
-  if (backend == Backend::kPillow) {  // It goes through an image of HSV bytes.
+  if (backend == Backend::kPillow) {
     const int shift = static_cast<int>(turns * 255);
-    return map_pixels(in, out, [=](Rgb pixels) {
-      const Hsv hsv = to_hsv(pixels);
-      const Floats hue = as_byte((hsv.sixths < 0.0f ? hsv.sixths + 6.0f : hsv.sixths) / 6.0f);
-      pixels = to_rgb({to_floats((to_ints(hue) + shift) & 255) * (6.0f / 255),
-                       as_byte(hsv.saturation) * (1.0f / 255), hsv.value});
-      for (Floats& level : pixels.c) level += 0.5f;
-      return pixels;
-    });
+    return map_pixels(in, out, [=](const Rgb& pixels) { return turned_as_pillow(pixels, shift); });
   }
   const float shift = static_cast<float>(turns * 6);
   const float scale = backend == Backend::kBytes ? 255.999f / 255 : 1;

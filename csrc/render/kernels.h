@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "jpeg/kernels.h"
+#include "render/pillow_warp_kernels.h"
 #include "render/pixel_kernels.h"
 #include "render/plane_kernels.h"
 
@@ -39,6 +40,7 @@ struct Kernels {
   void (*evaluate)(const uint8_t* levels, size_t count, const Formula& formula, bool bypass_cache,
                    float* out);
   void (*fence)();
+  SampleWarp sample_warp;
   const PixelKernels* pixels;
   const DecoderKernels* decoder;
   const PlaneKernels* planes;  // Null where pixels are faster.

@@ -247,6 +247,7 @@ const Kernels& avx2_kernels() {
                                pack,
                                evaluate,
                                fence,
+                               sample_warp_avx2,
                                &kAvx2PixelKernels,
                                &kAvx2Decoder,
                                &kAvx2PlaneKernels};

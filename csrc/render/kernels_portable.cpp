@@ -109,9 +109,19 @@ void pack(const Image& in, bool mirror, uint8_t* rgb) {
 }  // namespace
 
 const Kernels& portable_kernels() {
-  static const Kernels kernels{
-      "portable", arrange, resample_across,        resample_down,     expand, split, pack,
-      nullptr,    nullptr, &kPortablePixelKernels, &kPortableDecoder, nullptr};
+  static const Kernels kernels{"portable",
+                               arrange,
+                               resample_across,
+                               resample_down,
+                               expand,
+                               split,
+                               pack,
+                               nullptr,
+                               nullptr,
+                               sample_warp_portable,
+                               &kPortablePixelKernels,
+                               &kPortableDecoder,
+                               nullptr};
   return kernels;
 }
 

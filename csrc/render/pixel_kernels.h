@@ -5,9 +5,20 @@
 
 namespace fastload {
 
+// One of the box blurs that make Pillow's Gaussian. The box has 2 * radius + 1 whole pixels and a
+// partial one at each end, whose weights have kPrecision bits after the point.
+struct Box {
+  static constexpr int kPasses = 3, kPrecision = 24;
+  int radius;
+  uint32_t whole, partial;
+  int taps() const { return 2 * radius + 3; }
+};
+
 // An input may be bytes or floats. An output is floats for Backend::kFloats, and otherwise bytes.
 struct PixelKernels {
-  void (*warp)(const Image& in, const Step& step, const Image& out);
+  void (*warp)(const Image& in, const Step& step, const Image& out);  // Of a tensor or an array.
+  void (*warp_in_fixed_point)(const Image& in, const FixedPoint& terms, uint32_t fill, Window gives,
+                              const Image& out);
   double (*mean_grey)(const Image& in, Backend backend);
   // Multiplies each level's distance from `base` by `factor`.
   void (*blend)(const Image& in, float base, float factor, const Image& out);
@@ -17,6 +28,8 @@ struct PixelKernels {
   // out[i] is the sum of weights[k] * rows[k][i] over k < taps.
   void (*weighted_sum)(const float* const* rows, const float* weights, int taps, int count,
                        float* out);
+  // The same for `count` pixels of bytes, with a row for each of the box's taps.
+  void (*box_sum)(const uint8_t* const* rows, Box box, int count, uint8_t* out);
   void (*widen)(const uint8_t* levels, int count, float* out);
   void (*narrow)(const float* levels, int count, uint8_t* out);  // To the nearest.
   // OpenCV's two passes, with 2 or 4 taps. `count` is of pixels across, where it is a multiple of

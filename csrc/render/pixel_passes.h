@@ -34,6 +34,39 @@ void weighted_sum(const float* const* rows, const float* weights, int taps, int 
   for (; i < count; ++i) sum_at<float, 1>(i, rows, weights, taps, out);
 }
 
+// kTaps is box.taps(), or 0 where that is known only at run time.
+template <int kTaps>
+void box_sum_with(const uint8_t* const* rows, Box box, int count, uint8_t* __restrict out) {
+  const int taps = kTaps ? kTaps : box.taps();
+  for (ptrdiff_t at = 0; at < ptrdiff_t{count} * kLanes; at += sizeof(Ints)) {
+    Unsigneds whole[3] = {}, partial[3] = {}, pixels{};
+#pragma GCC unroll 5
+    for (int k = 0; k < taps; ++k) {
+      Ints tap;
+      std::memcpy(&tap, rows[k] + at, sizeof tap);
+      for (int c = 0; c < 3; ++c) {
+        const Unsigneds levels = Unsigneds(levels_of(tap, c));
+        if (k == 0 || k == taps - 1) {
+          partial[c] += levels;
+        } else {
+          whole[c] += levels;
+        }
+      }
+    }
+    for (int c = 0; c < 3; ++c) {
+      const Unsigneds sum = whole[c] * box.whole + partial[c] * box.partial;
+      pixels |= (sum + (1 << (Box::kPrecision - 1))) >> Box::kPrecision << 8 * c;
+    }
+    std::memcpy(out + at, &pixels, sizeof pixels);
+  }
+}
+
+void box_sum(const uint8_t* const* rows, Box box, int count, uint8_t* out) {
+  static constexpr decltype(&box_sum) kByRadius[] = {box_sum_with<3>, box_sum_with<5>,
+                                                     box_sum_with<0>};
+  kByRadius[std::min(box.radius, 2)](rows, box, count, out);
+}
+
 void widen(const uint8_t* levels, int count, float* __restrict out) {
   for (int i = 0; i < count; ++i) out[i] = levels[i];
 }
@@ -42,8 +75,13 @@ void narrow(const float* levels, int count, uint8_t* __restrict out) {
   for (int i = 0; i < count; ++i) out[i] = static_cast<int>(levels[i] + 0.5f);
 }
 
-constexpr PixelKernels kPasses{warp,         mean_grey, blend,  saturate,    turn_hue,  sharpen,
-                               weighted_sum, widen,     narrow, taps_across, taps_down, shift_hsv};
+constexpr PixelKernels kPasses{warp,      warp_in_fixed_point,
+                               mean_grey, blend,
+                               saturate,  turn_hue,
+                               sharpen,   weighted_sum,
+                               box_sum,   widen,
+                               narrow,    taps_across,
+                               taps_down, shift_hsv};
 
 }  // namespace
 }  // namespace fastload

@@ -7,6 +7,7 @@ namespace {
 constexpr int kWidth = FASTLOAD_WIDTH;
 typedef float Floats __attribute__((vector_size(4 * kWidth)));
 typedef int32_t Ints __attribute__((vector_size(4 * kWidth)));
+typedef uint32_t Unsigneds __attribute__((vector_size(4 * kWidth)));
 
 struct Rgb {
   Floats c[3];
@@ -51,17 +52,17 @@ inline Ints lane_numbers() {
   return numbers;
 }
 
-inline Floats channel_of(Ints pixels, int channel) {
+inline Ints levels_of(Ints pixels, int channel) {
 #if FASTLOAD_WIDTH == 8
   const Ints first_bytes{0, 4, 8, 12, 0, 4, 8, 12}, places = (first_bytes + channel) | ~255;
-  return to_floats(Ints(_mm256_shuffle_epi8(__m256i(pixels), __m256i(places))));
-#else
-  return to_floats(pixels >> 8 * channel & 255);
+  if (channel) return Ints(_mm256_shuffle_epi8(__m256i(pixels), __m256i(places)));
 #endif
+  return pixels >> 8 * channel & 255;
 }
 
 inline Rgb unpacked(Ints pixels) {
-  return {{to_floats(pixels & 255), channel_of(pixels, 1), channel_of(pixels, 2)}};
+  return {{to_floats(levels_of(pixels, 0)), to_floats(levels_of(pixels, 1)),
+           to_floats(levels_of(pixels, 2))}};
 }
 
 // Where some pixels of an image of bytes are.
@@ -88,27 +89,6 @@ inline Ints gathered_bytes(const Image& image, Ints x, Ints y) {
     result[i] = pixel;
   }
   return result;
-}
-
-// For each lane, the four pixels from x on. The row's slack covers any that are past its end.
-inline std::array<Ints, 4> gathered_runs(const Image& image, Ints x, Ints y) {
-#if FASTLOAD_WIDTH == 8
-  const Addresses at(image, x, y);
-  __m256i runs[4];
-  for (int i = 0; i < 4; ++i) {
-    runs[i] = _mm256_loadu2_m128i(reinterpret_cast<const __m128i*>(at[i + 4]),
-                                  reinterpret_cast<const __m128i*>(at[i]));
-  }
-  const __m256i a = _mm256_unpacklo_epi32(runs[0], runs[1]),
-                b = _mm256_unpacklo_epi32(runs[2], runs[3]);
-  const __m256i c = _mm256_unpackhi_epi32(runs[0], runs[1]),
-                d = _mm256_unpackhi_epi32(runs[2], runs[3]);
-  return {Ints(_mm256_unpacklo_epi64(a, b)), Ints(_mm256_unpackhi_epi64(a, b)),
-          Ints(_mm256_unpacklo_epi64(c, d)), Ints(_mm256_unpackhi_epi64(c, d))};
-#else
-  return {gathered_bytes(image, x, y), gathered_bytes(image, x + 1, y),
-          gathered_bytes(image, x + 2, y), gathered_bytes(image, x + 3, y)};
-#endif
 }
 
 // For each lane, the pixel at (x, y), the one to its right, and the two below them.

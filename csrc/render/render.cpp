@@ -204,7 +204,11 @@ Image Renderer::apply(const Kernels& kernels, const Step& step, const Image& in)
       return transposed(in, spare());
     case StepKind::kWarp: {
       const Image out = spare().image(step.gives.size(), step.sampling.backend == Backend::kFloats);
-      kernels.pixels->warp(in, step, out);
+      if (step.sampling.backend == Backend::kPillow) {
+        pillow_warper_.warp(kernels, step, in, out);
+      } else {
+        kernels.pixels->warp(in, step, out);
+      }
       return out;
     }
     case StepKind::kAdjust:
@@ -317,6 +321,7 @@ void Renderer::render(const Program& program, const Plan& plan, RowReader& sourc
     });
   }
   resizer_.trim();
+  pillow_warper_.trim();
   blurrer_.trim();
   for (Scratch& scratch : images_) scratch.trim();
 }

@@ -4,6 +4,7 @@
 #include "plan/plan.h"
 #include "render/blur.h"
 #include "render/opencv_resize.h"
+#include "render/pillow_warp.h"
 #include "render/resample.h"
 #include "render/writer.h"
 
@@ -44,6 +45,7 @@ class Renderer {
 
   Resizer resizer_;
   OpenCvResizer opencv_resizer_;
+  PillowWarper pillow_warper_;
   Blurrer blurrer_;
   Scratch images_[2], row_;
   int turn_ = 0;

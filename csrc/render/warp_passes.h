@@ -1,4 +1,4 @@
-// Warps, sampled as Pillow's transform() or torch's grid_sample() does. See pixel_passes.h.
+// Warps, sampled as torch's grid_sample() does, or in Pillow's fixed point. See pixel_passes.h.
 #pragma once
 
 #include "render/pixel_vectors.h"
@@ -44,75 +44,34 @@ void each_position(const Homography& m, Size in, Window gives, const Image out, 
   }
 }
 
-void nearest_in_fixed_point(const Image in, const FixedPoint terms, const Sampling& sampling,
-                            Window gives, const Image out) {
-  const int32_t fill =
-      int(sampling.fill[0]) | int(sampling.fill[1]) << 8 | int(sampling.fill[2]) << 16;
+void warp_in_fixed_point(const Image& source, const FixedPoint& fixed, uint32_t fill, Window gives,
+                         const Image& target) {
+  const Image in = source, out = target;  // Which the stores cannot be taken to change.
+  uint32_t terms[6];
+  std::copy_n(fixed.begin(), 6, terms);
   for (int y = 0; y < out.size.height; ++y) {
-    const int row = gives.y.begin + y;
+    const uint32_t row = gives.y.begin + y;
     for (int x = 0; x < out.size.width; x += kWidth) {
-      const Ints place = lane_numbers() + (gives.x.begin + x);
-      const Ints across = (place * terms[0] + (row * terms[1] + terms[2])) >> 16;
-      const Ints down = (place * terms[3] + (row * terms[4] + terms[5])) >> 16;
+      const Unsigneds place = Unsigneds(lane_numbers() + (gives.x.begin + x));
+      const Ints across = Ints(place * terms[0] + (row * terms[1] + terms[2])) >> 16;
+      const Ints down = Ints(place * terms[3] + (row * terms[4] + terms[5])) >> 16;
       const Ints inside = within(across, down, in.size);
       const Ints pixels =
-          inside ? gathered_bytes(in, across & inside, down & inside) : Ints{} + fill;
+          inside ? gathered_bytes(in, across & inside, down & inside) : Ints(Unsigneds{} + fill);
       std::memcpy(out.row(y) + x * kLanes, &pixels, sizeof pixels);
     }
   }
 }
 
-// The weights of the pixels around a position that is `t` past one of them.
-template <int kTaps>
-std::array<Floats, kTaps> weights_at(Floats t) {
-  if constexpr (kTaps == 2) {
-    return {1.0f - t, t};
-  } else {  // The cubic with a = -1, which is not the one that Pillow resizes with.
-    const Floats u = 1.0f - t;
-    return {-t * u * u, u * (1.0f + t * u), t * (1.0f + t * u), -t * t * u};
-  }
-}
-
-// Pillow repeats the edge for a position inside the image, and fills for any other.
-template <int kTaps>
-Rgb filter_as_pillow(const Image& in, const Sampling& sampling, Floats x, Floats y) {
-  const Ints inside = within(to_ints(floored(x)), to_ints(floored(y)), in.size);
-  if (!any(inside)) return filled(inside, {}, sampling.fill);
-  const Floats left = floored(x - 0.5f), top = floored(y - 0.5f);
-  const auto across = weights_at<kTaps>(x - 0.5f - left), down = weights_at<kTaps>(y - 0.5f - top);
-  const Ints first = (to_ints(left) + (1 - kTaps / 2)) & inside;
-  const bool meets_edge = any((first < 0) | (first > in.size.width - kTaps));
-  Rgb sums{};
-#pragma GCC unroll 4
-  for (int j = 0; j < kTaps; ++j) {
-    const Ints line = clamped(to_ints(top) + (j + 1 - kTaps / 2), 0, in.size.height - 1);
-    std::array<Ints, 4> run;
-    if (meets_edge) {
-      for (int i = 0; i < kTaps; ++i) {
-        run[i] = gathered_bytes(in, clamped(first + i, 0, in.size.width - 1), line);
-      }
-    } else {
-      run = gathered_runs(in, first, line);
-    }
-    Rgb row{};
-#pragma GCC unroll 4
-    for (int i = 0; i < kTaps; ++i) {
-      const Rgb pixels = unpacked(run[i]);
-      for (int c = 0; c < 3; ++c) row.c[c] += pixels.c[c] * across[i];
-    }
-    for (int c = 0; c < 3; ++c) sums.c[c] += row.c[c] * down[j];
-  }
-  // It truncates, so a flat area must not come out a rounding error too low.
-  for (Floats& level : sums.c) level = clamped(level + 1e-4f, 0.0f, 255.0f);
-  return filled(inside, sums, sampling.fill);
-}
+// The weights of the two pixels around a position that is `t` past the first.
+inline std::array<Floats, 2> weights_at(Floats t) { return {1.0f - t, t}; }
 
 // torch reads zeros outside the image. torchvision then fades to the fill by a warped mask.
 template <bool kFloats>
 [[gnu::always_inline]] inline Rgb filter_as_torch(const Image& in, const Sampling& sampling,
                                                   Floats x, Floats y) {
   const Floats left = floored(x - 0.5f), top = floored(y - 0.5f);
-  const auto across = weights_at<2>(x - 0.5f - left), down = weights_at<2>(y - 0.5f - top);
+  const auto across = weights_at(x - 0.5f - left), down = weights_at(y - 0.5f - top);
   const Ints column = to_ints(left), row = to_ints(top);
   const auto [width, height] = in.size;
   Rgb sums{};
@@ -151,19 +110,11 @@ void warp_from(const Image in, const Step& step, const Image& out) {
   const Sampling sampling = step.sampling;
   const Window gives = step.gives;
   const auto run = [&](auto sample) { each_position(matrix, in.size, gives, out, sample); };
-  const bool on_pillow = sampling.backend == Backend::kPillow;
-  if (sampling.filter == Filter::kBicubic) {
-    run([&](Floats x, Floats y) { return filter_as_pillow<4>(in, sampling, x, y); });
-  } else if (sampling.filter == Filter::kBilinear && on_pillow) {
-    run([&](Floats x, Floats y) { return filter_as_pillow<2>(in, sampling, x, y); });
-  } else if (sampling.filter == Filter::kBilinear) {
+  if (sampling.filter == Filter::kBilinear) {
     run([=](Floats x, Floats y) { return filter_as_torch<kFloats>(in, sampling, x, y); });
-  } else if (const auto terms = on_pillow ? in_fixed_point(matrix, step.out) : std::nullopt) {
-    nearest_in_fixed_point(in, *terms, sampling, gives, out);
   } else {
     run([&](Floats x, Floats y) {
-      const Ints column = to_ints(on_pillow ? floored(x) : rounded(x - 0.5f));
-      const Ints row = to_ints(on_pillow ? floored(y) : rounded(y - 0.5f));
+      const Ints column = to_ints(rounded(x - 0.5f)), row = to_ints(rounded(y - 0.5f));
       return filled(within(column, row, in.size), clamped_pixels<kFloats>(in, column, row),
                     sampling.fill);
     });

@@ -200,6 +200,7 @@ class Sampling:
     fill: Triple
     zero: Triple  # The levels that a tensor's zeros stand for.
     masks: bool  # Whether a tensor's edges fade to the fill, beyond fading to zero.
+    exact: bool = False  # On every engine. See exactly().
 
 
 class Rounding(IntEnum):
@@ -208,9 +209,20 @@ class Rounding(IntEnum):
     TOWARD_ZERO = 2
 
 
+class MatrixFormula(IntEnum):
+    """How parameters become a matrix. Its last bit can change a pixel of Pillow's warps."""
+
+    TORCHVISION_V1 = 0
+    TORCHVISION_V2 = 1
+    SLOPES = 2  # The shears are terms of the matrix, as timm's are. There is no angle or scale.
+
+
 @dataclass(frozen=True)
 class Affine:
-    """As torchvision's affine(). Angles are in degrees, and clockwise."""
+    """As torchvision's affine(). Angles are in degrees, and clockwise.
+
+    With nothing but an angle, and no `rounding`, it is Pillow's rotate(), whatever the `formula`.
+    """
 
     sampling: Sampling
     angle: Amount = Amount()
@@ -224,11 +236,14 @@ class Affine:
     centre: tuple[float, float] | None = None  # x, y.
     expands: bool = False
     turns_exactly: bool = False  # Whether an expanded quarter turn just swaps the sides.
+    formula: MatrixFormula = MatrixFormula.TORCHVISION_V1
 
 
 @dataclass(frozen=True)
 class Warp:
-    matrix: tuple[float, ...]  # Two rows of three, which take the result's (x, y) to the image's.
+    """The matrix takes the result's (x, y) to the image's, as for Pillow's transform()."""
+
+    matrix: tuple[float, ...]  # Two rows of three. A perspective has two more terms.
     size: Size
     sampling: Sampling
 
@@ -285,6 +300,7 @@ class Blur:
     kernel: Size | None  # None for Pillow's GaussianBlur, which is three box blurs.
     sigma: Amount
     floats: bool = False
+    exact: bool = False  # On every engine. See exactly().
 
 
 class Noise(IntEnum):
@@ -343,13 +359,31 @@ def reads_indices(operations: Sequence[Operation]) -> bool:
 
 
 def exactly(operations: Sequence[Operation]) -> tuple[Operation, ...]:
-    """With Pillow's resizes giving its very bits, for images whose levels may be labels."""
-    return tuple(
-        replace(op, resampler=replace(op.resampler, arithmetic=Arithmetic.EXACT_BYTES))
-        if isinstance(op, Resize) and op.resampler.on_pillow and not op.resampler.nearest
-        else op
-        for op in operations
-    )
+    """Marks Pillow's operations to be exact on every engine, for images that may hold labels.
+
+    The cpu engine is exact anyway. A GPU engine leaves the marked operations to the CPU.
+    """
+    return tuple(map(_marked_exact, operations))
+
+
+def _marked_exact(op: Operation) -> Operation:
+    if isinstance(op, Resize) and op.resampler.on_pillow and not op.resampler.nearest:
+        return replace(op, resampler=replace(op.resampler, arithmetic=Arithmetic.EXACT_BYTES))
+    if isinstance(op, Warp) and op.sampling.backend == Backend.PILLOW and _rounds_on_gpu(op):
+        return replace(op, sampling=replace(op.sampling, exact=True))
+    return replace(op, exact=True) if isinstance(op, Blur) and not op.kernel else op
+
+
+def _rounds_on_gpu(warp: Warp) -> bool:
+    """The GPU's kernel has Pillow's fixed point, and otherwise finds positions in floats."""
+    if warp.sampling.filter != Filter.NEAREST_PILLOW or len(warp.matrix) != 6:
+        return True
+    a, b, c, d, e, f = warp.matrix
+    height, width = warp.size
+    reach = max(abs(x) * width + abs(y) * height + abs(z) for x, y, z in ((a, b, c), (d, e, f)))
+    is_shift = a == e == 1 and not (4 * c % 1 or 4 * f % 1)
+    # Pillow counts in fixed point unless the axes stay as they are; see csrc/plan/homography.cpp.
+    return reach >= 32000 or not (b or d or is_shift)
 
 
 def any_of(

@@ -21,6 +21,7 @@ _FILTERS = {
     Image.Resampling.BICUBIC: ops.Filter.BICUBIC,
     Image.Resampling.LANCZOS: ops.Filter.LANCZOS,
 }
+_MATRIX_TERMS: dict[int, int] = {Image.Transform.AFFINE: 6, Image.Transform.PERSPECTIVE: 8}
 MIRROR, UPSIDE_DOWN, SWAP = ops.RandomFlip(True, 1), ops.RandomFlip(False, 1), ops.Transpose()
 _TURNS: dict[int, tuple[ops.Operation, ...]] = {
     Image.Transpose.FLIP_LEFT_RIGHT: (MIRROR,),
@@ -106,7 +107,8 @@ def transform(
     size, kind, colour = size_of(size), _filter(resample), _colour(fillcolor, image.mode)
     if size is None or kind is None or kind == ops.Filter.LANCZOS or colour is None:
         return None
-    if method != Image.Transform.AFFINE or not _are_numbers(data, 6) or not fill:
+    terms = _MATRIX_TERMS.get(method) if isinstance(method, int) else None
+    if not terms or not _are_numbers(data, terms) or not fill:
         return None
     sampling = ops.Sampling(kind, ops.Backend.PILLOW, colour, (0, 0, 0), masks=True)
     return (ops.Warp(tuple(map(float, data)), size[::-1], sampling),), size
@@ -162,21 +164,10 @@ def gaussian_blur(size: tuple[int, int], kernel_size: Any, sigma: Any, floats: b
 
 
 def keeps_labels(op: ops.Operation) -> bool:
-    """Whether the engine gives Pillow's very pixels, and so may do this to a mask."""
-    if not isinstance(op, ops.Warp):
-        return not isinstance(op, ops.Blur)
-    a, b, c, d, e, f = op.matrix
-    height, width = op.size
-    reach = max(
-        abs(x) * (width + 8) + abs(y) * height + abs(z) for x, y, z in ((a, b, c), (d, e, f))
-    )
-    is_shift = a == e == 1 and not (4 * c % 1 or 4 * f % 1)
-    # Pillow counts in fixed point unless the axes stay as they are; see csrc/plan/homography.cpp.
-    return (
-        op.sampling.filter == ops.Filter.NEAREST_PILLOW
-        and reach < 32000
-        and bool(b or d or is_shift)
-    )
+    """Whether every engine gives the library's own pixels, and so may do this to a mask."""
+    if isinstance(op, ops.Blur):
+        return op.exact  # torchvision's is never marked so, because it rounds.
+    return not isinstance(op, ops.Warp) or ops.exactly([op]) == (op,)
 
 
 def adjust(

@@ -41,12 +41,18 @@ def files(tmp_path_factory):
     return sorted(root.iterdir())
 
 
-def assert_pillows(files, change, repeats=5):
-    """`change` takes an image and a generator to draw its arguments from."""
+class Seeded(random.Random):
+    def __init__(self, number):
+        super().__init__(number)
+        self.number = number
+
+
+def assert_pillows(files, change, repeats):
+    """`change` takes an image, and a generator to draw its arguments from."""
 
     def load(seed):
         image = Image.open(files[seed % len(files)])
-        return functional.pil_to_tensor(change(image, random.Random(seed)))
+        return functional.pil_to_tensor(change(image, Seeded(seed)))
 
     dataset = Code(range(repeats * len(files)), load)
     batches = iter(DataLoader(dataset, engine="cpu", threads=1))
@@ -71,3 +77,117 @@ def test_resizes(files, kind):
         return ImageOps.mirror(resized) if rng.random() < 0.5 else resized
 
     assert_pillows(files, resize, repeats=15)
+
+
+def any_fill(image, rng):
+    levels = tuple(rng.randrange(256) for _ in image.mode)
+    return rng.choice([None, levels if len(levels) > 1 else levels[0]])
+
+
+def round_or_any(rng, low, high):
+    """Round numbers put positions on the very edges of pixels, and levels on whole numbers."""
+    return round(rng.uniform(low, high), rng.choice([0, 1, 2, 17]))
+
+
+def rotate(image, rng, kind):
+    centre = rng.choice([None, (round_or_any(rng, 0, 90), round_or_any(rng, 0, 90))])
+    angle = rng.choice([round_or_any(rng, -400, 400), 45, 90])
+    return image.rotate(angle, kind, rng.random() < 0.5, centre, fillcolor=any_fill(image, rng))
+
+
+def transforming(method, terms):
+    def warp(image, rng, kind):
+        matrix = [round_or_any(rng, *x) if isinstance(x, tuple) else x for x in terms]
+        matrix[6:] = [term / 1000 for term in matrix[6:]]
+        return image.transform(any_size(rng), method, matrix, kind, fillcolor=any_fill(image, rng))
+
+    return warp
+
+
+SLOPE, SCALE, SHIFT = (-0.7, 0.7), (0.6, 2), (-30, 30)
+WARPS = {
+    "rotation": rotate,
+    "shift": transforming(AFFINE, [1, 0, SHIFT, 0, 1, SHIFT]),
+    "horizontal shear": transforming(AFFINE, [1, SLOPE, 0, 0, 1, 0]),
+    "vertical shear": transforming(AFFINE, [1, 0, 0, SLOPE, 1, 0]),
+    "scale": transforming(AFFINE, [SCALE, 0, SHIFT, 0, (-1, 1), 70]),
+    "affine": transforming(AFFINE, [SCALE, SLOPE, SHIFT, SLOPE, SCALE, SHIFT]),
+    "beyond fixed point": transforming(AFFINE, [0.1, 4000, -10000, SCALE, SLOPE, SHIFT]),
+    "perspective": transforming(PERSPECTIVE, [SCALE, SLOPE, SHIFT] * 2 + [(-5, 5)] * 2),
+    "flat perspective": transforming(PERSPECTIVE, [SCALE, SLOPE, SHIFT, SLOPE, SCALE, 0, 0, 0]),
+}
+
+
+@pytest.mark.parametrize("kind", [NEAREST, BILINEAR, BICUBIC])
+@pytest.mark.parametrize("name", WARPS)
+def test_warps(files, name, kind):
+    def warp(image, rng):
+        source = ImageOps.flip(image) if rng.random() < 0.3 else image
+        warped = WARPS[name](source, rng, kind)
+        if rng.random() < 0.3:
+            return warped.crop((warped.width // 3, warped.height // 4, *warped.size))
+        return warped
+
+    # A PNG may be a mask, and the tracer leaves to Pillow what the GPU's kernels would round.
+    deferred = [x for x in files if kind != NEAREST or not x.name.endswith("RGB.png")]
+    assert_pillows(deferred, warp, repeats=3)
+
+
+def enhancing(enhancer):
+    return lambda image, rng: enhancer(image).enhance(round_or_any(rng, 0, 2.5))
+
+
+def blur(image, rng):
+    radius = rng.choice([rng.uniform(0.01, 2), rng.uniform(2, 20), rng.randint(1, 6)])
+    return image.filter(ImageFilter.GaussianBlur(radius))
+
+
+def solarize(image, rng):
+    return ImageOps.solarize(image, rng.randrange(256) + rng.choice([0, 0.5, 1e-9]))
+
+
+CHANGES = {
+    "blur": blur,
+    "brightness": enhancing(ImageEnhance.Brightness),
+    "contrast": enhancing(ImageEnhance.Contrast),
+    "colour": enhancing(ImageEnhance.Color),
+    "sharpness": enhancing(ImageEnhance.Sharpness),
+    "grey": lambda image, rng: image.convert("L"),
+    "solarize": solarize,
+    "posterize": lambda image, rng: ImageOps.posterize(image, rng.randint(1, 8)),
+    "invert": lambda image, rng: ImageOps.invert(image),
+    "autocontrast": lambda image, rng: ImageOps.autocontrast(image),
+    "equalize": lambda image, rng: ImageOps.equalize(image),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_blurs_and_colour_changes(files, name):
+    def change(image, rng):
+        part = image.crop((rng.randrange(9), rng.randrange(9), *image.size))
+        return CHANGES[name](ImageOps.mirror(part) if rng.random() < 0.5 else part, rng)
+
+    assert_pillows(files, change, repeats=3)
+
+
+@pytest.fixture(scope="module")
+def every_colour(tmp_path_factory):
+    root = tmp_path_factory.mktemp("colours")
+    pixels = np.arange(1 << 24, dtype="<u4").view(np.uint8).reshape(4, 2048, 2048, 4)
+    for number, quarter in enumerate(pixels):
+        Image.fromarray(quarter[..., :3]).save(root / f"{number}.png", compress_level=1)
+    return sorted(root.iterdir())
+
+
+def test_the_hue_of_every_colour(every_colour):
+    assert_pillows(every_colour, lambda image, rng: functional.adjust_hue(image, 0.1), repeats=1)
+
+
+def test_every_turn_of_the_hue_at_every_saturation_and_value(tmp_path):
+    red, others = np.indices((256, 256), np.uint8)  # Red where it is the greater, and else cyan.
+    Image.fromarray(np.dstack([red, others, others])).save(tmp_path / "a.png")
+
+    def turn(image, rng):
+        return functional.adjust_hue(image, (rng.number - 127) / 254)
+
+    assert_pillows([tmp_path / "a.png"], turn, repeats=255)

@@ -21,7 +21,8 @@ def composed(kind, *steps):
 
 
 def _exactly(value):
-    return value, value
+    """A range of one float32, which torchvision's draw leaves as it is."""
+    return (torch.tensor(float(value)).item(),) * 2
 
 
 def fixed(kind):

@@ -79,6 +79,10 @@ def needing_the_cpu(request: Request) -> NDArray[np.intp]:
 
 
 def _lacks_kernel(op: ops.Operation) -> bool:
+    if isinstance(op, ops.Warp):
+        return op.sampling.exact
+    if isinstance(op, ops.Blur):
+        return op.exact
     return isinstance(op, ops.Resize) and (
         op.resampler.filter == ops.Filter.LANCZOS
         or op.resampler.arithmetic == ops.Arithmetic.EXACT_BYTES
