@@ -110,6 +110,7 @@ def transform(
     terms = _MATRIX_TERMS.get(method) if isinstance(method, int) else None
     if not terms or not _are_numbers(data, terms) or not fill:
         return None
+    kind = ops.Filter.NEAREST_PILLOW if image.mode == "P" else kind
     sampling = ops.Sampling(kind, ops.Backend.PILLOW, colour, (0, 0, 0), masks=True)
     return (ops.Warp(tuple(map(float, data)), size[::-1], sampling),), size
 
@@ -117,6 +118,8 @@ def transform(
 def filter(image: Image.Image, filter: Any) -> Steps | None:
     radius = filter.radius if type(filter) is ImageFilter.GaussianBlur else None
     if not isinstance(radius, int | float) or not 0 < radius < min(image.size) / 4:
+        return None
+    if image.mode == "P":  # Pillow raises.
         return None
     return (ops.Blur(None, ops.Amount((float(radius),))),), image.size
 

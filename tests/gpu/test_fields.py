@@ -69,6 +69,26 @@ def test_every_output_of_a_fixed_size_is_made_on_the_gpu(pairs, rendered, engine
     assert rendered == (set() if engine == "cpu" else shapes)
 
 
+def reshaped_masks(pair):
+    mask, size = Image.open(pair[1]).convert("L"), (40, 32)
+    masks = [
+        mask.transform(size, Image.AFFINE, (1.2, 0, -3, 0, 0.8, 0.1)),
+        mask.transform(size, Image.PERSPECTIVE, (1.1, 0.2, 1, -0.1, 0.9, 4, 0.002, 0.001)),
+        mask.transform(size, Image.AFFINE, (1, 0.3, 0, 0.2, 1, 0), Image.BILINEAR),
+        mask.filter(ImageFilter.GaussianBlur(1.3)).crop((0, 0, *size)),
+    ]
+    return [tf.pil_to_tensor(x) for x in masks]
+
+
+@pytest.mark.parametrize("engine", [HYBRID, *DECODERS])
+def test_a_mask_is_exact_even_after_steps_that_the_kernels_would_round(pairs, rendered, engine):
+    dataset = Code(pairs, reshaped_masks)
+    loader = DataLoader(dataset, 4, device="cuda", engine=engine)
+    batches = seeded_epoch(loader)
+    assert rendered == {(4, 1, 32, 40)}
+    assert_alike(batches, seeded_epoch(StockLoader(dataset, 4)), 0, 0)
+
+
 def with_mask(pair):
     image, mask = JOINT(load(pair[0]), tv_tensors.Mask(Image.open(pair[1])))
     return image / 255, mask.long()

@@ -23,11 +23,21 @@ inline Resampler some_resampler() {
     case 3:
       return {between(0, 1) ? Filter::kBilinear : Filter::kBicubic, false, Arithmetic::kOpenCv};
   }
-  return {static_cast<Filter>(between(0, 4)), between(0, 3) > 0, kInBytes[between(0, 3)],
-          static_cast<DownFirst>(between(0, 2))};
+  return {static_cast<Filter>(between(0, 5)), between(0, 3) > 0, kInBytes[between(0, 3)],
+          static_cast<DownFirst>(between(0, 2)), between(0, 1) == 1};
 }
 
 inline Amount some_amount(double low, double high) { return {{low, high}, true}; }
+
+// One that only scales, that shears, that is too steep for fixed point, or that has a horizon.
+inline std::vector<double> some_matrix() {
+  const auto term = [](int most) { return between(-10 * most, 10 * most) / 10.0; };
+  std::vector<double> matrix{term(2), 0, term(40), 0, term(2), term(40)};
+  const int kind = between(0, 3);
+  if (kind) matrix[1] = term(kind == 2 ? 40000 : 1);
+  if (kind == 3) matrix.insert(matrix.end(), {term(1), term(1)});
+  return matrix;
+}
 
 inline Operation some_augmentation(bool in_floats) {
   const auto backend = in_floats ? Backend::kFloats : static_cast<Backend>(between(0, 1));
@@ -48,7 +58,8 @@ inline Operation some_augmentation(bool in_floats) {
       return Affine{sampling, some_amount(-180, 180), {{1}}, {},  {}, {}, {},
                     false,    Rounding::kNone,        {},    true};
     case 2:
-      return Perspective{sampling, 1};
+      if (between(0, 1)) return Perspective{sampling, 1};
+      return Warp{some_matrix(), some_size(), sampling};
     case 3:
       return Blur{between(0, 1) ? Size{} : Size{2 * between(0, 5) + 1, 3}, some_amount(0.01, 9),
                   in_floats};

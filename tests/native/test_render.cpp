@@ -60,15 +60,19 @@ TEST(vector_and_portable_kernels_give_the_same_bits) {
   for_many_plans([](const Plan& plan, const std::vector<uint8_t>& rgb, Size size) {
     const Levels levels = between(0, 1) ? normalising() : Levels{};
     const bool last = between(0, 1);
-    CHECK(run(plan, rgb, size.width, fastest(), levels, last, 3 * between(0, 1)) ==
-          run(plan, rgb, size.width, portable_kernels(), levels, last));
+    const auto expected = run(plan, rgb, size.width, portable_kernels(), levels, last);
+    for (const Kernels* kernels : usable_kernels()) {
+      if (kernels == &portable_kernels()) continue;
+      CHECK(run(plan, rgb, size.width, *kernels, levels, last, 3 * between(0, 1)) == expected);
+    }
   });
 }
 
 TEST(planes_resize_to_the_bits_that_pixels_do) {
   for (int round = 0; round < 500; ++round) {
     const Size size{between(1, 300), between(1, 40)}, out{between(1, 150), between(1, 40)};
-    const Resampler resampler{round % 3 ? Filter::kBilinear : Filter::kBicubic, round % 5 > 0};
+    Resampler resampler{static_cast<Filter>(int(Filter::kBilinear) + round % 3), round % 5 > 0};
+    resampler.on_pillow = round % 2;
     Plan plan;
     draw({RandomResizedCrop{out, {0.3, 1}, {0.1, 10}, resampler}, RandomFlip{true, 0.5}}, 0, round,
          size, plan);
@@ -80,6 +84,38 @@ TEST(planes_resize_to_the_bits_that_pixels_do) {
     const auto expected = run(plan, rgb, size.width, portable_kernels(), levels, last);
     for (const Kernels* kernels : usable_kernels()) {
       CHECK(run(plan, rgb, size.width, *kernels, levels, last, planes) == expected);
+    }
+  }
+}
+
+TEST(split_weights_give_the_sums_of_whole_ones) {
+  for (int round = 0; round < 200; ++round) {
+    const int length = between(1, round % 4 ? 90 : 3000), outputs = between(1, round % 4 ? 90 : 4);
+    Resampler resampler{static_cast<Filter>(int(Filter::kBilinear) + round % 3)};
+    resampler.on_pillow = true;
+    Taps taps;
+    FixedTaps fixed;
+    const Stretch stretch = Stretch::whole(length, outputs);
+    make_fixed_taps(stretch, resampler, {0, outputs}, taps, fixed);
+    std::vector<uint8_t> rgb = check::noise(3 * length), expected(3 * outputs);
+    for (uint8_t& level : rgb) level = round % 2 ? level : level / 64 ? 255 : 0;
+    for (int i = 0; i < 3 * outputs; ++i) {
+      int64_t sum = 1 << (FixedTaps::kPrecision - 1);
+      for (int k = 0; k < taps.count; ++k) {
+        const int input = fixed.first[i / 3] + k;
+        sum += int64_t{fixed.weights[i / 3 * fixed.count + k]} * rgb[3 * input + i % 3];
+      }
+      expected[i] = std::clamp<int64_t>(sum >> FixedTaps::kPrecision, 0, 255);
+    }
+    // The same levels as one row and as one column.
+    Plan row, column;
+    draw({Resize{{outputs, 1}, 0, 0, resampler}}, 0, 0, {length, 1}, row);
+    draw({Resize{{1, outputs}, 0, 0, resampler}}, 0, 0, {1, length}, column);
+    for (const Kernels* kernels : usable_kernels()) {
+      for (const int planes : {0, 3}) {
+        CHECK(run(row, rgb, length, *kernels, {}, true, planes) == expected);
+        CHECK(run(column, rgb, 1, *kernels, {}, true, planes) == expected);
+      }
     }
   }
 }
@@ -104,7 +140,6 @@ TEST(augmentations_of_floats_stay_in_range_and_inside_their_memory) {
 TEST(computing_only_the_needed_windows_equals_computing_every_step_whole) {
   for_many_plans([](const Plan& plan, const std::vector<uint8_t>& rgb, Size size) {
     std::vector<uint8_t> image = rgb;
-    int resizes = 0;
     for (Step step : plan.steps) {
       step.gives = Window::all(step.out);
       step.needs = Window::all(step.in);
@@ -113,17 +148,10 @@ TEST(computing_only_the_needed_windows_equals_computing_every_step_whole) {
       } else if (step.kind == StepKind::kResize) {
         step.needs = {resize_inputs(step.across, step.resampler, step.gives.x),
                       resize_inputs(step.down, step.resampler, step.gives.y)};
-        resizes += !step.resampler.nearest();
-      } else if (resizes && (step.kind == StepKind::kAdjust || step.kind == StepKind::kWarp)) {
-        return;  // These may magnify the resize's last bit.
       }
       image = run({{step}, step.out, step.needs}, image, step.in.width, portable_kernels());
     }
-    // A window may hold smaller weights than the whole, and then gives them another bit.
-    const std::vector<uint8_t> windowed = run(plan, rgb, size.width, fastest());
-    CHECK(windowed.size() == image.size());
-    for (size_t i = 0; i < image.size(); ++i)
-      CHECK(std::abs(windowed[i] - image[i]) <= 2 * resizes);
+    CHECK(run(plan, rgb, size.width, fastest()) == image);
   });
 }
 

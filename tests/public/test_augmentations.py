@@ -18,6 +18,7 @@ from support import augmentations, distributions
 from support.augmentations import TYPES, composed
 from support.common import (
     MEAN,
+    PILLOW_SIMD,
     STD,
     dataset_of,
     epoch,
@@ -26,6 +27,7 @@ from support.common import (
     needs_dali,
     plans_of,
 )
+from support.private.decoding import _core
 from support.private.model import StepKind
 from support.private.runtime import seeds as _seeds
 
@@ -57,11 +59,29 @@ def in_levels(images):
     return images * 255 if images.is_floating_point() else images.float()
 
 
-def assert_close(dataset, most):
+def assert_close(dataset, most=0, mean=0.1):
+    """Each value within `most` levels, and all of them within `mean` on average."""
     for number, (images, _) in enumerate(DataLoader(dataset, engine="cpu")):
         expected = dataset[number][0].as_subclass(torch.Tensor)
         assert (images.shape[1:], images.dtype) == (expected.shape, expected.dtype)
-        assert (in_levels(images[0]) - in_levels(expected)).abs().mean() <= most
+        apart = (in_levels(images[0]) - in_levels(expected)).abs()
+        assert apart.max() <= most if most else torch.equal(images[0], expected)
+        assert apart.mean() <= mean
+
+
+def is_pillows(kind):
+    return "PIL" in kind and not PILLOW_SIMD
+
+
+def promise_for(kind, name):
+    """The most levels that a value may be off by."""
+    if is_pillows(kind) and "blur" not in name:  # torchvision blurs a PIL image as a tensor.
+        return 0
+    if "nearest" in name:  # torch's float32 grid decides between two pixels that are equally near.
+        return 255
+    if "floats" in kind:
+        return 0.02
+    return 0 if name in ("invert", "solarize", "Pad", "posterize", "equalize") else 1
 
 
 def few(folder, transform):
@@ -73,9 +93,11 @@ def few(folder, transform):
 @pytest.mark.parametrize(
     ("kind", "name"), [(kind, name) for kind in TYPES for name in augmentations.fixed(kind)]
 )
-def test_fixed_parameters_give_torchvisions_pixels(folder, kind, name):
-    step, most = augmentations.fixed(kind)[name]
-    assert_close(few(folder, composed(kind, step)), most)
+def test_fixed_parameters_give_torchvisions_pixels(folder, kind, name, monkeypatch):
+    dataset = few(folder, composed(kind, augmentations.fixed(kind)[name]))
+    for simd in _core.usable_simd():
+        monkeypatch.setenv("FASTLOAD_SIMD", simd)
+        assert_close(dataset, promise_for(kind, name))
 
 
 @pytest.mark.parametrize("kind", TYPES)
@@ -90,10 +112,12 @@ def test_augmentations_in_any_order_with_crops_and_flips(folder, kind):
         "hue 0.31",
     ]
     steps = [t.CenterCrop(50), t.RandomHorizontalFlip(1), t.RandomVerticalFlip(1), t.Grayscale()]
-    steps += [rows[name][0] for name in names]
+    steps += [rows[name] for name in names]
     shuffler = random.Random(0)
     for _ in range(12):
-        assert_close(few(folder, composed(kind, *shuffler.sample(steps, 5))), 1)
+        chosen = shuffler.sample(steps, 5)
+        is_exact = is_pillows(kind) and rows["blur"] not in chosen
+        assert_close(few(folder, composed(kind, *chosen)), 0 if is_exact else 255, mean=1)
 
 
 def test_a_crop_after_a_flip_and_an_adjustment_of_the_whole_image(folder):
@@ -103,12 +127,13 @@ def test_a_crop_after_a_flip_and_an_adjustment_of_the_whole_image(folder):
         v1.Pad((0, 0, 40, 0)),
         v1.CenterCrop(30),
     ]
-    assert_close(few(folder, composed("v1 on PIL", *steps)), 0)
+    assert_close(few(folder, composed("v1 on PIL", *steps)))
 
 
 def test_a_warp_after_normalize_fills_with_normalised_values(folder):
     warp = v1.RandomRotation((25, 25), Mode.BILINEAR, fill=[-1, 0, 2])
-    assert_close(few(folder, v1.Compose([v1.ToTensor(), v1.Normalize(MEAN, STD), warp])), 0.05)
+    transform = v1.Compose([v1.ToTensor(), v1.Normalize(MEAN, STD), warp])
+    assert_close(few(folder, transform), 0.1, mean=0.05)
 
 
 def drawn(file, transform, count):
@@ -130,7 +155,8 @@ def test_a_perspective_is_torchvisions_for_the_same_corners(subject, kind, mode)
         moved = corners @ np.linalg.inv(step["matrix"].reshape(3, 3)).T
         draws = map(torch.tensor, (moved[:, :2] / moved[:, 2:]).round().astype(int).reshape(8, 1))
         with mock.patch("torch.randint", lambda *_, draws=draws, **__: next(draws)):
-            assert (in_levels(image) - in_levels(transform(source))).abs().mean() < 0.3
+            apart = (in_levels(image) - in_levels(transform(source))).abs()
+        assert apart.mean() <= (0 if is_pillows(kind) else 0.3)
 
 
 @pytest.mark.parametrize("value", [0, (0.5, -1, 2)])
@@ -165,10 +191,11 @@ def test_a_policy_gives_the_very_results_that_torchvisions_can(subject, kind, po
     transform = composed(
         kind, getattr(TYPES[kind][0], policy)(**options, interpolation=Mode.BILINEAR)
     )
-    assert_same_sets(ours(subject, transform, 900), theirs(subject, transform, 900))
+    most = 0 if is_pillows(kind) else 0.6
+    assert_same_sets(ours(subject, transform, 900), theirs(subject, transform, 900), most)
 
 
-def assert_same_sets(first, second, most=0.6):
+def assert_same_sets(first, second, most):
     first, second = (in_levels(x).flatten(1).unique(dim=0) for x in (first, second))
     apart = torch.cdist(first, second, p=1) / first.shape[1]
     assert max(apart.amin(0).max(), apart.amin(1).max()) <= most
@@ -178,7 +205,8 @@ def assert_same_sets(first, second, most=0.6):
 def test_each_of_timms_operations(subject, name):
     hparams = {"translate_const": 11, "img_mean": (124, 116, 104)}
     transform = v1.Compose([timm_policies.AugmentOp(name, 1, 7.3, hparams), v1.PILToTensor()])
-    assert_same_sets(ours(subject, transform, 60), theirs(subject, transform, 60), 0.4)
+    most = 0.4 if PILLOW_SIMD or "Shear" in name else 0  # A shear's slope goes by way of an angle.
+    assert_same_sets(ours(subject, transform, 60), theirs(subject, transform, 60), most)
 
 
 @pytest.mark.parametrize(
@@ -242,7 +270,7 @@ def test_timms_evaluation_transforms(folder, crop_mode):
     dataset = ImageFolder(folder, transform)
     images = images_of(epoch(DataLoader(dataset, 8, engine="cpu")))
     apart = levels_apart(images, torch.stack([image for image, _ in dataset]), transform)
-    assert apart.max() <= 2.001 and apart.mean() <= 0.3
+    assert apart.max() <= 2.001 * PILLOW_SIMD
 
 
 def everything():

@@ -133,6 +133,19 @@ def test_warps(files, name, kind):
     assert_pillows(deferred, warp, repeats=3)
 
 
+@pytest.mark.parametrize("name", ["rotation", "scale", "perspective"])
+def test_a_palette_image_is_warped_by_the_nearest_pixel_whatever_the_filter(tmp_path, name):
+    photo_like(0, (140, 120)).quantize(50).save(tmp_path / "a.png")
+    assert_pillows([tmp_path / "a.png"], lambda *x: WARPS[name](*x, BICUBIC), repeats=12)
+
+
+def test_a_palette_image_cannot_be_blurred(tmp_path):
+    photo_like(0, (140, 120)).quantize(50).save(tmp_path / "a.png")
+    dataset = Code([tmp_path / "a.png"], lambda file: blur(Image.open(file), Seeded(0)).size)
+    with pytest.raises(ValueError, match="palette|mode"):
+        list(DataLoader(dataset))
+
+
 def enhancing(enhancer):
     return lambda image, rng: enhancer(image).enhance(round_or_any(rng, 0, 2.5))
 
@@ -173,9 +186,9 @@ def test_blurs_and_colour_changes(files, name):
 @pytest.fixture(scope="module")
 def every_colour(tmp_path_factory):
     root = tmp_path_factory.mktemp("colours")
-    pixels = np.arange(1 << 24, dtype="<u4").view(np.uint8).reshape(4, 2048, 2048, 4)
-    for number, quarter in enumerate(pixels):
-        Image.fromarray(quarter[..., :3]).save(root / f"{number}.png", compress_level=1)
+    pixels = np.arange(1 << 24, dtype="<u4").view(np.uint8).reshape(64, 512, 512, 4)
+    for number, part in enumerate(pixels):
+        Image.fromarray(part[..., :3]).save(root / f"{number}.png", compress_level=1)
     return sorted(root.iterdir())
 
 

@@ -15,6 +15,7 @@ from torchvision.transforms import v2
 
 from support.common import (
     MEAN,
+    PILLOW_SIMD,
     STD,
     StockLoader,
     assert_same,
@@ -29,39 +30,49 @@ from support.common import (
 )
 from support.pipelines import PIPELINES
 from support.private.cli import photo_like
+from support.private.decoding import _core
 from support.private.engines import pillow
 
 from fastload import DataLoader
 
 
-def assert_within_promise(dataset, most=2.0, **options):
+# In levels. torch's smooth resizes are the ones that may round differently.
+EXACT, PILLOWS, ROUNDED_BYTES, ROUNDED_FLOATS = 0, 2 * PILLOW_SIMD, 1, 0.02
+
+
+def assert_within_promise(dataset, most=PILLOWS, **options):
     for ours, theirs in with_torchvisions(dataset, engine="cpu", **options):
         apart = levels_apart(ours, theirs, dataset.transform)
-        assert apart.max() <= most + 1e-3
+        assert apart.max() <= most + 1e-3 if most else torch.equal(ours, theirs)
         assert apart.mean() <= 0.3
+
+
+def promise_for(name):
+    if "nearest" in name or not ("weights" in name or "Resize" in repr(PIPELINES[name])):
+        return EXACT
+    return ROUNDED_BYTES if "uint8" in name else ROUNDED_FLOATS if "floats" in name else PILLOWS
 
 
 @pytest.mark.parametrize("name", PIPELINES)
 def test_each_pipeline_gives_torchvisions_pixels(folder, name):
-    only_moves_pixels = "nearest" in name or "Resize" not in repr(PIPELINES[name])
-    most = 0 if only_moves_pixels and "weights" not in name else 2
-    assert_within_promise(ImageFolder(folder, PIPELINES[name]), most, batch_size=7)
+    assert_within_promise(ImageFolder(folder, PIPELINES[name]), promise_for(name), batch_size=7)
 
 
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize("name", [name for name in PIPELINES if "v2" not in name])
-def test_portable_code_gives_the_same_bits_as_avx2(folder, name, channels_last, monkeypatch):
+def test_each_instruction_set_gives_the_same_bits(folder, name, channels_last, monkeypatch):
     def run():
         return DataLoader(ImageFolder(folder, PIPELINES[name]), 8, channels_last=channels_last)
 
     expected = epoch(run())
-    monkeypatch.setenv("FASTLOAD_SIMD", "portable")
-    assert "portable" in str(run().explain())
-    assert_same(epoch(run()), expected)
+    for simd in _core.usable_simd()[:-1]:
+        monkeypatch.setenv("FASTLOAD_SIMD", simd)
+        assert simd in str(run().explain()).lower().replace("-", "")
+        assert_same(epoch(run()), expected)
 
 
 @pytest.mark.parametrize("mode", [Mode.BILINEAR, Mode.BICUBIC])
-def test_real_photos_give_torchvisions_pixels(shared_data, tmp_path, mode):
+def test_real_photos_give_torchvisions_pixels(simd, shared_data, tmp_path, mode):
     files = sorted((shared_data / "photos").iterdir())
     crop = v1.RandomResizedCrop(224, interpolation=mode)
     transform = v1.Compose([crop, *train_transform().transforms[1:]])
@@ -127,7 +138,7 @@ def test_any_window_of_a_jpeg_equals_a_full_decode(
     )
     crop = v1.RandomCrop((min(crop_height, height), min(crop_width, width)))
     dataset = dataset_of([root / "a.jpg"] * 8, v1.Compose([crop, v1.PILToTensor()]), root)
-    assert_within_promise(dataset, most=0, batch_size=8)
+    assert_within_promise(dataset, most=EXACT, batch_size=8)
 
 
 @seeded(max_examples=300)
@@ -143,7 +154,9 @@ def test_any_resize_of_black_and_white_noise_matches(tmp_path_factory, old, new,
     Image.fromarray(noise).save(root / "a.bmp")
     steps = [(on_tensors or v1).Resize(new, mode), v1.PILToTensor()]
     transform = v1.Compose(steps[::-1] if on_tensors else steps)
-    assert_within_promise(dataset_of([root / "a.bmp"], transform, root))
+    is_smooth = mode in (Mode.BILINEAR, Mode.BICUBIC)
+    most = EXACT if not is_smooth else ROUNDED_BYTES if on_tensors else PILLOWS
+    assert_within_promise(dataset_of([root / "a.bmp"], transform, root), most)
 
 
 @pytest.mark.parametrize("size", [(2, 900), (900, 2), (7, 3000)])
@@ -160,7 +173,7 @@ def test_padding_wider_than_the_image_reflects_again(tmp_path, t, mode):
     photo_like(0, (7, 5)).save(tmp_path / "a.png")
     crop = t.RandomCrop(40, padding=(3, 1, 9, 2), pad_if_needed=True, padding_mode=mode)
     dataset = dataset_of([tmp_path / "a.png"] * 16, t.Compose([crop, t.PILToTensor()]), tmp_path)
-    assert_within_promise(dataset, most=0, batch_size=16)
+    assert_within_promise(dataset, most=EXACT, batch_size=16)
 
 
 def test_without_a_fixed_size_equal_images_stack_and_others_raise(folder, tmp_path):

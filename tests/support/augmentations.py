@@ -26,29 +26,29 @@ def _exactly(value):
 
 
 def fixed(kind):
-    """Each with its parameters pinned, and the most levels that it may be off by on average."""
+    """Each with its parameters pinned."""
     t, unit = TYPES[kind][0], 1 / 255 if "floats" in kind else 1
     colour = [200 * unit, 10 * unit, 90 * unit]
     rows = {
-        "Grayscale": (t.Grayscale(), 0.05),
-        "Grayscale(3)": (t.Grayscale(3), 0.05),
-        "RandomGrayscale": (t.RandomGrayscale(1), 0.05),
-        "invert": (t.RandomInvert(1), 0.001),
-        "solarize": (t.RandomSolarize(99.5 * unit, 1), 0.001),
-        "autocontrast": (t.RandomAutocontrast(1), 0.05),
-        "blur": (t.GaussianBlur((3, 9), 1.7), 0.01),
-        "wide blur": (t.GaussianBlur(23, 0.1), 0.01),
-        "Pad": (t.Pad((3, 0, 1, 7), 7 * unit), 0.001),
+        "Grayscale": t.Grayscale(),
+        "Grayscale(3)": t.Grayscale(3),
+        "RandomGrayscale": t.RandomGrayscale(1),
+        "invert": t.RandomInvert(1),
+        "solarize": t.RandomSolarize(99.5 * unit, 1),
+        "autocontrast": t.RandomAutocontrast(1),
+        "blur": t.GaussianBlur((3, 9), 1.7),
+        "wide blur": t.GaussianBlur(23, 0.1),
+        "Pad": t.Pad((3, 0, 1, 7), 7 * unit),
     }
     if kind != "v1 on floats":
-        rows["posterize"] = t.RandomPosterize(3, 1), 0.001
-        rows["equalize"] = t.RandomEqualize(1), 0.001
+        rows["posterize"] = t.RandomPosterize(3, 1)
+        rows["equalize"] = t.RandomEqualize(1)
     for factor in (0, 0.37, 1.83):
-        rows[f"sharpness {factor}"] = t.RandomAdjustSharpness(factor, 1), 0.1
+        rows[f"sharpness {factor}"] = t.RandomAdjustSharpness(factor, 1)
         for name in ("brightness", "contrast", "saturation"):
-            rows[f"{name} {factor}"] = t.ColorJitter(**{name: _exactly(factor)}), 0.1
+            rows[f"{name} {factor}"] = t.ColorJitter(**{name: _exactly(factor)})
     for turns in (-0.5, -0.07, 0.31):
-        rows[f"hue {turns}"] = t.ColorJitter(hue=_exactly(turns)), 0.1
+        rows[f"hue {turns}"] = t.ColorJitter(hue=_exactly(turns))
     for mode in [Mode.NEAREST, Mode.BILINEAR, *[Mode.BICUBIC] * ("PIL" in kind)]:
         warps = {
             "rotation": t.RandomRotation(_exactly(17), mode),
@@ -60,7 +60,7 @@ def fixed(kind):
             "zoom": t.RandomAffine(0, scale=_exactly(0.731), interpolation=mode, fill=77 * unit),
             "affine": t.RandomAffine(_exactly(21), None, _exactly(1.3), (9, 9, -14, -14), mode),
         }
-        rows.update({f"{mode.value} {name}": (step, 0.1) for name, step in warps.items()})
+        rows.update({f"{mode.value} {name}": step for name, step in warps.items()})
     if kind in ("v1 on uint8", "v1 on floats"):  # Every sample is a tie between two pixels.
         del rows["nearest quarter turn"]
     return rows

@@ -12,8 +12,7 @@ from support.pipelines import PIPELINES
 
 def _augmentations():
     for kind, (t, _, _) in augmentations.TYPES.items():
-        fixed = {name: step for name, (step, _) in augmentations.fixed(kind).items()}
-        for name, step in {**fixed, **augmentations.random(kind)}.items():
+        for name, step in {**augmentations.fixed(kind), **augmentations.random(kind)}.items():
             # The last crop makes a step compute only a part of its result.
             steps = t.CenterCrop((50, 61)), step, t.CenterCrop((48, 57))
             yield f"{kind} {name}", augmentations.composed(kind, *steps)
