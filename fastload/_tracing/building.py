@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import IterableDataset
 
-from fastload._cache.build import api
+from fastload._cache.build import api, masks
 from fastload._cache.build.filling import Filling
 from fastload._cache.build.progress import progress_bar
 from fastload._cache.build.report import BuildReport
@@ -65,7 +65,10 @@ def _fill_from_stream(dataset: Any, choose: Chooser, start: Callable[[Plan], Fil
     states = seeds.get_states()
     try:
         images = _images_of(dataset)
-        first = [*itertools.islice(images, _SURVEYED)]
+        first = [
+            (dataclasses.replace(x, may_be_mask=masks.file_may_be_mask(contents)), contents)
+            for x, contents in itertools.islice(images, _SURVEYED)
+        ]
         if not first:
             raise caching.NothingToStore("the stream opens no images that can be put off")
         roles = sorted({x.role for x, _ in first}, key=lambda role: (role != PHOTO, role))

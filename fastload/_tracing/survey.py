@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fastload import _core
+from fastload._cache.build import masks
 from fastload._cache.build.originals import SUFFIXES
 from fastload._cache.format import identity
 from fastload._cache.read.demands import Demand, demand_of
@@ -73,8 +74,16 @@ def sightings(indices: Sequence[Any], fetcher: TracingFetcher) -> list[list[Sigh
             )
             for output in drafts.outputs:
                 witness.row(output.source, [output])
-            samples.append([sighting_of(x, witness.demands.get(x, [])) for x in sources])
+            samples.append([_judged(x, witness.demands.get(x, [])) for x in sources])
     return samples
+
+
+def _judged(source: ImageSource, demands: list[Demand | None]) -> Sighting:
+    if source.stand_in:
+        verdict: bool | None = not source.stand_in.header()
+    else:
+        verdict = masks.file_may_be_mask(source.contents or source.path or "")
+    return dataclasses.replace(sighting_of(source, demands), may_be_mask=verdict)
 
 
 def sighting_of(source: ImageSource, demands: list[Demand | None]) -> Sighting:

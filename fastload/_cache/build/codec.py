@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from fastload import _core
+from fastload._cache.build import masks
 from fastload._cache.format.identity import Original
 from fastload._cache.format.settings import FILES, Settings
 from fastload._cache.format.shards import Record, Traits
@@ -24,6 +25,7 @@ _JOBS_IN_FLIGHT = 3
 _JOB_BYTES = 4 << 20  # For each thread.
 _LONGEST_RECORD = 2**32 - 1
 _ORIENTATION = 0x0112
+_GRID = Settings("raw", (masks.GRID, masks.GRID), 0, filter="nearest_pillow", rounding="bytes")
 
 Results = list[tuple[Original, Record | Exception]]
 
@@ -48,6 +50,14 @@ class Encoder:
             reads_once=True,
             tile_quality=settings.quality if self._native_jpeg else 0,
         )
+        self._grid = _core.Program(
+            [_GRID.resize()],
+            None,
+            channels=3,
+            channels_last=True,
+            reduction_margin=masks.LEAST_DECODED / masks.GRID,
+            reads_once=True,
+        )
 
     def encode(
         self, originals: Iterable[Original]
@@ -59,14 +69,31 @@ class Encoder:
         running = deque[Any]()
         for group in self._groups(originals):
             request = _request_for(group)
-            job = _core.RenderJob(
-                self._pools.pool, request, [self._program], pillow.max_pixels(), None
-            )
+            job = self._start(request, self._program)
             running.append(self._pools.finishers.submit(self._finish, job, request, group))
             if len(running) >= _JOBS_IN_FLIGHT:
                 yield from running.popleft().result()
         while running:
             yield from running.popleft().result()
+
+    def _start(self, request: Request, program: _core.Program) -> _core.RenderJob:
+        return _core.RenderJob(self._pools.pool, request, [program], pillow.max_pixels(), None)
+
+    def _find_masks(self, request: Request, group: list[Original]) -> list[bool]:
+        """Whether each may be one. A record of the full size loses nothing, so it need not say."""
+        if not self._settings.size:
+            return [False] * len(group)
+        job = self._start(request, self._grid)
+        failures = jobs.complete(job, request, self._pools).failures
+        return [
+            sample in failures
+            or masks.may_be_mask(
+                job.take(sample).reshape(masks.GRID, masks.GRID, 3),
+                size,
+                is_jpeg=(group[sample].contents or b"").startswith(b"\xff\xd8"),
+            )
+            for sample, size in enumerate(job.geometry()[0].tolist())
+        ]
 
     def _groups(self, originals: Iterable[Original]) -> Iterator[list[Original]]:
         group, size = [], 0
@@ -83,6 +110,7 @@ class Encoder:
         outcome: Rendered = jobs.complete(job, request, self._pools)
         self.notices = outcome.notices | self.notices
         original_sizes, sizes = job.geometry()[:2].tolist()
+        may_be_masks = self._find_masks(request, group)
         results: Results = []
         for sample, (original, size) in enumerate(zip(group, sizes, strict=True)):
             error = outcome.failures.get(sample)
@@ -91,6 +119,7 @@ class Encoder:
                 results.append((original, ValueError("it is too thin") if is_thin else error))
                 continue
             contents, traits = job.take(sample), traits_of(original, self._are_photos)
+            traits = traits._replace(may_be_mask=may_be_masks[sample])
             if self._settings.codec == "raw" and traits.channels == 1:
                 contents = contents[::3].copy()
             elif self._settings.codec == "jpeg" and not self._native_jpeg:

@@ -8,9 +8,12 @@ from fastload._cache.build.builder import Builder, broken
 from fastload._cache.build.originals import Originals
 from fastload._cache.build.store import Store, commit
 from fastload._cache.format import folder, identity, manifest
+from fastload._cache.format.catalog import Catalog
 from fastload._cache.format.identity import Keys, Original
 from fastload._cache.format.settings import FILES, Settings
 from fastload._cache.read.plan import Plan
+
+_WHOLE = FILES, False
 
 
 class Filling:
@@ -77,7 +80,11 @@ class Filling:
     def finish(self) -> None:
         """Raises Unwritable or CacheError."""
         stores = list(self._stores.values())
-        for (settings, are_photos), files in sorted(self._files.items(), key=lambda x: repr(x[0])):
+        # The files themselves come last, since the other copies may add to them.
+        for kind in sorted({*self._files, _WHOLE}, key=lambda x: (x == _WHOLE, repr(x))):
+            if not (files := self._files.get(kind)):
+                continue
+            settings, are_photos = kind
             builder = Builder(self.path, Originals.unlabelled(sorted(files), are_photos), settings)
             builder.store.by_hand = settings == self._by_hand
             if (~builder.stored() & (builder.inventory.sizes >= 0)).any():
@@ -86,6 +93,8 @@ class Filling:
                 )
             if self._patience is not None:
                 builder.name_all()
+                if are_photos and (doubtful := _doubtful_files(builder)):
+                    self._files.setdefault(_WHOLE, set()).update(doubtful)
             self._digests.append(builder.inventory.digests[builder.stored()])
             self.skipped |= builder.skipped
             stores.append(builder.store)
@@ -100,3 +109,10 @@ class Filling:
     def digests(self) -> Keys:
         """Of the images that have records, some of them more than once."""
         return identity.joined(self._digests)
+
+
+def _doubtful_files(builder: Builder) -> list[str]:
+    """Those among its photos that may be masks."""
+    catalog = Catalog(builder.path, builder.store.shards)
+    doubtful = catalog.may_be_masks(catalog.table.find(builder.inventory.digests))
+    return [builder.source.paths[i] for i in doubtful.nonzero()[0].tolist()]

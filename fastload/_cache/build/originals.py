@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fastload._cache.build.packed import PackedPaths
+from fastload._cache.format.listings import splits_among
 
 # ImageFolder's, so that the two see the same files.
 SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
@@ -19,6 +20,7 @@ class Originals:
     classes: list[str]
     unreadable: dict[str, str] = field(default_factory=dict)  # Folders, with their errors.
     other_files: int = 0
+    inner_classes: list[str] = field(default_factory=list)  # The folders inside any split.
     has_own_roots: bool = True  # Otherwise a root is only the folder that the files share.
     are_photos: bool = False  # Whether a dataset is known to resize them all as photos.
 
@@ -34,13 +36,16 @@ class Originals:
 
 
 def scan(folder: Any) -> Originals:
-    """Each folder directly inside that holds images is a class, in ImageFolder's order."""
+    """Each folder directly inside is a class, as ImageFolder numbers them with allow_empty."""
     root = os.path.realpath(os.path.expanduser(os.fsdecode(folder)))
     if not os.path.isdir(root):
         kind = NotADirectoryError if os.path.exists(root) else FileNotFoundError
         raise kind(f"{os.fsdecode(folder)} is not a folder. Give the folder that holds the images.")
     paths = PackedPaths()
-    found = Originals([root], paths, [], [])
+    found = Originals([root], paths, [], _folders_in(root))
+    splits = (os.path.join(root, name) for name in splits_among(found.classes))
+    found.inner_classes = sorted({name for split in splits for name in _folders_in(split)})
+    numbers = {name: number for number, name in enumerate(found.classes)}
 
     def place(entry: tuple[str, list[str]]) -> tuple[bool, str, str]:
         inside = os.path.relpath(entry[0], root)
@@ -49,15 +54,23 @@ def scan(folder: Any) -> Originals:
     # Files directly in the root come last, so that a stray one does not renumber the classes.
     for parent, runs in sorted(_walk(root, (), found), key=place):
         name = place((parent, runs))[1]
-        if found.classes[-1:] != [name]:
+        if numbers.setdefault(name, len(numbers)) == len(found.classes):
             found.classes.append(name)
         paths.add(parent, runs)
-        found.labels += [len(found.classes) - 1] * (len(paths) - len(found.labels))
+        found.labels += [numbers[name]] * (len(paths) - len(found.labels))
     if not found.paths:
         raise FileNotFoundError(
             f"{os.fsdecode(folder)} holds no images. Their names must end in {', '.join(SUFFIXES)}."
         )
     return found
+
+
+def _folders_in(folder: str) -> list[str]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(x.name for x in entries if not x.name.startswith(".") and _is_folder(x))
+    except OSError:  # The walk reports it.
+        return []
 
 
 def _walk(folder: str, above: tuple[str, ...], found: Originals) -> Iterator[tuple[str, list[str]]]:

@@ -80,7 +80,10 @@ def _contents(
         paths += os.fsencode("".join(f"{file}\0" for file in chosen))
     del paths[-1:]
     skipped = json.dumps(builder.skipped, sort_keys=True).encode()
-    return {"samples": table, "paths": paths, "skipped": skipped}, keys, samples["digest"]
+    values: dict[str, bytes | bytearray] = {"samples": table, "paths": paths, "skipped": skipped}
+    if source.inner_classes:
+        values["inner_classes"] = json.dumps(source.inner_classes).encode()
+    return values, keys, samples["digest"]
 
 
 def _holds(path: Path, other: Listing, new: Listing, values: dict[str, bytes | bytearray]) -> bool:

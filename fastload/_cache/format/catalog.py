@@ -51,6 +51,10 @@ class Catalog:
     def column(self, name: str) -> NDArray[Any]:
         return self._index[name]
 
+    def may_be_masks(self, numbers: Rows) -> NDArray[np.bool_]:
+        """Of each of these records. False where a number is -1."""
+        return np.append(self._index["may_be_mask"] != 0, False)[numbers]
+
     def row(self, number: int) -> tuple[Shard, Any]:
         which = int(self.starts.searchsorted(number, "right")) - 1
         return self.shards[which], self._index[number]

@@ -72,13 +72,24 @@ def splits_among(folders: Iterable[str]) -> list[str]:
     return splits if len(splits) > 1 else []
 
 
-def split(samples: Samples, splits: list[str], name: str) -> tuple[Samples, list[str]]:
+def _read_inner_classes(path: Path, listing: Listing) -> set[str]:
+    """With those that hold no image, and so are in no sample's path."""
+    if "inner_classes" not in listing.file.values:
+        return set()
+    try:
+        return {*map(str, json.loads(container.value(path, listing.file, "inner_classes")))}
+    except (ValueError, TypeError, RecursionError):
+        raise container.damage(path, listing.file.name, "has no list of classes") from None
+
+
+def split(path: Path, listing: Listing, samples: Samples, name: str) -> tuple[Samples, list[str]]:
     """One split, and its classes. Those are the folders in any split, so that labels agree."""
-    parts = [path.split(os.sep, 2) for path in samples.paths]
+    splits = splits_among(listing.classes)
+    parts = [file.split(os.sep, 2) for file in samples.paths]
     kinds = [x[1] if len(x) > 2 else TOP_LEVEL_CLASS for x in parts]
     found = {kind for kind, x in zip(kinds, parts, strict=True) if x[0] in splits}
     chosen = [i for i, x in enumerate(parts) if x[0] == name]
-    classes = sorted(found - {TOP_LEVEL_CLASS})
+    classes = sorted(found - {TOP_LEVEL_CLASS} | _read_inner_classes(path, listing))
     classes += {kinds[i] for i in chosen} & {TOP_LEVEL_CLASS}
     numbers = {kind: number for number, kind in enumerate(classes)}
     chosen.sort(key=lambda i: numbers[kinds[i]])

@@ -25,7 +25,8 @@ INDEX = np.dtype(
         ("channels", "u1"),
         ("orientation", "u1"),
         ("is_photo", "u1"),
-        ("reserved", "u1", 5),
+        ("may_be_mask", "u1"),
+        ("reserved", "u1", 4),
     ]
 )
 
@@ -39,7 +40,8 @@ class Traits(NamedTuple):
 
     channels: int = 0  # 1 for grey and 3 for RGB. 0 for any other mode.
     orientation: int = 1  # EXIF's. The pixels are not turned.
-    is_photo: bool = False  # A JPEG, or an image that its dataset resizes as one. Never a mask.
+    is_photo: bool = False  # A JPEG, or an image that its dataset resizes as one.
+    may_be_mask: bool = False  # By its pixels. Then no loader takes it from a lossy record.
 
 
 class Record(NamedTuple):

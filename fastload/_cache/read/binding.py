@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastload._cache.build import datasets, publishing
+from fastload._cache.build import datasets, masks, publishing
 from fastload._cache.build.builder import Builder
 from fastload._cache.build.inventory import Inventory
 from fastload._cache.build.originals import Originals
@@ -109,6 +109,7 @@ class Binder:
 def _bind(
     key: tuple[Any, ...], path: Path, leaf: Leaf, used: Rows, need: policy.Need, may_assume: bool
 ) -> _Bound:
+    """Raises policy.Unsuitable or CacheError."""
     source = datasets.of_leaf(leaf)
     # Pixels that stay on the GPU are not fetched a batch at a time.
     files, checks_batches = source.paths, len(used) > _FEW_FILES and not need.only_raw
@@ -120,6 +121,11 @@ def _bind(
     present = inventory.refresh()
     own = _builds_of(present, source.roots[0])
     settings = policy.choose(need, [*own] or builds_holding(path, present, inventory.probes))
+    is_exact = need.resize is not None and settings == need.wanted
+    if not is_exact and (need.is_nearest or masks.files_may_be_masks(source.paths)):
+        if need.resize is None:
+            raise policy.Unsuitable("the images may be masks, which a smaller copy would change")
+        settings, is_exact = need.wanted, True
     is_finished = any(listing.settings == settings for listing in own)
 
     catalog, found = _look_up(inventory, source, settings)
@@ -141,12 +147,13 @@ def _bind(
             )
     if (gone := (inventory.sizes < 0) & (found >= 0)).any():
         warnings.append(gone_notice(path, source.paths[int(gone.argmax())]))
-    is_exact = need.resize is not None and settings == need.wanted
     if not is_exact and settings.size[0] < need.side:
         warnings.append(policy.enlarged_notice(path, settings, need))
 
     stamps, numbers = inventory.stamps, np.full(len(leaf.labels), -1)
-    numbers[used] = found
+    # Where the original is gone, its copy is all there is.
+    are_doubtful = catalog.may_be_masks(found) & ~gone & (not is_exact)
+    numbers[used] = np.where(are_doubtful, -1, found)
     del inventory
     records, maps = catalog.map(numbers)
     if is_exact and need.resize and need.resize.max_side != settings.max_side:
@@ -155,6 +162,8 @@ def _bind(
     description = (
         f"{path} ({settings}; {effect}) has {(found >= 0).sum():,} of {len(used):,} images"
     )
+    if are_doubtful.any():
+        description += f", of which {are_doubtful.sum():,} may be masks, and come from their files"
     freshness = Freshness(path, files, stamps) if checks_batches else None
     if freshness and not is_whole:
         freshness.stamps = identity.no_keys(len(files))

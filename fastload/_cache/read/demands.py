@@ -60,7 +60,6 @@ def _of_recipe(recipe: Recipe) -> tuple[policy.Need, bool, ops.Resize | None] | 
     except policy.Unsuitable:
         return None
     first = next(op for op in recipe.operations if not policy.ignores_scale(op))
-    resampler = getattr(first, "resampler", None)
     before = recipe.operations[: recipe.operations.index(first)]
     exact = first if isinstance(first, ops.Resize) and policy.can_hold(first, before) else None
-    return need, bool(resampler and resampler.nearest), exact
+    return need, need.is_nearest, exact

@@ -56,7 +56,7 @@ class _Copies:
     start: int  # Of its rows among the records.
     is_lossy: bool
     by_hand: bool
-    are_photos: NDArray[np.uint8] | None  # By row, if the plan goes by records.
+    are_photos: NDArray[np.bool_]  # By row.
 
 
 class CacheIndex:
@@ -87,7 +87,9 @@ class CacheIndex:
             records, maps = catalog.map(np.arange(catalog.starts[-1]))
             by_hand = settings in {x.settings for x in present.builds() if not x.automatic}
             is_lossy = settings in self.plan.lossy
-            photos = catalog.column("is_photo") if self.plan.goes_by_records else None
+            photos = catalog.column("may_be_mask") == 0
+            if self.plan.goes_by_records:
+                photos &= catalog.column("is_photo") != 0
             self._copies.append(_Copies(settings, catalog.table, start, is_lossy, by_hand, photos))
             self._maps.append(maps)
             tables.append(records)
@@ -146,7 +148,9 @@ class CacheIndex:
                 x and x.resize and _holds(copies.settings, x.resize, height, width) for x in demands
             ):
                 return row
-            is_photo = copies.are_photos is None or copies.are_photos[row - copies.start]
+            # Where a lossy copy is all that is left of an image, nothing better can be read.
+            is_only_copy = source.stand_in is not None and bool(source.stand_in.header())
+            is_photo = is_only_copy or copies.are_photos[row - copies.start]
             if copies.is_lossy and is_photo and self._allows_loss(role):
                 scale = height / size[0]
                 if all(x and _is_enough(x, scale, copies.by_hand) for x in demands):

@@ -61,7 +61,7 @@ def _about(path: Path, current: Manifest, listing: Listing, every_class: bool) -
 
     samples = listings.read(path, current, listing)
     splits = listings.splits_among(listing.classes)
-    lines = [f"split {x}: {counted(*listings.split(samples, splits, x))}" for x in splits]
+    lines = [f"split {x}: {counted(*listings.split(path, listing, samples, x))}" for x in splits]
     lines = lines or [counted(samples, list(listing.classes))]
     lines.append(f"{listing.settings}; built by {'a loader' if listing.automatic else 'hand'}")
     if listing.replaced:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fastload._cache.build import masks
 from fastload._cache.format.settings import FILES, PIXELS, Settings
 from fastload._cache.read import policy
 from fastload._cache.read.demands import Demand
@@ -40,6 +41,7 @@ class Sighting:
     file: str | None  # If it is read from one.
     is_gone: bool
     demands: tuple[Demand | None, ...]  # One for each use. Empty if Pillow decoded it itself.
+    may_be_mask: bool | None = True  # By its pixels, if they have been looked at.
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class Plan:
 
     def allows_loss(self, role: Role) -> bool:
         if any(role in slot.roles for slot in self.slots if not slot.are_photos):
-            return role == PHOTO  # Each use is checked as well.
+            return role == PHOTO  # Each use and each record is checked as well.
         has_others = len(self.slots) > 1 or self.count is None
         return role.is_jpeg or not has_others or any(role in slot.roles for slot in self.slots)
 
@@ -114,6 +116,7 @@ def plan_for_columns(
         roles, demands = frozenset(x.role for x in column), [y for x in column for y in x.demands]
         is_smooth = all(x.demands for x in column) and all(x and not x.is_nearest for x in demands)
         are_photos = is_smooth and all(_is_photo(role, number, others) for role in roles)
+        are_photos = are_photos and not masks.may_be_masks(x.may_be_mask for x in column)
         if are_photos and max(math.prod(x.size) for x in column) * 3 > _ANY_RAW_BYTES:
             needs = {need.raw() if raw else need for need in _needs(column)}
             chosen = {need: choose(need, [x.digest for x in column]) for need in needs}

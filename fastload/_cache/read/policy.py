@@ -38,6 +38,7 @@ class Need:
     wanted: Settings  # What a loader builds for it.
     resize: ops.Resize | None  # Set where `wanted` holds exactly this resize's result.
     only_raw: bool = False
+    is_nearest: bool = False  # Whether that resize is one for masks.
 
     def raw(self) -> "Need":
         """Raw pixels are large, so they get the least size that leaves a crop some room."""
@@ -55,7 +56,8 @@ def need_of(operations: Sequence[ops.Operation]) -> Need:
     if isinstance(first, ops.Choice) and all(len(branch) == 1 for branch in first.branches):
         needs = [_need(branch[0], [*before, first]) for branch in first.branches]
         return max(needs, key=lambda need: need.wanted.size)
-    return _need(first, before)
+    is_nearest = hasattr(first, "resampler") and first.resampler.nearest
+    return dataclasses.replace(_need(first, before), is_nearest=is_nearest)
 
 
 def ignores_scale(op: ops.Operation) -> bool:

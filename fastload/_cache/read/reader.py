@@ -109,7 +109,7 @@ def open_dataset(path: Path, source: str | None) -> tuple[Listing, Reader, list[
         listing, split = listings.choose(path, current, source)
         samples = listings.read(path, current, listing)
         if split:
-            return listing, *listings.split(samples, listings.splits_among(listing.classes), split)
+            return listing, *listings.split(path, listing, samples, split)
         return listing, samples, list(listing.classes)
 
     listing, samples, classes = manifest.consistently(path, read)

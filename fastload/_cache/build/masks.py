@@ -1,0 +1,65 @@
+"""Tells photos from masks by their pixels. In doubt, an image is a mask."""
+
+import contextlib
+import io
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from fastload._engines import pillow
+from fastload._model.operations import Size
+
+GRID = 48  # An image is judged by this many pixels each way, which are picked and not blended.
+LEAST_DECODED = 8 * GRID  # A large JPEG may be decoded at a reduced size, down to this side.
+
+_MOST_LABELS = 256
+# JPEG scatters the colours at a mask's edges, so these are as low as photos allow.
+_COMMON_COLOURS, _COMMON_SHARE = 16, 0.45
+_FLAT_SHARE = 0.25
+# A few photos are as plain as a mask. Where more are, the others may be masks with fine detail.
+_DOUBTFUL_SHARE = 1 / 4
+_PROBES = 16
+
+
+def may_be_mask(grid: NDArray[np.uint8], original: Size, is_jpeg: bool) -> bool:
+    """`grid` has GRID x GRID RGB pixels, from a nearest resize."""
+    for axis, side in enumerate(original):
+        if side < GRID:  # The resize has repeated pixels.
+            grid = grid.take((2 * np.arange(side) + 1) * GRID // (2 * side), axis)
+    red, green, blue = np.moveaxis(grid, 2, 0).astype(np.int32)
+    colours = red << 16 | green << 8 | blue
+    counts = np.sort(np.unique(colours, return_counts=True)[1])
+    return bool(
+        (not is_jpeg and len(counts) <= _MOST_LABELS)
+        or counts[-_COMMON_COLOURS:].sum() >= _COMMON_SHARE * colours.size
+        or np.count_nonzero(colours[:, 1:] == colours[:, :-1]) >= _FLAT_SHARE * colours.size
+    )
+
+
+def file_may_be_mask(file: str | bytes) -> bool | None:
+    """Of a path, or of a file's contents. None if it cannot be read."""
+    with contextlib.suppress(Exception):
+        stream: Any = io.BytesIO(file) if isinstance(file, bytes) else open(file, "rb")  # noqa: SIM115
+        with stream:
+            image = pillow.open_unpatched(stream)
+            size, is_jpeg = image.size[::-1], image.format in ("JPEG", "MPO")
+            image.draft(None, (LEAST_DECODED, LEAST_DECODED))
+            grid = image.resize((GRID, GRID), Image.Resampling.NEAREST)
+            grid.info.clear()  # Pillow would warn of a palette's transparency.
+            return may_be_mask(np.asarray(grid.convert("RGB")), size, is_jpeg)
+    return None
+
+
+def may_be_masks(verdicts: Iterable[bool | None]) -> bool:
+    """Of all the images that have one use, from some of them."""
+    known = [verdict for verdict in verdicts if verdict is not None]
+    return sum(known) > _DOUBTFUL_SHARE * len(known)
+
+
+def files_may_be_masks(paths: Sequence[str]) -> bool:
+    """It reads a few from all over them."""
+    count = min(len(paths), _PROBES)
+    return may_be_masks(file_may_be_mask(paths[i * len(paths) // count]) for i in range(count))
