@@ -132,10 +132,9 @@ def _begin_epoch(loader: Any) -> Epoch:
     visit = progress.begin(loader, pipeline.engine_name, keeps_seed=loader._iterator is not None)
     cursor = Cursor(config.sampler, config.batched, loader.generator, visit, builder.notices)
 
-    # Of torch's own class, so that none of a subclass's special methods runs for it. Its batches
-    # are in order, which is always valid, since a saved state is a count of them.
+    # Of torch's own class, so that none of a subclass's special methods runs for it.
     like = object.__new__(StockLoader)
-    vars(like).update(vars(loader), dataset=config.dataset, _iterator=None, in_order=True)
+    vars(like).update(vars(loader), dataset=config.dataset, _iterator=None)
     del vars(like)["_fastload"]
     if not isinstance(loader.dataset, data.IterableDataset):
         vars(like).update(sampler=cursor, batch_sampler=cursor if config.batched else None)

@@ -65,7 +65,7 @@ class LoaderIterator(_BaseDataLoaderIter):
         if pipeline.fetcher is None:
             self._pool.shut_down()
             keeps = type(old) is (StreamBatches if pipeline.tracing else StockBatches)
-            kept = old.inner if keeps and not place.batches else None  # type: ignore[union-attr]
+            kept = old.inner if keeps and not place.delivered else None  # type: ignore[union-attr]
             rest = place, epoch.builder.notices, kept
             self._batches = (
                 StreamBatches(shadow, pipeline, *rest, epoch.meter)

@@ -88,8 +88,7 @@ class StreamBatches(StockBatches):
         super().__init__(loader, pipeline.placement, place, notices, kept)
 
     def next(self) -> Any:
-        self.start()
-        collated, tally = next(self.inner)
+        collated, tally = self._take()
         for topic, text in collated.report.notices.items():
             self._notices.once(topic, text)
         self._notices.early.update(tally.early)

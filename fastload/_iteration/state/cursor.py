@@ -6,7 +6,7 @@ import zlib
 from collections import deque
 from collections.abc import Iterator, Sized
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch.utils.data import BatchSampler
@@ -37,6 +37,15 @@ class EpochState:
     started: Snapshot | None = None
     # Where the user's code draws as under torch's loader, its generators by worker. Optional.
     streams: dict[str, States | None] = field(default_factory=dict)
+    # Under in_order=False. Both are optional.
+    early: tuple[int, ...] = ()  # The batches past `batches` that were delivered, counted from 0.
+    by_worker: tuple[
+        int, ...
+    ] = ()  # An iterable dataset's `batches`, by the worker that gave them.
+
+    @property
+    def delivered(self) -> int:
+        return self.batches + len(self.early)
 
 
 @dataclass
@@ -47,6 +56,12 @@ class Visit:
     first: int = 0  # The batches that were done when it began.
     is_open: bool = True
     last_used: int = field(default_factory=_clock.__next__)
+
+
+class _Batch(NamedTuple):
+    indices: Any
+    checksum: int  # Of the epoch's indices, up to these.
+    task: int | None  # How many the cursor had given out before. None if it is only passed over.
 
 
 class Cursor:
@@ -68,7 +83,9 @@ class Cursor:
         self._groups: _Groups | None = None
         self._is_fresh = True
         self._checksum = self._delivered_checksum = 0
-        self._ahead: deque[tuple[Any, int]] = deque()  # The indices and checksum of each batch.
+        self._ahead: deque[_Batch] = deque()  # From the first that has not been delivered.
+        self._tasks = 0
+        self._arrived: int | None = None
 
     def __len__(self) -> int:
         return len(self._sampler)
@@ -83,20 +100,39 @@ class Cursor:
             self._open()
         return map(self._next, itertools.repeat(None))  # Unlike a generator, it survives an error.
 
+    def note_arrival(self, task: int) -> None:
+        """Names the batch that the next advance() is for, where batches come out of order.
+
+        `task` counts from 0 the batches that this cursor has given out.
+        """
+        self._arrived = task
+
     def advance(self) -> int:
         """Notes that the next batch has been delivered, or has raised. Gives its size."""
         self.visit.last_used = next(_clock)
         if self._indices is None:  # An IterableDataset has no indices.
             self.place.batches += 1
             return getattr(self._sampler, "batch_size", 1)
-        if not self._ahead:
-            return 0
-        indices, self._delivered_checksum = self._ahead.popleft()
-        size = len(indices) if self._batched else 1
-        self.place.checksum = self._delivered_checksum
-        self.place.batches += 1
-        self.place.position += size
-        return size
+        task, self._arrived, place = self._arrived, None, self.place
+        for number, batch in enumerate(self._ahead, place.batches):
+            if task is None or task == batch.task:
+                place.early += (number,)
+                self._pass_delivered()
+                return self._size_of(batch)
+        return 0
+
+    def _size_of(self, batch: _Batch) -> int:
+        return len(batch.indices) if self._batched else 1
+
+    def _pass_delivered(self) -> None:
+        """Moves the place up to the first batch that is still to come."""
+        place = self.place
+        while self._ahead and place.batches in place.early:
+            batch = self._ahead.popleft()
+            place.early = tuple(number for number in place.early if number != place.batches)
+            place.checksum = self._delivered_checksum = batch.checksum
+            place.batches += 1
+            place.position += self._size_of(batch)
 
     def may_read_ahead(self) -> bool:
         """Whether nothing that the loop does can change the indices that are yet to come."""
@@ -106,9 +142,9 @@ class Cursor:
 
     def regroup(self) -> bool:
         """If the batch size has changed, it takes back the undelivered indices and says so."""
-        if not (self._groups and self._ahead and self._groups.is_stale):
+        if not (self._groups and self._ahead and self._groups.is_stale) or self.place.early:
             return False
-        self._groups.take_back([index for indices, _ in self._ahead for index in indices])
+        self._groups.take_back([index for x in self._ahead for index in x.indices])
         self._ahead.clear()
         self._checksum = self._delivered_checksum
         return True
@@ -126,9 +162,18 @@ class Cursor:
                 snapshot.restore_epochs(self.place.started, self._sampler)
                 with snapshot.as_it_was(self.place.started, self._sampler, self._generator):
                     self._skip()
-                    return self._read()
+                    return self._give()
             self.place.started = snapshot.take(self._sampler, self._generator)
-        return self._read()
+        return self._give()
+
+    def _give(self) -> Any:
+        """The indices of the next batch that was not delivered before the state was saved."""
+        while self.place.batches + len(self._ahead) in self.place.early:
+            self._ahead.append(_Batch(self._read(), self._checksum, None))
+            self._pass_delivered()
+        self._ahead.append(_Batch(self._read(), self._checksum, self._tasks))
+        self._tasks += 1
+        return self._ahead[-1].indices
 
     def _read(self, _: None = None) -> Any:
         assert self._indices is not None
@@ -136,14 +181,12 @@ class Cursor:
         if self._batched and not isinstance(indices, Sized):
             indices = list(indices)
         self._checksum = zlib.crc32(_as_bytes(indices), self._checksum)
-        self._ahead.append((indices, self._checksum))
         return indices
 
     def _skip(self) -> None:
         count = sum(
             1 for _ in itertools.islice(map(self._read, itertools.repeat(None)), self.place.batches)
         )
-        self._ahead.clear()
         self._delivered_checksum = self._checksum
         if count < self.place.batches or self.place.checksum not in (None, self._checksum):
             self._notices.once(

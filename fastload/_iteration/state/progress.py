@@ -14,6 +14,7 @@ from fastload._runtime.notices import Notices
 
 VERSION = 1
 _NUMBERS = ("epoch", "batches", "position")
+_UNORDERED = ("early", "by_worker")
 
 
 def _length(thing: Any) -> int | None:
@@ -41,7 +42,7 @@ class Progress:
         """A new iterator's visit, at the place where it starts."""
         self._engine, newest = engine, self._visits[-1]
         # A loaded state holds until it is used, since frameworks open spare iterators.
-        taken = newest.place.batches - newest.first
+        taken = newest.place.delivered - newest.first
         if self._loaded and newest.place is not self._loaded and (taken or newest.place.finished):
             is_peek = self._forgives_a_peek and taken == 1 and not newest.place.finished
             self._forgives_a_peek = False
@@ -58,14 +59,14 @@ class Progress:
             snapshot.restore_samplers(last.opened, loader._index_sampler, overrides_epoch=False)
             snapshot.restore_generators(last.opened, loader._index_sampler, loader.generator)
         unfinished = (x for x in self._visits if x.is_open and not x.place.finished)
-        self._visits = [*unfinished, Visit(place, place.batches)]
+        self._visits = [*unfinished, Visit(place, place.delivered)]
         return self._visits[-1]
 
     def _current(self) -> EpochState:
         """That of the iterator which was used last, unless it was only a peek beside another."""
         *others, last = sorted(self._visits, key=lambda visit: visit.last_used)
         for other in reversed(others) if not last.is_open and not last.place.finished else ():
-            if other.is_open and other.place.batches >= last.place.batches:
+            if other.is_open and other.place.delivered >= last.place.delivered:
                 return other.place
         return last.place
 
@@ -80,6 +81,7 @@ class Progress:
             place = EpochState(place.seed, place.epoch, finished=True, opened=now, streams=streams)
         about = {"version": VERSION, "rank": rank_and_world()[0], "lengths": _shape(loader)}
         state = {**about, "engine": self._engine, **copy.deepcopy({**vars(place), "streams": None})}
+        state |= {name: list(getattr(place, name)) for name in _UNORDERED}
         now_here = seeds.get_states()
         state["streams"] = {
             name: snapshot.plain_states(x or now_here) for name, x in place.streams.items()
@@ -99,24 +101,25 @@ class Progress:
             place.checksum, place.streams = None, {}
         if not place.finished and _has_reached(place, loader, stops_after):
             place = EpochState(place.seed, place.epoch, finished=True)
-        self._visits, self._loaded = [Visit(place, place.batches, is_open=False)], place
+        self._visits, self._loaded = [Visit(place, place.delivered, is_open=False)], place
         self._engine = self.pinned_engine = state.get("engine")
         self._forgives_a_peek = stops_after is None and not place.finished
         self.awaits_set_epoch = stops_after is not None and place.finished
 
 
 def _has_reached(place: EpochState, loader: Any, limit: float | None) -> bool:
-    return limit is not None and 0 < min(limit, _length(loader) or math.inf) <= place.batches
+    return limit is not None and 0 < min(limit, _length(loader) or math.inf) <= place.delivered
 
 
 def _parse(state: Any) -> EpochState:
     version = state.get("version") if isinstance(state, Mapping) else None
     if type(version) is int and version > VERSION:
         raise ValueError(f"The state has version {version}, from a newer fastload. Upgrade.")
-    names = [field.name for field in dataclasses.fields(EpochState) if field.name != "streams"]
+    names = {field.name for field in dataclasses.fields(EpochState)} - {"streams", *_UNORDERED}
     is_whole = version == VERSION and state.keys() >= {*names, "rank", "lengths"}
     if not is_whole or not all(type(state[name]) is int and state[name] >= 0 for name in _NUMBERS):
         raise ValueError("This is not a loader's state. Give what state_dict() returned.")
     place = EpochState(**{name: copy.deepcopy(state[name]) for name in names})
     place.streams = {name: snapshot.states_from(x) for name, x in state.get("streams", {}).items()}
+    place.early, place.by_worker = (tuple(state.get(name, ())) for name in _UNORDERED)
     return place
