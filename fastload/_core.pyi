@@ -189,7 +189,7 @@ def peek_png(contents: bytes, max_pixels: int) -> tuple[int, int, str] | None:
     """The width, the height and "L", "RGB" or "" of a sound PNG of up to 8 bits, without EXIF."""
 
 def is_sure_to_decode(contents: bytes, max_pixels: int) -> bool:
-    """For a sound baseline JPEG, whose pixels can draw no more than a warning, or a sound PNG."""
+    """Whether no library would refuse this JPEG or PNG. See csrc/jobs/soundness.h."""
 
 def file_clock() -> int:
     """The time in nanoseconds, as the kernel would stamp a file now."""

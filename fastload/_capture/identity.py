@@ -23,11 +23,25 @@ def is_function(function: object, name: str) -> bool:
     )
 
 
+# What the known datasets read for each sample.
+_DATASET_ATTRIBUTES = frozenset(
+    ("samples", "loader", "data", "targets", "labels", "compat", "transform", "target_transform")
+) | {"dataset", "indices", "datasets", "cumulative_sizes", "tensors", "__getattribute__"}
+
+
 def reads_like(dataset: object, owner: str) -> bool:
-    """Whether a dataset's samples come from the very methods of the class `owner`."""
+    """Whether a dataset's samples come from the methods of the class `owner`, and no other code."""
+    kind = type(dataset)
+    if not is_function(getattr(kind, "__getitem__", None), f"{owner}.__getitem__"):
+        return False
     batched = getattr(dataset, "__getitems__", None)
-    return is_function(getattr(type(dataset), "__getitem__", None), f"{owner}.__getitem__") and (
-        not batched or is_function(getattr(batched, "__func__", None), f"{owner}.__getitems__")
+    if batched and not is_function(getattr(batched, "__func__", None), f"{owner}.__getitems__"):
+        return False
+    # A property may give something else for each sample.
+    return not any(
+        name not in vars(dataset) or inspect.isdatadescriptor(vars(base)[name])
+        for base in kind.__mro__[:-1]
+        for name in _DATASET_ATTRIBUTES.intersection(vars(base))
     )
 
 

@@ -9,14 +9,14 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 IMAGE_LIBRARIES = "PIL", "cv2", "torchvision", "albumentations", "imageio", "skimage", "timm.data"
-_MOST_OBJECTS = 20_000
+MOST_OBJECTS = 20_000
 _MOST_MEMBERS = 64
 
 
 def reachable(roots: Iterable[Any], reads: Callable[[str], bool]) -> Iterator[Any]:
     """The nearest first. `reads` says, of a module's name, whether its code is followed too."""
     queue, seen = deque(roots), dict[int, Any]()
-    while queue and len(seen) < _MOST_OBJECTS:
+    while queue and len(seen) < MOST_OBJECTS:
         value = queue.popleft()
         if id(value) not in seen:
             seen[id(value)] = value

@@ -65,6 +65,10 @@ class PendingBatch:
         result = self.result.result() if self.result else []
         return result if isinstance(result, list) else [result]
 
+    def is_stale(self) -> bool:
+        """Whether what it is made from has been overwritten since it was started."""
+        return False
+
     def prepare(self) -> None:
         """Runs what must wait for the batch's turn."""
 

@@ -9,9 +9,11 @@ import torch
 from torch.utils.data import default_collate
 
 from fastload._cache.read.freshness import Freshness, check_all
-from fastload._capture.datasets.leaves import SelfCollating
+from fastload._capture.datasets.leaves import Captured, SelfCollating
 from fastload._capture.datasets.table import Part, Table
+from fastload._config import Config
 from fastload._engines.engine import Engine, Rendered, SizeMismatch
+from fastload._fetching.guards import Guard, SourceGuards
 from fastload._fetching.pending import LABELS, STOCK, Failure, Field, Order, PendingBatch
 from fastload._fetching.read_ahead import ReadAhead
 from fastload._model import holes
@@ -24,21 +26,26 @@ from fastload._runtime.threads import ThreadPools
 class TableFetcher:
     def __init__(
         self,
-        dataset: Any,
         table: Table,
         engine: Engine,
         image_bytes: int | None,
         read_ahead: ReadAhead | None,
-        freshness: Sequence[tuple[int, Freshness]] = (),
+        freshness: Sequence[tuple[int, Freshness]],
+        config: Config,
     ) -> None:
         """`image_bytes` is the size of each result, if that is known."""
-        self.dataset = dataset
+        self.dataset = dataset = config.dataset
+        self.skips_errors = config.options.skips_errors
         self.table = table
         self.transforms_labels = any(part.target_transform is not None for part in table.parts)
         self._engine = engine
         self._image_bytes = image_bytes
         self._read_ahead = read_ahead
         self._freshness = freshness
+        has_workers = (
+            dataset.has_workers if isinstance(dataset, Captured) else config.workers.num_workers
+        )
+        self._guards = None if has_workers or config.options.resident else SourceGuards(table)
 
     def fetch(self, order: Order, pools: ThreadPools) -> PendingBatch:
         rows = self.table.indexing.resolve(order.indices)
@@ -53,6 +60,8 @@ class TableFetcher:
                 batch.report = Rendered([], notices=notices) if notices else None
             if self._read_ahead:
                 self._read_ahead.request(request.sources, request.rows, pools, order.indices)
+            if self._guards:
+                request, batch.guards = self._guards.guard(request, pools)
             batch.result = self._engine.submit(request, pools)
         return batch
 
@@ -66,38 +75,42 @@ class _TableBatch(PendingBatch):
     def __init__(self, order: Order, fetcher: TableFetcher, rows: Rows, places: Rows) -> None:
         super().__init__(order)
         self.fields = [Field(places)]
+        self.guards: list[Guard] = []
         self._fetcher = fetcher
         self._table = fetcher.table
         self._rows = rows
         self._labels: dict[int, Any] = {}  # From target_transform, by place.
         self._finished: dict[int, Any] = {}  # Samples that the dataset itself has made.
 
+    def is_stale(self) -> bool:
+        return not all(holds() for holds in self.guards)
+
     def prepare(self) -> None:
-        if len(self.fields[0].owners) < len(self._rows):
-            for place in np.flatnonzero(self._rows < 0).tolist():
-                self._ask_the_dataset(place)
-        if not self._fetcher.transforms_labels:
+        """Runs the user's code as torch would: in order, for sound images, and up to an error."""
+        owners, rendered = self.fields[0].owners, self.rendered()
+        failed = rendered[0].failures if rendered else {}
+        if not (failed or self._fetcher.transforms_labels or len(owners) < self.count):
             return
+        errors = {int(owners[image]): error for image, error in failed.items()}
         with seeds.for_user_code(seeds.derive(self.order.key, self.order.position, LABELS)):
-            for place in self.fields[0].owners.tolist():
-                label, transform = self._label(place), self._part(place).target_transform
+            for place, row in enumerate(self._rows.tolist()):
                 try:
-                    self._labels[place] = label if transform is None else transform(label)
+                    # The dataset has its own error for a bad index or too small an image, or it
+                    # takes them.
+                    if row < 0 or isinstance(errors.get(place), SizeMismatch):
+                        self._finished[place] = self.spare(place)()
+                    elif place in errors:
+                        self.fail(place, errors[place])
+                    elif (transform := self._part(place).target_transform) is not None:
+                        self._labels[place] = transform(self._label(place))
                 except Exception as error:
                     self.fail(place, error)
+                if self.failures and not self._fetcher.skips_errors:
+                    break
 
     def fail(self, place: int, error: Exception, file: Any = None) -> None:
-        if isinstance(error, SizeMismatch):
-            self._ask_the_dataset(place)
-        else:
+        if place not in self._finished and place not in self.failures:
             self.failures[place] = Failure.of(self.order.indices[place], self._file(place), error)
-
-    def _ask_the_dataset(self, place: int) -> None:
-        """It has its own error for a bad index or too small an image, or it takes them."""
-        try:
-            self._finished[place] = self.spare(place)()
-        except Exception as error:
-            self.fail(place, error)
 
     def columns(self, places: Rows) -> Any | None:
         labels, rows = self._table.labels, self._rows[places]

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from fastload._capture.datasets.table import Tensors
+from fastload._config import Config
 from fastload._engines import jobs
 from fastload._engines.engine import Rendered
 from fastload._fetching.pending import Failure, Order, PendingBatch
@@ -24,13 +25,17 @@ _WORTH_POOLING = 1 << 16
 class TensorFetcher:
     def __init__(
         self,
-        dataset: Any,
+        config: Config,
         table: Tensors,
         placement: Placement,
         buffers: BufferPool,
         resident: ResidentTensors | None,
     ) -> None:
-        self.dataset = dataset
+        self.dataset = config.dataset
+        self.skips_errors = config.options.skips_errors
+        # Without workers a batch must have the values of the moment at which it is asked for, and
+        # checking those of an earlier gather would cost as much as gathering.
+        self._works_ahead = config.workers.num_workers > 0
         self.resident = resident
         self._table = table
         self._placement = placement
@@ -42,11 +47,11 @@ class TensorFetcher:
         batch = _TensorBatch(order, self, rows if len(rows) and rows.min() >= 0 else None)
         batch.nbytes = 0 if self.resident else len(rows) * self._sample_bytes
         jobs.require_room(len(rows), batch.nbytes, pools)
-        if batch.rows is not None and not self.resident:
-            batch.result = pools.finishers.submit(self._gather, rows)
+        if batch.rows is not None and self._works_ahead and not self.resident:
+            batch.result = pools.finishers.submit(self.gather, rows)
         return batch
 
-    def _gather(self, rows: Rows) -> list[torch.Tensor]:
+    def gather(self, rows: Rows) -> list[torch.Tensor]:
         return [self._rows_of(tensor, rows) for tensor in self._table.tensors]
 
     def _rows_of(self, tensor: torch.Tensor, rows: Rows) -> torch.Tensor:
@@ -55,9 +60,11 @@ class TensorFetcher:
         if size < _WORTH_POOLING or not is_plain:
             return tensor.index_select(0, torch.from_numpy(rows)).contiguous()
         memory = self._buffers.allocate(size, self._placement.uploader, self._placement.pins)
-        # NumPy copies on this thread alone, where torch would start a team of its own.
-        table = tensor.view(len(tensor), -1).view(torch.uint8).numpy()
-        np.take(table, rows, axis=0, out=memory.numpy().reshape(len(rows), -1), mode="clip")
+        table, out = tensor.view(len(tensor), -1).view(torch.uint8), memory.view(len(rows), -1)
+        if self._works_ahead:  # On this thread alone, where torch would start a team of its own.
+            np.take(table.numpy(), rows, axis=0, out=out.numpy(), mode="clip")
+        else:
+            torch.index_select(table, 0, torch.from_numpy(rows), out=out)
         batch = torch.empty(0, dtype=tensor.dtype, device="cpu")
         strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
         return batch.set_(memory.untyped_storage(), 0, shape, strides)
@@ -83,11 +90,15 @@ class _TensorBatch(PendingBatch):
                 self._samples[place] = self.spare(place)()
             except Exception as error:
                 self.failures[place] = Failure.of(index, None, error)
+                if not self._fetcher.skips_errors:
+                    break
 
     def columns(self, places: Rows) -> Any | None:
-        if self.rows is not None and self._fetcher.resident:
+        if self.rows is None:
+            return None
+        if self._fetcher.resident:
             return self._fetcher.resident.gather(torch.from_numpy(self.rows))
-        return self.result and self.result.result()
+        return self.result.result() if self.result else self._fetcher.gather(self.rows)
 
     def sample(self, place: int, images: dict[int, list[torch.Tensor]]) -> Any:
         return self._samples[place]

@@ -77,6 +77,9 @@ class Prefetcher:
         """The next batch, with its work done. After a timeout or Ctrl-C it is still the next."""
         if self.upcoming() is None:
             raise self._drawn.popleft() if self._drawn else StopIteration
+        if self._started and _is_stale(self._started[0][1]):
+            item = self._started[0][0]
+            self._started[0] = item, self._try_to_start(item)
         if not self._started:
             self._start_one()
         if len(self._started) < min(self._depth, self._fitting):
@@ -132,20 +135,26 @@ class Prefetcher:
 
     def _start_one(self) -> None:
         item = self._drawn[0]
+        self._started.append((item, self._try_to_start(item)))
+        self._drawn.popleft()
+
+    def _try_to_start(self, item: Any) -> PendingBatch | Exception:
         try:
             pending = self._start(item)
         except Exception as error:
-            self._started.append((item, without_frames(error)))
-        else:
-            self._started.append((item, pending))
-            # Small batches need a deeper queue to keep every thread busy.
-            self._depth = max(_LEAST_DEPTH, 2 * self._threads // max(pending.count, 1))
-            if pending.nbytes is not None:
-                self._make_room(pending.nbytes)
-        self._drawn.popleft()
+            return without_frames(error)
+        # Small batches need a deeper queue to keep every thread busy.
+        self._depth = max(_LEAST_DEPTH, 2 * self._threads // max(pending.count, 1))
+        if pending.nbytes is not None:
+            self._make_room(pending.nbytes)
+        return pending
 
     def _make_room(self, batch_bytes: int) -> None:
         self._fitting = max(self._room // max(batch_bytes, 1) - 2, 0)
+
+
+def _is_stale(pending: PendingBatch | Exception) -> bool:
+    return not isinstance(pending, Exception) and pending.is_stale()
 
 
 def _raising(item: Any) -> Any:

@@ -80,7 +80,7 @@ class KnownDatasets:
             read_ahead = ReadAhead(Blocks.of(getattr(config.sampler, "sampler", None), indexing))
         pixel = recipes[0].channels * pipeline.form_for(recipes[0]).dtype.itemsize
         image_bytes = None if (0, 0) in sizes else pixel * max(h * w for h, w in sizes)
-        fetcher = TableFetcher(dataset, table, pipeline.engine, image_bytes, read_ahead, freshness)
+        fetcher = TableFetcher(table, pipeline.engine, image_bytes, read_ahead, freshness, config)
         return _watching(
             dataclasses.replace(pipeline, fetcher=fetcher, listing=listing), same_samples
         )
@@ -103,7 +103,7 @@ class KnownDatasets:
         pipeline = dataclasses.replace(
             pipeline,
             placement=placement,
-            fetcher=TensorFetcher(config.dataset, tensors, placement, self._buffers, resident),
+            fetcher=TensorFetcher(config, tensors, placement, self._buffers, resident),
             engine_name="resident" if resident else "cpu",
             reason="there is nothing to decode",
         )

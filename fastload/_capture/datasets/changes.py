@@ -7,35 +7,54 @@ import numpy as np
 import torch
 
 from fastload import _core
+from fastload._capture.datasets.containers import copied
 from fastload._capture.datasets.tree import is_concatenation, is_subset
 from fastload._capture.transforms.settings import TransformSettings
 from fastload._model.sources import Rows, as_integers
 
-_COLUMNS = ("samples", "data", "targets", "labels", "indices")
-_LINKS = ("dataset", "datasets", "cumulative_sizes", "loader", "tensors", "compat")
+_COLUMNS = ("samples", "targets", "labels", "indices")
+_LINKS = ("dataset", "datasets", "cumulative_sizes", "loader", "data", "tensors", "compat")
 _FUNCTIONS = ("transform", "target_transform")
 
 
 class _Column:
     """A list, an array or a tensor with an entry for each sample."""
 
-    def __init__(self, live: Any) -> None:
+    def __init__(self, live: Any, has_pairs: bool) -> None:
         self._live = live
-        is_numbers = isinstance(live, np.ndarray) and live.ndim == 1 and live.dtype != object
-        self._saved: Any = live.copy() if type(live) is list or is_numbers else _version(live)
+        self._saved = copied(live) if isinstance(live, np.ndarray | torch.Tensor) else live
+        self._pairs = None  # As they were, if they can be changed in place.
+        if type(live) is list:
+            self._saved = live.copy()
+        if has_pairs and type(live) in (list, tuple) and list in set(map(type, live)):
+            self._pairs = [*map(tuple, live)]
 
     def holds(self, indices: Rows) -> bool:
-        live, saved = self._live, self._saved
-        if type(live) is list:
-            return _core.same_items(live, saved, indices)
-        if isinstance(saved, np.ndarray):
-            places = indices % len(saved) if len(saved) else indices[:0]
-            return bool(live[places].tobytes() == saved[places].tobytes())
-        return bool(saved == _version(live))
+        live, saved, pairs = self._live, self._saved, self._pairs
+        if type(live) is list and not _core.same_items(live, saved, indices):
+            return False
+        if pairs:
+            offsets = (indices % len(pairs)).tolist()
+            return all(all(map(operator.is_, live[i], pairs[i])) for i in offsets)
+        if type(live) is list or live is saved or not len(saved):
+            return True
+        offsets = indices % len(saved)
+        return len(live) == len(saved) and _bytes_at(live, offsets) == _bytes_at(saved, offsets)
 
 
-def _version(value: Any) -> int | None:
-    return value._version if isinstance(value, torch.Tensor) and not value.is_inference() else None
+def _bytes_at(array: Any, offsets: Any) -> Any:
+    """A tensor's version does not count the writes through NumPy or `.data`."""
+    if not isinstance(array, torch.Tensor):
+        return array[offsets].tobytes()
+    is_plain = array.is_cpu and not array.requires_grad and array.dtype != torch.bfloat16
+    return array.numpy()[offsets].tobytes() if is_plain else array[offsets].tolist()
+
+
+def _identity(value: Any) -> tuple[int, int] | None:
+    """Of a tensor of samples, which may have a copy on the GPU. Fetchers guard the values."""
+    if not isinstance(value, torch.Tensor):
+        return None
+    return value.data_ptr(), 0 if value.is_inference() else value._version
 
 
 class DatasetWatch:
@@ -49,7 +68,10 @@ class DatasetWatch:
         self._values = [own[name] for name in self._names]
         # ImageFolder has `targets` too, and never reads them.
         columns = ["samples"] if "samples" in own else [x for x in _COLUMNS if x in own]
-        self._columns = [_Column(x) for x in (*map(own.get, columns), *own.get("tensors", ()))]
+        if is_subset(dataset) or is_concatenation(dataset):
+            columns = ["indices"] if is_subset(dataset) else []
+        self._columns = [_Column(own[name], has_pairs=name == "samples") for name in columns]
+        self._tensors = self._identities()
         self._inner: list[DatasetWatch] = []
         self._mapping: Rows | None = None  # A Subset's indices.
         self._ends: Rows | None = None  # Of a concatenation's members, after a 0.
@@ -68,6 +90,9 @@ class DatasetWatch:
         for inner in self._inner:
             inner.accept_transforms(settings)
 
+    def _identities(self) -> list[tuple[int, int] | None]:
+        return [*map(_identity, (self._own.get("data"), *self._own.get("tensors", ())))]
+
     def _watch_functions(self, settings: dict[int, TransformSettings]) -> None:
         self._functions = [*map(self._own.get, _FUNCTIONS)]
         transform = self._functions[0]
@@ -79,6 +104,7 @@ class DatasetWatch:
         """Which of "samples" and "transforms" differ now, for these indices."""
         found, own = set(), self._own
         is_same = all(map(operator.is_, map(own.get, self._names), self._values))
+        is_same = is_same and self._tensors == self._identities()
         if not is_same or not all(column.holds(indices) for column in self._columns):
             return {"samples"}
         is_same = all(map(operator.is_, map(own.get, _FUNCTIONS), self._functions))

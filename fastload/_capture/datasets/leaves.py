@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fastload import _core
 from fastload._capture import patches
+from fastload._capture.datasets.containers import by_position, copied
 from fastload._capture.identity import Unsupported, is_function, reads_like
 from fastload._capture.transforms.compose import CapturedTransform
 from fastload._model.sources import Memory, RecordKind, Records, Rows
@@ -53,6 +54,7 @@ class Captured:
     leaf: Leaf
     transform: CapturedTransform
     target_transform = None
+    has_workers: bool  # Whether that framework's own loader would start any.
 
 
 def rule_for(dataset: Any) -> Callable[[Any], Leaf]:
@@ -66,7 +68,8 @@ def rule_for(dataset: Any) -> Callable[[Any], Leaf]:
 
 
 def _as_given(labels: Any) -> list[Any] | NDArray[np.int64]:
-    labels = list(labels)
+    is_array = isinstance(labels, np.ndarray | torch.Tensor)  # Its items may be views of it.
+    labels = list(copied(labels) if is_array else labels)
     if set(map(type, labels)) <= {int}:
         try:
             return np.array(labels, dtype=np.int64)
@@ -76,9 +79,10 @@ def _as_given(labels: Any) -> list[Any] | NDArray[np.int64]:
 
 
 def _samples(dataset: Any) -> Leaf:
-    samples = dataset.samples
+    samples = by_position(dataset, "samples")
     try:
-        if set(map(len, samples)) <= {2} and len(samples) == len(dataset):
+        are_pairs = all(issubclass(x, tuple | list | np.ndarray) for x in set(map(type, samples)))
+        if are_pairs and set(map(len, samples)) <= {2} and len(samples) == len(dataset):
             files = list(map(operator.itemgetter(0), samples))
             return Leaf(dataset, _as_given(map(operator.itemgetter(1), samples)), files)
     except (TypeError, LookupError):
@@ -109,8 +113,9 @@ def _cached(dataset: Any) -> Leaf:
 
 
 @dataclass(frozen=True)
-class _Array:
+class PixelArray:
     pixels: NDArray[np.uint8]
+    layout: str  # The axes after the first.
 
     def damage(self, address: int) -> None:
         return None
@@ -118,7 +123,7 @@ class _Array:
 
 def _in_memory(dataset: Any, layout: str, labels: Any) -> Leaf:
     """`layout` names the axes of `dataset.data` after the first."""
-    data = dataset.data
+    data = by_position(dataset, "data")
     pixels = data.numpy() if isinstance(data, torch.Tensor) and data.is_cpu else data
     if not (isinstance(pixels, np.ndarray) and pixels.dtype == np.uint8 and pixels.size):
         raise Unsupported("the dataset's `data` is not an array of uint8.")
@@ -134,14 +139,14 @@ def _by_axis(pixels: NDArray[np.uint8], layout: str) -> Iterator[dict[str, int]]
     return (dict(zip(layout, x[1:], strict=False)) for x in (pixels.shape, pixels.strides))
 
 
-def array_records(pixels: NDArray[np.uint8], layout: str) -> tuple[Records, Memory]:
+def array_records(pixels: NDArray[np.uint8], layout: str) -> tuple[Records, PixelArray]:
     sides, steps = _by_axis(pixels, layout)
     records = np.zeros(len(pixels), _core.RECORD)
     records["kind"] = RecordKind.ARRAY
     records["address"] = pixels.ctypes.data + np.arange(len(pixels)) * pixels.strides[0]
     records["original_size"] = records["size"] = sides["H"], sides["W"]
     records["strides"] = steps["H"], steps["W"], steps["C"] if sides.get("C") == 3 else 0
-    return records, _Array(pixels)
+    return records, PixelArray(pixels, layout)
 
 
 def _as_ints(labels: Any) -> NDArray[np.int64]:
@@ -151,24 +156,33 @@ def _as_ints(labels: Any) -> NDArray[np.int64]:
     return array.astype(np.int64)
 
 
+def _labelled(
+    layout: str, name: str, read: Callable[[Any], Any] = _as_ints
+) -> Callable[[Any], Leaf]:
+    """The rule for an array of images, with its labels in the attribute `name`."""
+    return lambda dataset: _in_memory(dataset, layout, read(by_position(dataset, name)))
+
+
 def _qmnist(dataset: Any) -> Leaf:
-    labels = _as_ints(dataset.targets[:, 0]) if dataset.compat else list(dataset.targets)
+    targets = by_position(dataset, "targets")
+    labels = _as_ints(targets[:, 0]) if dataset.compat else _as_given(targets)
     return _in_memory(dataset, "HW", labels)
 
 
 def _stl10(dataset: Any) -> Leaf:
-    labels = [None] * len(dataset) if dataset.labels is None else _as_ints(dataset.labels)
-    return _in_memory(dataset, "CHW", labels)
+    if dataset.labels is None:
+        return _in_memory(dataset, "CHW", [None] * len(dataset))
+    return _labelled("CHW", "labels")(dataset)
 
 
 _RULES: dict[str, Callable[[Any], Leaf]] = {
     f"{_FOLDER}.DatasetFolder": _folder,
     "fastload._cache.read.dataset.CachedDataset": _cached,
-    f"{_DATASETS}.cifar.CIFAR10": lambda x: _in_memory(x, "HWC", _as_given(x.targets)),
-    f"{_DATASETS}.mnist.MNIST": lambda x: _in_memory(x, "HW", _as_ints(x.targets)),
+    f"{_DATASETS}.cifar.CIFAR10": _labelled("HWC", "targets", _as_given),
+    f"{_DATASETS}.mnist.MNIST": _labelled("HW", "targets"),
     f"{_DATASETS}.mnist.QMNIST": _qmnist,
-    f"{_DATASETS}.usps.USPS": lambda x: _in_memory(x, "HW", _as_ints(x.targets)),
-    f"{_DATASETS}.semeion.SEMEION": lambda x: _in_memory(x, "HW", _as_ints(x.labels)),
-    f"{_DATASETS}.svhn.SVHN": lambda x: _in_memory(x, "CHW", _as_ints(x.labels)),
+    f"{_DATASETS}.usps.USPS": _labelled("HW", "targets"),
+    f"{_DATASETS}.semeion.SEMEION": _labelled("HW", "labels"),
+    f"{_DATASETS}.svhn.SVHN": _labelled("CHW", "labels"),
     f"{_DATASETS}.stl10.STL10": _stl10,
 }

@@ -1,5 +1,6 @@
 """Puts a dataset's samples, labels and transforms together."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,8 @@ import numpy as np
 import torch
 
 from fastload import _core
-from fastload._capture.datasets.leaves import Captured, Labels, Leaf, rule_for
+from fastload._capture.datasets.containers import by_position
+from fastload._capture.datasets.leaves import Captured, Labels, Leaf, PixelArray, rule_for
 from fastload._capture.datasets.tree import innermost, unwrap
 from fastload._capture.identity import Unsupported, reads_like
 from fastload._capture.transforms.compose import CapturedTransform, capture_transform
@@ -32,6 +34,7 @@ class Table:
     sources: Sources
     labels: Labels  # By row.
     parts: tuple[Part, ...]  # As `sources.parts` number them.
+    arrays: tuple[tuple[int, PixelArray], ...]  # The user's own, each with its first row.
 
 
 @dataclass(frozen=True)
@@ -92,9 +95,10 @@ def assemble(
         records = _joined(tables)
     memories = tuple(leaf.memory for leaf in leaves if leaf.memory)
     sources = Sources(files, numbers, records, memories, folder=folder)
-    return Table(
-        indexing, sources, _joined([leaf.labels for leaf in leaves]), tuple(distinct.values())
-    )
+    starts = zip(itertools.accumulate(counts, initial=0), leaves, strict=False)
+    arrays = tuple((start, x.memory) for start, x in starts if isinstance(x.memory, PixelArray))
+    labels = _joined([leaf.labels for leaf in leaves])
+    return Table(indexing, sources, labels, tuple(distinct.values()), arrays)
 
 
 def _joined(pieces: Sequence[Any]) -> Any:
@@ -112,7 +116,7 @@ def capture_tensors(dataset: Any) -> Tensors | None:
         return None
     if any(other is not inner for other in others):
         raise Unsupported("a TensorDataset is concatenated. Join the tensors with torch.cat.")
-    for tensor in inner.tensors:
+    for tensor in by_position(inner, "tensors"):
         plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided
         special = tensor.requires_grad or tensor.is_quantized or tensor.is_nested
         if not plain or special or not tensor.is_cpu or len(tensor) != len(inner):

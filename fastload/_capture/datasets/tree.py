@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastload._capture.datasets.containers import by_position
 from fastload._capture.identity import Unsupported, reads_like
 from fastload._model.sources import Indexing
 
@@ -19,14 +20,14 @@ class Tree:
 
 
 def unwrap(dataset: Any) -> Tree:
-    """Raises Unsupported."""
+    """Flattens Subset and ConcatDataset into one row index. Raises Unsupported."""
     found: dict[int, tuple[Any, int]] = {}  # Each dataset once, with its first row.
 
     def visit(node: Any) -> Indexing:
         if is_subset(node):
-            rows = visit(node.dataset).resolve(node.indices)
+            rows = visit(node.dataset).resolve(by_position(node, "indices"))
         elif is_concatenation(node):
-            members = [visit(member).all_rows() for member in node.datasets]
+            members = [visit(member).all_rows() for member in by_position(node, "datasets")]
             if np.cumsum([len(rows) for rows in members]).tolist() != list(node.cumulative_sizes):
                 raise Unsupported("a dataset has changed its length inside the ConcatDataset.")
             rows = np.concatenate(members)

@@ -10,6 +10,7 @@ from fastload._capture.naming import described
 from fastload._capture.transforms.probe import Probe
 from fastload._capture.transforms.rules import RULES
 from fastload._capture.transforms.rules.arguments import V1, V2, in_both
+from fastload._capture.transforms.values import is_comparable, settings_of
 from fastload._model import operations as ops
 from fastload._model.recipe import Recipe, every_operation
 
@@ -82,17 +83,23 @@ def steps_of(transform: Any) -> list[Any]:
 
 def _flatten(transform: Any) -> Iterator[Any]:
     container = known_class(transform, _SEQUENCES)
-    if container is None:
+    if container is None or _opaque_setting(transform):
         yield transform
         return
     for step in _SEQUENCES[container](transform):
         yield from _flatten(step)
 
 
+def _opaque_setting(step: Any) -> str | None:
+    return next((name for name, x in settings_of(step).items() if not is_comparable(x)), None)
+
+
 def _read(step: Any, probe: Probe) -> list[ops.Operation]:
     name = known_class(step, _RULES)
     if name is None:
         raise Unsupported("is not one that fastload can run")
+    if setting := _opaque_setting(step):
+        raise Unsupported(f"has a setting, {setting}, in which a change could not be noticed")
     try:
         return _RULES[name](step, probe)
     except (AttributeError, TypeError, ValueError, LookupError, RuntimeError) as error:

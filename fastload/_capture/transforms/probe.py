@@ -38,8 +38,12 @@ class Probe:
         return not self.is_pillow and bool(self.image.is_floating_point())
 
     @property
+    def is_half(self) -> bool:
+        return self.is_float and bool(self.image.element_size() < 4)
+
+    @property
     def backend(self) -> Backend:
-        if self.is_float and self.image.element_size() < 4:
+        if self.is_half:
             raise Unsupported(f"works in {self.image.dtype}")
         return Backend.PILLOW if self.is_pillow else Backend(1 + self.is_float)
 
@@ -65,13 +69,15 @@ class Probe:
         return type(self.image), self.channels, self.levels()
 
     def convert(self, step: Callable[[Any], Any]) -> None:
-        was_float = self.is_float
+        was_float, was_half = self.is_float, self.is_half
         try:
             self.image = step(self.image)
         except Exception as error:
             raise Unsupported(f"fails on such an image ({error})") from None
         if not (self.is_pillow or self.is_float) and (was_float or self.image.dtype != torch.uint8):
             raise Unsupported(f"converts to {self.image.dtype}")
+        if was_half and not self.is_half:  # Later steps would take the levels for unrounded.
+            raise Unsupported(f"converts back to {self.image.dtype}")
 
     def levels(self) -> ValueTable | None:
         if not self.is_float:

@@ -1,17 +1,15 @@
 """Tells transforms apart by their settings, and notices when those change."""
 
-from enum import Enum
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from fastload._capture.transforms.compose import is_transform
+from fastload._capture.transforms.values import is_constant, is_small_array, settings_of
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
-# What every torch.nn.Module has, and no transform's result depends on.
-_BOILERPLATE = vars(torch.nn.Module()).keys() - {"_modules"}
-_PLAIN = {int, float, str, bool, type(None)}
 
 
 class TransformSettings:
@@ -21,39 +19,43 @@ class TransformSettings:
     """
 
     def __init__(self, transform: Any) -> None:
-        self._live: list[Any] = []
-        self._arrays: list[Any] = []
-        self.key = self._read(transform)
+        self._live: list[Any] = []  # Lists and dicts, which one == compares with their copies.
+        # Each gives the present value of anything else. ToTensor converts to the default dtype.
+        self._readers: list[Callable[[], Any]] = [torch.get_default_dtype]
+        self.key = torch.get_default_dtype(), self._read(transform)
         self._saved = [container.copy() for container in self._live]
-        self._values = [array.tolist() for array in self._arrays]
+        self._values = [read() for read in self._readers]
 
     def still_hold(self) -> bool:
         """It takes a microsecond or two, so it can be asked for each sample."""
         try:
-            if self._live != self._saved:
-                return False
+            return self._live == self._saved and self._values == [x() for x in self._readers]
         except (ValueError, RuntimeError):  # An array has been replaced.
             return False
-        return not self._arrays or self._values == [array.tolist() for array in self._arrays]
 
     def _read(self, value: Any) -> Any:
-        if type(value) in _PLAIN or isinstance(value, Enum | type | torch.dtype | np.generic):
+        if is_constant(value):
             return type(value), value
-        if isinstance(value, list | dict):
-            self._live.append(value)
-        if isinstance(value, list | tuple):
-            return type(value), *map(self._read, value)
-        if isinstance(value, dict):
-            return tuple((key, self._read(inner)) for key, inner in value.items())
-        if isinstance(value, torch.Tensor | np.ndarray) and np.prod(value.shape) <= 64:
-            self._arrays.append(value)
+        if is_small_array(value):
+            self._readers.append(value.tolist)
             return str(value.dtype), value.shape, repr(value.tolist())
+        if isinstance(value, Mapping | Sequence):
+            return type(value), *self._read_members(value)
         if is_transform(value) or type(value) is torch.nn.ModuleList:
             own = vars(value)
             self._live += [own, *(own[name] for name in _HOOKS if name in own)]
-            read = ((name, self._read(x)) for name, x in own.items() if name not in _BOILERPLATE)
-            return type(value), *read
-        if hasattr(value, "keywords") and hasattr(value, "func"):
+            return type(value), *((name, self._read(x)) for name, x in settings_of(value).items())
+        if isinstance(value, functools.partial):
             return self._read((value.func, value.args, value.keywords))
-        is_array = isinstance(value, torch.Tensor | np.ndarray)
-        return type(value), id(value) if is_array else getattr(value, "__code__", None)
+        # An unknown step, or a setting that makes its step unknown. Such a step runs as it is.
+        return type(value), getattr(value, "__code__", None)
+
+    def _read_members(self, container: Mapping[Any, Any] | Sequence[Any]) -> list[Any]:
+        is_mapping = isinstance(container, Mapping)
+        if isinstance(container, list | dict):
+            self._live.append(container)
+        elif not isinstance(container, tuple | range):
+            self._readers.append(functools.partial(dict if is_mapping else list, container))
+        if isinstance(container, Mapping):
+            return [(key, self._read(inner)) for key, inner in container.items()]
+        return [*map(self._read, container)]

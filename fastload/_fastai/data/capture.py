@@ -83,11 +83,12 @@ def _patch() -> str | None:
 
 
 class Items(Captured, torch.utils.data.Dataset[Any]):
-    """Indexing it runs fastai's own pipelines, for the error or the spare of a bad sample."""
+    """Indexing it runs fastai's own image pipeline, for the error or the spare of a bad sample."""
 
     def __init__(self, dl: Any, reading: Reading, last: Reading | None) -> None:
         """`last` is from an earlier pass, whose values may still hold. Raises Unsupported."""
         self._dl = dl
+        self.has_workers = vars(dl.fake_l)["num_workers"] > 0
         if last and last.files.serves_as(reading.files):
             reading.files = last.files
         else:
@@ -109,8 +110,15 @@ class Items(Captured, torch.utils.data.Dataset[Any]):
         return len(self.reading.files.paths)
 
     def __getitem__(self, index: int) -> tuple[Any, list[Any]]:
-        image, *targets = self._dl.after_item(self._dl.dataset[index])
-        return image.as_subclass(torch.Tensor), [x.as_subclass(torch.Tensor) for x in targets]
+        (image,) = self._dl.after_item((self._dl.dataset.tls[0][index],))
+        return image.as_subclass(torch.Tensor), self.leaf.labels[index]
+
+    def may_read_ahead(self) -> bool:
+        """Without workers, fastai runs a getter only when its batch is asked for."""
+        return self.has_workers or all(target.is_pure for target in self.reading.targets)
+
+    def regroup(self) -> bool:
+        return False
 
     def prepare(self, index: int) -> None:
         """Raises what the item's getters raise."""

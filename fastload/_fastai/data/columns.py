@@ -54,6 +54,14 @@ def _are_immutable(items: Any) -> bool:
     return all(issubclass(x, str | os.PathLike | int | float | np.generic | None) for x in kinds)
 
 
+def _are_plain(items: Any) -> bool:
+    """Whether reading an item's fields runs no code of the user's."""
+    if type(items) is pd.DataFrame or (type(items) is np.ndarray and items.dtype != object):
+        return True
+    kinds = set(map(type, items)) if type(items) in (list, np.ndarray) else {type(items)}
+    return all(x.__module__.partition(".")[0] in ("builtins", "pathlib", "numpy") for x in kinds)
+
+
 class _FrameRows:
     """A DataFrame's rows as ColReader reads them. pandas takes 50 microseconds to make one."""
 
@@ -88,6 +96,11 @@ class Column:
         self._items = L(tl.items, use_list=None)
         self._functions = tuple(map(function_of, getters))
         self._key = [constants_of(function) for function in self._functions], others
+        is_frame = isinstance(self._source, pd.DataFrame)
+        # Only then can nothing tell when the getters run, or how often.
+        self.is_pure = _are_plain(self._source) and is_pure(
+            self._functions, {*self._source.columns} if is_frame else ()
+        )
         self._rows = None  # Where fastai's ColReader is all that sees them.
         if (
             type(self._source) is pd.DataFrame
@@ -102,18 +115,14 @@ class Column:
         self._saved: Any = None  # A copy of the items, if the values may be kept.
 
     def keep(self) -> None:
-        if is_pure(self._functions) and _are_immutable(self._source):
+        if self.is_pure and _are_immutable(self._source):
             self._saved = (
                 copy.copy(self._source) if isinstance(self._source, list) else self._source.copy()
             )
 
     def serves_as(self, other: "Column") -> bool:
         """Whether the values that it has kept are those of `other`."""
-        if (
-            self._saved is None
-            or self._source is not other._source
-            or not is_pure(other._functions)
-        ):
+        if self._saved is None or self._source is not other._source or not other.is_pure:
             return False
         return self._key == other._key and _are_equal(self._saved, other._source)
 
@@ -149,6 +158,8 @@ class Files(Column):
             getters.pop().reader if getters and isinstance(getters[-1], FromCache) else None
         )
         super().__init__(tl, getters, (kind, self.reader))
+        if not self.is_pure:  # evaluate() runs them for all items, whichever the pass asks for.
+            raise Unsupported("the images' getter may do more than work out a path.")
         self.paths: list[str] = []
         self.failed: set[int] = set()  # Where a getter raises. Another's path stands in.
 
@@ -175,9 +186,6 @@ class Files(Column):
         """Raises what the getter raised."""
         if index in self.failed:
             self._get(index)
-            raise RuntimeError(
-                f"the getter failed for item {index}, but not when it was asked again"
-            )
 
 
 class Target(Column):

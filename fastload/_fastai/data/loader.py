@@ -17,6 +17,7 @@ from fasttransform import Pipeline
 
 from fastload._explanation import Explanation
 from fastload._fastai.data.service import Service, has_pipelines
+from fastload._fastai.data.steps import function_of, is_pure
 from fastload._fetching.pending import Failure
 from fastload._model.errors import naming_its_file
 from fastload._model.sources import CacheError
@@ -162,13 +163,15 @@ class _Fast:
 
 
 def _file_of(dataset: Any, index: Any) -> Any:
-    """The last path that the first pipeline gets to, for a message."""
+    """The last path that the first pipeline gets to by steps that may run again, for a message."""
     file = None
     with contextlib.suppress(Exception):
         items = dataset.tls[0].items
         value = getattr(items, "iloc", items)[index or 0]
         for step in dataset.tls[0].tfms.fs:
             file = value if isinstance(value, str | os.PathLike) else file
+            if not is_pure(function_of(step), getattr(items, "columns", ())):
+                break
             value = step(value, split_idx=dataset.split_idx)
     return file
 

@@ -128,7 +128,8 @@ class Service:
         else:
             chunks, seed = items.orders(indices), self._base_seed or seed
         self._base_seed = None
-        batches = Batches(pipeline, self.builder, chunks, EpochState(seed), self.meter)
+        sampling = items if isinstance(items, Items) else None
+        batches = Batches(pipeline, self.builder, chunks, EpochState(seed), self.meter, sampling)
         while True:
             pipeline.placement.limit_lead()
             try:

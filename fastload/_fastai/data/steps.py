@@ -1,13 +1,16 @@
 """Recognises the steps of fastai's pipelines, and those that always give the same answer."""
 
+import builtins
 import contextlib
 import dis
 import functools
 import inspect
+import math
+import os
 import pathlib
 import re
-from collections.abc import Iterator
-from types import CodeType, FunctionType, ModuleType
+from collections.abc import Container, Iterator
+from types import CodeType, FunctionType
 from typing import Any
 
 from fastai.data import transforms
@@ -15,15 +18,27 @@ from fastcore.basics import noop
 from fasttransform import Transform
 
 from fastload._capture import patches
+from fastload._capture.identity import is_function
 
-_PURE_MODULES = {"builtins", "os", "posixpath", "pathlib", "re", "math", "operator", "itertools"}
+_PURE_MODULES = (os, os.path, pathlib, re, math)
 _CONSTANTS = (str, bytes, int, float, type(None), re.Pattern, pathlib.PurePath)
-# What reads the world beyond its arguments, though its module is otherwise pure.
-_IMPURE_NAMES = re.compile(
-    r"open|input|eval|exec|globals|environ|getenv|urandom|__import__|read.*|l?stat|exists|is_?(dir|file)"
-    r"|r?glob|.*dir|ls|rand.*|sample|choice|pop|next|time"
-    r"|resolve|realpath|samefile|abs(olute|path)|relpath|.*cwd|expand.*|home|get.*size|is_?(sym)?link"
+_PURE_BUILTINS = {
+    *("abs", "all", "any", "bool", "dict", "divmod", "enumerate", "float", "int", "isinstance"),
+    *("len", "list", "map", "max", "min", "range", "round", "sorted", "str", "sum", "tuple", "zip"),
+}
+_LEXICAL = ("basename", "dirname", "join", "normpath", "split", "splitext")
+_PURE_CALLABLES = (
+    *(vars(builtins)[name] for name in _PURE_BUILTINS),
+    *(vars(os.path)[name] for name in _LEXICAL),
+    *(os.fspath, pathlib.Path, pathlib.PurePath, noop),
 )
+# Of strings, paths, patterns, rows and those modules: what neither changes nor reads anything else.
+_PURE_ATTRIBUTES = {
+    *(name for kind in (str, pathlib.PurePath, re.Match, math) for name in dir(kind)),
+    *("findall", "fullmatch", "search", "sub", "get", "items", "keys", "values", "iloc", "tolist"),
+    *("path", "sep", "fspath", "Path", *_LEXICAL),
+}
+_PURE_ATTRIBUTES -= {name for name in _PURE_ATTRIBUTES if name.startswith("_")}
 _PURE_GETTERS = (transforms.ColReader, transforms.ItemGetter, transforms.RegexLabeller)
 _STEP_METHODS = ("__call__", "_call", "_do_call", "_do_one", "before_call", "encodes")
 
@@ -79,28 +94,49 @@ def is_unchanged(step: Any) -> bool:
     return all(x.implementation.__module__.startswith("fastai.") for x in methods)
 
 
-def is_pure(thing: Any, depth: int = 4) -> bool:
-    """Whether it is sure to give the same result for the same item. In doubt, it is not."""
+def is_pure(thing: Any, fields: Container[Any] = (), depth: int = 4) -> bool:
+    """Whether it has no effect, and always gives the same for the same plain item. In doubt, not.
+
+    `fields` are the names of the items' columns.
+    """
     if type(thing) in _PURE_GETTERS:
         return not patches.among(type(thing), _STEP_METHODS)
-    if isinstance(thing, _CONSTANTS) or thing is noop:
+    if isinstance(thing, _CONSTANTS) or any(thing is x for x in (*_PURE_CALLABLES, *_PURE_MODULES)):
         return True
     if isinstance(thing, tuple | frozenset):
-        return all(is_pure(x, depth) for x in thing)
+        return all(is_pure(x, fields, depth) for x in thing)
     if type(thing) is functools.partial:
-        return is_pure((thing.func, *thing.args, *thing.keywords.values()), depth)
-    if isinstance(thing, ModuleType):
-        return thing.__name__ in _PURE_MODULES
-    if isinstance(thing, type) or inspect.isbuiltin(thing):
-        return str(thing.__module__).lstrip("_").partition(".")[0] in _PURE_MODULES
+        if is_function(thing.func, "fastcore.basics._using_attr") and len(thing.args) == 2:
+            function, name = thing.args
+            return (name in _PURE_ATTRIBUTES or name in fields) and is_pure(function, fields, depth)
+        return is_pure((thing.func, *thing.args, *thing.keywords.values()), fields, depth)
     if not inspect.isfunction(thing) or not depth or vars(thing):
         return False
-    names = set(names_in(thing.__code__))
-    imports = any(x.opname == "IMPORT_NAME" for x in dis.get_instructions(thing))
-    if imports or any(map(_IMPURE_NAMES.fullmatch, names)):
+    outer = referenced(thing)
+    if not _only_computes(thing.__code__, outer, fields, {*thing.__code__.co_freevars}):
         return False
     defaults = *(thing.__defaults__ or ()), *(thing.__kwdefaults__ or {}).values()
-    return is_pure((*referenced(thing).values(), *defaults), depth - 1)
+    return is_pure((*outer.values(), *defaults), fields, depth - 1)
+
+
+def _only_computes(
+    code: CodeType, outer: Container[str], fields: Container[Any], closure: Container[str]
+) -> bool:
+    """Whether it assigns only its own variables, and uses only `outer` and the pure names."""
+    for instruction in dis.get_instructions(code):
+        action, name = instruction.opname, instruction.argval
+        if action in ("LOAD_ATTR", "LOAD_METHOD"):
+            is_allowed = name in _PURE_ATTRIBUTES or name in fields
+        elif action == "LOAD_GLOBAL":
+            is_allowed = name in outer or name in _PURE_BUILTINS
+        elif action.startswith(("STORE_", "DELETE_", "IMPORT_")):
+            is_allowed = "_FAST" in action or (action == "STORE_DEREF" and name not in closure)
+        else:
+            continue
+        if not is_allowed:
+            return False
+    inner = (x for x in code.co_consts if isinstance(x, CodeType))
+    return all(_only_computes(x, outer, fields, closure) for x in inner)
 
 
 def constants_of(thing: Any, depth: int = 4) -> Any:

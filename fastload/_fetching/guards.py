@@ -1,0 +1,75 @@
+"""Notices files and arrays that are overwritten while a batch that was made from them waits.
+
+Without workers, torch reads them only when the batch is asked for.
+"""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastload import _core
+from fastload._capture.datasets.leaves import array_records
+from fastload._capture.datasets.table import Table
+from fastload._model.request import Request
+from fastload._model.sources import RecordKind, Rows, Sources
+from fastload._runtime.threads import ThreadPools
+
+Guard = Callable[[], bool]  # Whether what it guards is unchanged.
+
+# For a file. A local disk answers in less time than it takes to wake a thread.
+_SLOW_SECONDS = 10e-6
+_KEY, _UNSETTLED = slice(2), 4  # Columns of _core.stamps().
+
+
+class SourceGuards:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._is_slow = True
+
+    def guard(self, request: Request, pools: ThreadPools) -> tuple[Request, list[Guard]]:
+        """The request to submit in its place, and the guards for its delivery."""
+        sources, rows = request.sources, request.rows
+        if sources.records is not None:
+            rows = rows[sources.records["kind"][rows] == RecordKind.FILE]
+        guards = [self._guard_files(rows, pools)] if len(rows) else []
+        return self._from_copies(request, guards) if self._table.arrays else request, guards
+
+    def _guard_files(self, rows: Rows, pools: ThreadPools) -> Guard:
+        files = [*map(self._table.sources.files.__getitem__, rows.tolist())]
+        try:
+            before = self._fingerprints(files, pools)
+        except (TypeError, ValueError):  # One is no path, and its sample will say so.
+            return lambda: True
+        if before[:, _UNSETTLED].any():  # So new that another write might get the same times.
+            return lambda: False
+        return lambda: np.array_equal(before[:, _KEY], self._fingerprints(files, pools)[:, _KEY])
+
+    def _fingerprints(self, files: list[Any], pools: ThreadPools) -> NDArray[np.int64]:
+        start = time.perf_counter()
+        found = _core.stamps(pools.stamp_pool() if self._is_slow else None, files)
+        self._is_slow = time.perf_counter() - start > _SLOW_SECONDS * len(files)
+        return found
+
+    def _from_copies(self, request: Request, guards: list[Guard]) -> Request:
+        """The engine reads copies, or it might meet a write that is undone before the check."""
+        sources, rows = request.sources, request.rows
+        assert sources.records is not None
+        records, memories = sources.records.take(rows), sources.memories
+        for start, array in self._table.arrays:
+            inside = np.flatnonzero((rows >= start) & (rows < start + len(array.pixels)))
+            if len(inside):
+                own = rows[inside] - start
+                copied, copy = array_records(array.pixels[own], array.layout)
+                records.put(inside, copied)
+                memories += (copy,)
+                guards.append(_guard_rows(array.pixels, own, copy.pixels))
+        files = [*map(sources.files.__getitem__, rows.tolist())]
+        batch = Sources(files, sources.parts[rows], records, memories, folder=sources.folder)
+        return Request(batch, np.arange(len(rows)), request.positions, request.key)
+
+
+def _guard_rows(live: NDArray[np.uint8], rows: Rows, copy: NDArray[np.uint8]) -> Guard:
+    return lambda: np.array_equal(live[rows], copy)
