@@ -18,6 +18,8 @@ def keep_ours(rebuild: Callable[[Any, Any], Any]) -> None:
     `rebuild` takes that loader and Accelerate's, and gives the one to use.
     """
     module, given = sys.modules[MODULE], _being_rebuilt()
+    if not hasattr(module, "DataLoaderAdapter"):  # Before 0.34 it builds a loader of torch's.
+        return
     if given is not None and not isinstance(given[1], module.DataLoaderAdapter):
         if given[0] == "skip_first_batches":
             warn(

@@ -4,6 +4,8 @@ import importlib.util
 
 if importlib.util.find_spec("fastai") is None:
     raise ModuleNotFoundError("fastload.fastai needs fastai: pip install fastai", name="fastai")
+if importlib.util.find_spec("fasttransform") is None:
+    raise ImportError("fastload.fastai needs fastai 2.8 or later: pip install -U fastai")
 
 from fastload._fastai import stars as _stars
 from fastload._fastai.augment.augmentation import aug_transforms

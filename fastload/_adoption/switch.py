@@ -13,10 +13,13 @@ from typing import Any
 
 from fastload._adoption.clues import may_load_images
 from fastload._runtime import imports, installation
+from fastload._runtime.versions import release
 
 _VARIABLE = "FASTLOAD_INSTALLED"
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 _ABSENT = object()
+# The adapter stands in for fastai's own code, so it serves only the release that it was made from.
+_FASTAI = (2, 8)
 
 _settings: dict[str, Any] = {}
 _patches: list[tuple[type, str, Any, Any]] = []  # With what was there before, and ours.
@@ -92,6 +95,10 @@ def _is_wanted(*parts: Any) -> bool:
     return installation.current is not None and not is_worker and may_load_images(*parts)
 
 
+def _is_known_fastai() -> bool:
+    return release(getattr(sys.modules.get("fastai"), "__version__", None)) == _FASTAI
+
+
 def adopt(loader: Any) -> bool:
     """Takes over a loader of torch's or fastai's if that is wanted, and says whether it has."""
     if isinstance(loader, _torchs()):
@@ -106,6 +113,9 @@ def adopt(loader: Any) -> bool:
     is_stock = load and isinstance(loader, load.DataLoader) and "_service" not in vars(loader)
     # A DistributedDL takes its batches from the loader within.
     if not is_stock or "dl" in vars(loader) or not _is_wanted(loader.dataset):
+        return False
+    # The adapter imports fastai.vision, which patches Pillow, so the script must have done so.
+    if not _is_known_fastai() or "fastai.vision.core" not in sys.modules:
         return False
     from fastload._adoption import fastai_loaders
 
@@ -123,6 +133,9 @@ def _explain(loader: Any) -> Any:
 
 
 def _into_torch(module: ModuleType) -> None:
+    iterators = "_BaseDataLoaderIter", "_MultiProcessingDataLoaderIter"
+    if not (hasattr(module.DataLoader, "_get_iterator") and vars(module).keys() >= {*iterators}):
+        return
     get_iterator, iterate = module.DataLoader._get_iterator, module.DataLoader.__iter__
 
     @functools.wraps(get_iterator)
@@ -152,6 +165,8 @@ def _into_torch(module: ModuleType) -> None:
 
 
 def _into_fastai(module: ModuleType) -> None:
+    if not _is_known_fastai():
+        return
     original = module.DataLoader.__iter__
 
     @functools.wraps(original)
