@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastload import _core
-from fastload._capture.datasets.leaves import array_records
+from fastload._capture.datasets.leaves import PixelArray, array_records
 from fastload._capture.datasets.table import Table
 from fastload._model.request import Request
 from fastload._model.sources import RecordKind, Rows, Sources
@@ -27,15 +27,18 @@ _KEY, _UNSETTLED = slice(2), 4  # Columns of _core.stamps().
 class SourceGuards:
     def __init__(self, table: Table) -> None:
         self._table = table
+        self._arrays = [_Array(start, array) for start, array in table.arrays]
+        records = table.sources.records
+        self._has_files = records is None or bool((records["kind"] == RecordKind.FILE).any())
         self._is_slow = True
 
     def guard(self, request: Request, pools: ThreadPools) -> tuple[Request, list[Guard]]:
         """The request to submit in its place, and the guards for its delivery."""
         sources, rows = request.sources, request.rows
-        if sources.records is not None:
+        if self._has_files and sources.records is not None:
             rows = rows[sources.records["kind"][rows] == RecordKind.FILE]
-        guards = [self._guard_files(rows, pools)] if len(rows) else []
-        return self._from_copies(request, guards) if self._table.arrays else request, guards
+        guards = [self._guard_files(rows, pools)] if self._has_files and len(rows) else []
+        return self._from_copies(request, guards) if self._arrays else request, guards
 
     def _guard_files(self, rows: Rows, pools: ThreadPools) -> Guard:
         files = [*map(self._table.sources.files.__getitem__, rows.tolist())]
@@ -58,18 +61,45 @@ class SourceGuards:
         sources, rows = request.sources, request.rows
         assert sources.records is not None
         records, memories = sources.records.take(rows), sources.memories
-        for start, array in self._table.arrays:
-            inside = np.flatnonzero((rows >= start) & (rows < start + len(array.pixels)))
-            if len(inside):
-                own = rows[inside] - start
-                copied, copy = array_records(array.pixels[own], array.layout)
-                records.put(inside, copied)
+        for array in self._arrays:
+            inside: Any = slice(None)
+            if len(array.pixels) < len(sources.records):
+                inside = (rows >= array.start) & (rows < array.start + len(array.pixels))
+            if len(own := rows[inside] - array.start):
+                copy = _Copy(array.pixels, own)
+                records["address"][inside] = copy.addresses()
+                records["strides"][inside] = array.strides
                 memories += (copy,)
-                guards.append(_guard_rows(array.pixels, own, copy.pixels))
+                guards.append(copy.is_current)
         files = [*map(sources.files.__getitem__, rows.tolist())]
         batch = Sources(files, sources.parts[rows], records, memories, folder=sources.folder)
         return Request(batch, np.arange(len(rows)), request.positions, request.key)
 
 
-def _guard_rows(live: NDArray[np.uint8], rows: Rows, copy: NDArray[np.uint8]) -> Guard:
-    return lambda: np.array_equal(live[rows], copy)
+class _Array:
+    """An array of images, with its axes in the order of memory, in which it is quickest to copy."""
+
+    def __init__(self, start: int, array: PixelArray) -> None:
+        axes = np.argsort([-abs(x) for x in array.pixels.strides[1:]]).tolist()
+        self.start = start  # Its first row.
+        self.pixels = array.pixels.transpose(0, *(1 + axis for axis in axes))
+        layout = "".join(array.layout[axis] for axis in axes)
+        self.strides = array_records(self.pixels[:1].copy(), layout)[0]["strides"][0]  # Of a copy.
+
+
+class _Copy:
+    """Some images of an array, as they were."""
+
+    def __init__(self, pixels: NDArray[np.uint8], rows: Rows) -> None:
+        self._pixels, self._rows = pixels, rows
+        self._contents = pixels[rows].tobytes()
+
+    def addresses(self) -> Rows:
+        first, size = _core.address_of(self._contents), len(self._contents)
+        return np.arange(first, first + size, size // len(self._rows))
+
+    def is_current(self) -> bool:
+        return self._pixels[self._rows].tobytes() == self._contents
+
+    def damage(self, address: int) -> None:
+        return None

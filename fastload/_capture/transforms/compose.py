@@ -98,12 +98,13 @@ def _read(step: Any, probe: Probe) -> list[ops.Operation]:
     name = known_class(step, _RULES)
     if name is None:
         raise Unsupported("is not one that fastload can run")
-    if setting := _opaque_setting(step):
-        raise Unsupported(f"has a setting, {setting}, in which a change could not be noticed")
     try:
-        return _RULES[name](step, probe)
+        operations = _RULES[name](step, probe)
     except (AttributeError, TypeError, ValueError, LookupError, RuntimeError) as error:
         raise Unsupported(f"has settings that cannot be read ({error})") from None
+    if setting := _opaque_setting(step):
+        raise Unsupported(f"has a setting, {setting}, in which a change could not be noticed")
+    return operations
 
 
 def _branches(step: Any, probe: Probe) -> list[list[ops.Operation]]:
