@@ -98,8 +98,7 @@ class StreamBatches(StockBatches):
         super().__init__(loader, pipeline.placement, place, notices, kept)
 
     def next(self) -> Any:
-        self.start()
-        collated = next(self.inner)
+        collated = self._take()
         if self._is_remote:
             self._tracing.profile.add(collated.stats)
         for topic, text in (collated.report.notices | self._tracing.warnings()).items():
