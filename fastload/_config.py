@@ -84,6 +84,8 @@ class Config:
     pin_memory: bool = False
     workers: WorkerSettings = field(default_factory=WorkerSettings)
     sampler: Iterable[Any] | None = None  # Of single indices or of batches, as `batched` says.
+    # Whether persistent workers have started, which have the dataset as it was then.
+    has_workers: bool = False
     follows_stock: bool = False  # Whether the user's code must draw every random choice itself.
 
 

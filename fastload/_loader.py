@@ -113,7 +113,7 @@ class DataLoader(data.DataLoader[T_co]):
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch that was delivered, as plain data."""
-        return self._fastload.progress.save(self, lightnings_limit(self, sys._getframe(1)))
+        return self._fastload.state(self, lightnings_limit(self, sys._getframe(1)))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next `iter()` go on from that place."""

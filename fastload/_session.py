@@ -107,12 +107,17 @@ class Session:
             pin_memory=bool(loader.pin_memory),
             workers=WorkerSettings.of(loader),
             sampler=loader._index_sampler,
+            has_workers=loader._iterator is not None,
             follows_stock=self.follows_stock,
         )
 
     def explain(self, loader: Any) -> Explanation:
         pipeline = self.builder.build(self.config(loader), self.progress.pinned_engine)
         return explain(pipeline, self.builder.notices.skipped)
+
+    def state(self, loader: Any, stops_after: float | None) -> dict[str, Any]:
+        state = self.progress.save(loader, stops_after)
+        return state | {"engine": self.builder.chosen_engine() or state["engine"]}
 
     def stats(self) -> Stats:
         return self.meter.stats(self.builder.notices.skipped)

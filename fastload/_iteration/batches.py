@@ -6,6 +6,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
+from torch._utils import ExceptionWrapper
+
 from fastload._fetching.pending import Order, PendingBatch
 from fastload._iteration.collate import Collated, Collator
 from fastload._iteration.prefetch import Prefetcher
@@ -30,6 +32,7 @@ from fastload._runtime.stats import Meter
 from fastload._runtime.threads import ThreadPools
 from fastload._runtime.workers import Workers
 from fastload._tracing import hooks
+from fastload._tracing.batch import TracedBatch
 from fastload._tracing.fetcher import TracingFetcher, When
 from fastload._tracing.pending import Retry
 from fastload._tracing.renderer import Renderer
@@ -45,6 +48,9 @@ class Sampling(Protocol):
 
     def may_read_ahead(self) -> bool:
         """Whether nothing that the loop does can change the indices that it has yet to give."""
+
+    def note_arrival(self, task: int) -> None:
+        """Names the batch that is being delivered, by how many were read before it."""
 
     def regroup(self) -> bool:
         """If the batch size has changed, it takes back the undelivered indices and says so."""
@@ -166,7 +172,7 @@ class Batches:
         )
 
     def _warn_unless(self, has_generators: bool) -> None:
-        if self._place.batches and not has_generators:
+        if self._place.delivered and not has_generators:
             self._builder.notices.once(DRAWN_ANEW)
 
     def _start_workers(self, orders: Iterator[Order]) -> None:
@@ -222,13 +228,9 @@ class Batches:
             pending = self._next_pending()
         except Exception as error:
             if not is_timeout(error):
-                results.note_delivery()
+                self._note_delivery(results, result)
             raise
-        assert result
-        results.note_delivery()
-        self._place.streams.update(result.streams)
-        if result.content.stats:
-            self._maker.fetcher.profile.add(result.content.stats)
+        self._note_delivery(results, result)
         del result
         if not isinstance(pending, FinishedBatch):
             try:
@@ -239,6 +241,16 @@ class Batches:
         if collated.spare or not self._skipper:
             collated.batch = self._pipeline.placement.place(collated.batch)
         return collated
+
+    def _note_delivery(self, results: WorkerResults, result: Result | None) -> None:
+        results.note_delivery()
+        if result is None:
+            return
+        self._place.streams.update(result.streams)
+        if self._sampling is not None and not self._pipeline.config.workers.in_order:
+            self._sampling.note_arrival(result.task)
+        if stats := getattr(result.content, "stats", None):
+            self._maker.fetcher.profile.add(stats)
 
     def _follow_changes(self) -> None:
         """Without workers, torch reads the dataset as it is when the batch is asked for."""
@@ -278,8 +290,11 @@ def is_timeout(error: Exception) -> bool:
 def _submit(
     renderer: Renderer, retry: Retry, pools: ThreadPools | None, result: Result
 ) -> PendingBatch:
-    if not isinstance(result.content, Collated):
+    if isinstance(result.content, ExceptionWrapper):
+        result.content.reraise()
+    if isinstance(result.content, TracedBatch):
         return renderer.submit(result.content, retry, pools)
+    assert isinstance(result.content, Collated)
     if renderer.delivery and renderer.delivery.engine_for and not result.content.skipped:
         renderer.delivery.engine_for(())
     return FinishedBatch(result.content)

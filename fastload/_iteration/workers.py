@@ -11,6 +11,7 @@ import pickle
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from torch._utils import ExceptionWrapper
 from torch.utils.data import get_worker_info
 
 from fastload._fetching.pending import Order, PendingBatch
@@ -66,7 +67,7 @@ class _Reply:
     number: int
     worker: int
     states: bytes
-    content: Message | Collated
+    content: Message | Collated | ExceptionWrapper
 
     def pin_memory(self) -> "_Reply":
         is_batch = isinstance(self.content, Collated)
@@ -76,8 +77,13 @@ class _Reply:
 def _work(order: Order, slot: int, states: seeds.States | None, server: Server) -> _Reply:
     if states:
         seeds.set_states(states)
-    content, worker = server.work(order, slot), get_worker_info()
+    worker = get_worker_info()
     assert worker
+    content: Message | Collated | ExceptionWrapper
+    try:
+        content = server.work(order, slot)
+    except Exception:  # As torch wraps it, but with the number of its batch.
+        content = ExceptionWrapper(where=f"in DataLoader worker process {worker.id}")
     return _Reply(order.number, worker.id, pickle.dumps(seeds.get_states()), content)
 
 
@@ -134,8 +140,8 @@ class WorkerPool:
 
 
 class Result(NamedTuple):
-    number: int  # As in its Order.
-    content: TracedBatch | Collated
+    task: int  # How many orders were read before its own.
+    content: TracedBatch | Collated | ExceptionWrapper
     streams: Streams
 
 
@@ -180,6 +186,7 @@ class WorkerResults(Iterator[Result]):
         """`done` counts the batches before the first order."""
         assert pool.workers and pool.server
         self._count, self._slots = settings.num_workers, pool.server.slots
+        self._done = done
         self._most = self._count * (settings.prefetch_factor or 2)
         self._tasks = _Tasks(orders, self._slots, self._count, done % self._count, saved)
         self._tasks.allowed += self._most
@@ -206,4 +213,6 @@ class WorkerResults(Iterator[Result]):
         if isinstance(content, Message):
             content = self._slots.receive(content, lease)
         states = pickle.loads(reply.states)
-        return Result(reply.number, content, {f"{reply.worker} of {self._count}": states})
+        return Result(
+            reply.number - 1 - self._done, content, {f"{reply.worker} of {self._count}": states}
+        )

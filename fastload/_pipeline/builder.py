@@ -44,6 +44,10 @@ class PipelineBuilder:
         """Raises Unsupported if the dataset cannot be traced, or has been seen not to gain."""
         self._traced.require_gain(config)
 
+    def chosen_engine(self) -> str | None:
+        """The engine that a traced dataset's first batches have led to, if there was a choice."""
+        return self._traced.chosen_engine()
+
     def rebuild(self, old: Pipeline, changes: set[str]) -> Pipeline:
         """For the rest of an epoch, in which the dataset has changed."""
         new = self._build(old.config, old.engine_name, None if "samples" in changes else old)

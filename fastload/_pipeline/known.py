@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +11,8 @@ from fastload._cache.read.binding import Binder
 from fastload._capture import workers
 from fastload._capture.datasets import table as capture
 from fastload._capture.datasets.changes import DatasetWatch
-from fastload._capture.datasets.leaves import Captured
-from fastload._capture.datasets.table import Table, Tensors
+from fastload._capture.datasets.leaves import Captured, Leaf
+from fastload._capture.datasets.table import Part, Table, Tensors
 from fastload._capture.identity import Unsupported
 from fastload._config import Config, current_folder
 from fastload._engines.gpu.resident import ResidentRows
@@ -21,11 +22,13 @@ from fastload._fetching.tensors import TensorFetcher
 from fastload._model.operations import Size
 from fastload._model.recipe import Recipe
 from fastload._model.request import Request
-from fastload._model.sources import RecordKind, Sources
+from fastload._model.sources import Indexing, RecordKind, Sources
 from fastload._pipeline.choices import Choices, ask_for_workers
 from fastload._pipeline.pipeline import Pipeline
 from fastload._runtime.buffers import BufferPool
 from fastload._runtime.resident import ResidentTensors
+
+_Reading = tuple[tuple[Indexing, list[Leaf]], list[Part]]
 
 
 class KnownDatasets:
@@ -35,6 +38,7 @@ class KnownDatasets:
         self.folder = current_folder()  # Where relative paths start.
         self._buffers, self._choices = buffers, choices
         self._binder = Binder()
+        self._at_start: _Reading | None = None
         self._tensors: ResidentTensors | None = None
 
     def build(
@@ -47,12 +51,13 @@ class KnownDatasets:
             return None
         if tensors := capture.capture_tensors(dataset):
             return _watching(self._gathered(pipeline, tensors), None)
-        try:
-            listing = (same_samples and same_samples.listing) or capture.capture_leaves(dataset)
-            indexing, leaves = listing
-            parts = capture.capture_parts(leaves)
-        except Unsupported:
+        # Persistent workers would have the dataset as it was when they started.
+        found = self._at_start if config.has_workers else _read(dataset, same_samples)
+        self._at_start = found if config.workers.persistent_workers else None
+        if found is None:
             return None
+        listing, parts = found
+        indexing, leaves = listing
         functions = [
             config.collate_fn,
             *{id(x.target_transform): x.target_transform for x in parts}.values(),
@@ -109,6 +114,14 @@ class KnownDatasets:
             reason="there is nothing to decode",
         )
         return pipeline.without_cache("the tensors are in memory") if options.cache else pipeline
+
+
+def _read(dataset: Any, same_samples: Pipeline | None) -> _Reading | None:
+    try:
+        listing = (same_samples and same_samples.listing) or capture.capture_leaves(dataset)
+        return listing, capture.capture_parts(listing[1])
+    except Unsupported:
+        return None
 
 
 def some_samples(table: Table, count: int) -> Request:

@@ -40,12 +40,12 @@ class TracedDatasets:
 
     def require_gain(self, config: Config) -> None:
         """Raises Unsupported if the dataset cannot be traced, or has been seen not to gain."""
-        dataset, persists = config.dataset, config.workers.persistent_workers
+        dataset = config.dataset
         if isinstance(dataset, IterDataPipe):
             raise Unsupported(
                 f"{described(dataset)} is a DataPipe, which only torch's loader can shard and seed."
             )
-        if persists and self._profile.samples:  # The workers have the dataset as it was.
+        if config.has_workers and self._tracing:
             return
         signature = type(dataset), signature_of(dataset), config.collate_fn
         if signature != self._signature:
@@ -53,6 +53,10 @@ class TracedDatasets:
             self._signature, self._profile = signature, TraceProfile()
         if _when(config) is When.WHERE_IT_PAYS and self._profile.pays is False:
             raise NoGain(why_no_gain(dataset, self._profile))
+
+    def chosen_engine(self) -> str | None:
+        choice = self._tracing[1].engine if self._tracing else None
+        return choice.selection.engine.name if choice and choice.selection else None
 
     def build(self, pipeline: Pipeline, pinned: str | None) -> Pipeline:
         """Fills in the fetcher and the renderer. Raises Unsupported."""

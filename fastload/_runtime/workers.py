@@ -29,10 +29,13 @@ class WorkerSettings:
     multiprocessing_context: Any = None
     prefetch_factor: int | None = None
     persistent_workers: bool = False
+    in_order: bool = True  # torch has it from 2.6 on.
 
     @classmethod
     def of(cls, loader: Any) -> "WorkerSettings":
-        return cls(*(getattr(loader, field.name) for field in dataclasses.fields(cls)))
+        return cls(
+            *(getattr(loader, field.name, field.default) for field in dataclasses.fields(cls))
+        )
 
 
 @dataclass
@@ -83,6 +86,7 @@ class Workers:
     ) -> None:
         """`served` is the dataset, or holds it."""
         self._tasks = _Tasks()
+        arguments = {**vars(settings), "worker_init_fn": _start}
         self._loader = StockLoader(
             _Server(dataset, served, settings.worker_init_fn, base_seed),
             batch_size=None,
@@ -90,11 +94,12 @@ class Workers:
             collate_fn=_as_it_is,
             pin_memory=pins,
             generator=torch.Generator(),
-            **{**vars(settings), "worker_init_fn": _start},
+            **{x: value for x, value in arguments.items() if x != "in_order"},
         )
+        self._loader.in_order = settings.in_order
 
     def run(self, tasks: Iterable[Task]) -> Any:
-        """torch's iterator over the results, which are in order. It survives a task's error."""
+        """torch's iterator over the results. It survives a task's error."""
         self._tasks.tasks = iter(tasks)
         return iter(self._loader)
 
@@ -104,5 +109,7 @@ def in_new_workers(
 ) -> list[Any]:
     """The results, from no more workers than there are tasks."""
     count = min(len(tasks), settings.num_workers)
-    settings = dataclasses.replace(settings, num_workers=count, persistent_workers=False)
+    settings = dataclasses.replace(
+        settings, num_workers=count, persistent_workers=False, in_order=True
+    )
     return list(Workers(settings, dataset, served).run(tasks)) if tasks else []

@@ -46,7 +46,12 @@ class Watch(enum.IntEnum):
 
 
 # These take a proxy only through the protocols that it implements.
-_UNWATCHED = {"fastload", "numpy", "PIL", "pandas", "pyarrow", "torch"}
+_UNWATCHED = {"fastload", "numpy", "PIL", "pandas", "pyarrow"}
+_UNWATCHED_IN_TORCH = (
+    *("_tensor.py", "_ops.py", "_jit_internal.py", "functional.py", "overrides.py", "random.py"),
+    *("__init__.py", "nn/functional.py", "nn/modules/", "jit/", "fx/", "autograd/grad_mode.py"),
+    *("utils/_pytree.py", "utils/_device.py", "utils/data/_utils/", "utils/data/dataset.py"),
+)
 # These call type() to look a class up, which a proxy's class answers as the real one would.
 _LOOK_TYPES_UP = {"torchvision", "fastai", "fastcore", "fasttransform", "plum"}
 # Their native code takes text, tables or bytes.
@@ -55,7 +60,7 @@ _TAKE_NO_IMAGES = {
     *("PIL", "pandas", "pyarrow", "polars", "lmdb", "h5py", "xxhash", "fastload"),
     *("tokenizers", "sentencepiece", "regex", "_regex", "yaml", "orjson", "ujson", "msgpack"),
 }
-_OF_THREADS = ("threading.py", f"concurrent{os.sep}", f"multiprocessing{os.sep}")
+_OF_THREADS = ("threading.py", "concurrent/", "multiprocessing/")
 # After these, code that is not watched may get any proxy.
 _ESCAPES = {
     *(("_thread", x) for x in ("start_new_thread", "start_new", "start_joinable_thread")),
@@ -123,8 +128,10 @@ def _watch_of(code: CodeType) -> Watch:
         is_watched = path.startswith(_OF_THREADS)
     elif package == "torchvision":
         is_watched = "functional" not in path and not path.startswith("tv_tensors")
+    elif package == "torch":
+        is_watched = not path.startswith(_UNWATCHED_IN_TORCH)
     else:
-        is_watched = package not in _UNWATCHED or "datapipes" in path
+        is_watched = package not in _UNWATCHED
     return Watch.NATIVE_CALLS if is_watched else Watch.NOTHING
 
 

@@ -68,8 +68,8 @@ _CHECKS = {
     "crop": Check(lambda: self_check.image().crop((-3, 7.5, 60, 101))),
     "resize": Check(lambda: _resized_in_turn(self_check.image())),
     "transpose": Check(lambda: functools.reduce(_transposed, range(7), self_check.image())),
-    "transform": Check(lambda: _warped_in_turn(self_check.image()), 255),
-    "filter": Check(lambda: self_check.image().filter(ImageFilter.GaussianBlur(1.7)), 255),
+    "transform": Check(lambda: _warped_in_turn(self_check.image())),
+    "filter": Check(lambda: self_check.image().filter(ImageFilter.GaussianBlur(1.7))),
 }
 
 
@@ -82,7 +82,10 @@ def _lazily(name: str) -> Callable[..., Any]:
 
     @functools.wraps(getattr(Image.Image, name))
     def method(self: "LazyImage", *arguments: Any, **options: Any) -> Any:
+        is_header = name == "transform" and is_lazy(self) and self._lazy.is_only_a_header
         done = after(self, describe, *arguments, **options) if check.passes() else None
+        if done and is_header and "info" not in vars(done):  # Pillow copies it before it decodes.
+            done.info = self._lazy.source.opened().info
         return done or call_watched(getattr(materialized(self), name), *arguments, **options)
 
     return unwatched(method)
@@ -114,6 +117,11 @@ class _State:
         self.opened_as = opened_as  # The class of the file, unless it is derived from one.
         self.is_loaded = False  # Whether Pillow would have decoded it by now.
         self.lender: Lender | None = None
+
+    @property
+    def is_only_a_header(self) -> bool:
+        """Whether decoding may add to its `info`."""
+        return bool(self.opened_as) and not (self.is_loaded or self.source.is_jpeg)
 
 
 class LazyImage(Image.Image):
@@ -154,6 +162,14 @@ class LazyImage(Image.Image):
             _set_class(self, disguised(LazyImage, kind, True))
         else:
             _set_class(materialized(self), kind)
+
+    @property
+    def readonly(self) -> Any:
+        return materialized(self, loads=False).readonly
+
+    @readonly.setter
+    def readonly(self, value: Any) -> None:
+        materialized(self, loads=False).readonly = value
 
     @property
     def im(self) -> Any:
@@ -354,6 +370,8 @@ def materialized(image: Image.Image, loads: bool = True) -> Image.Image:
         real = _by_pillow(state, loads)
     for name in ("_lazy", "_size", "_mode", "mode", "_exclusive_fp"):
         own.pop(name, None)
+    if own.get("_exif", 0) is None:
+        del own["_exif"]
     own.update({**vars(real), **own})
     _set_class(image, type(real) if state.opened_as else image._kind)
     return image

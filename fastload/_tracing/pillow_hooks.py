@@ -160,7 +160,7 @@ _BLENDED = {
     Adjustment.SATURATION: ("Color", True),
     Adjustment.SHARPNESS: ("Sharpness", True),
 }
-_ENHANCING = Check(_enhanced_in_turn, 255)
+_ENHANCING = Check(_enhanced_in_turn)
 _OPS = "PIL.ImageOps"
 _RULES: dict[tuple[str, str], Wrap] = {
     **{

@@ -245,13 +245,13 @@ def _strides(memory: str, channels: int, size: Size) -> dict[str, int]:
 
 @functools.lru_cache(maxsize=256)
 def _view_of_all(axes: str, memory: str, channels: int, size: Size) -> _View:
-    axes, own = axes if channels == 3 else axes.replace("c", "1"), _strides(memory, channels, size)
-    shape = tuple({"c": 3, "h": size[0], "w": size[1], "1": 1}[axis] for axis in axes)
+    own = _strides(memory, channels, size)
+    shape = tuple({"c": channels, "h": size[0], "w": size[1], "1": 1}[axis] for axis in axes)
     strides, span = list[int](), 1
     for axis, side in zip(reversed(axes), reversed(shape), strict=True):
         strides.append(own.get(axis, span))
         span = max(span, strides[-1] * side)
-    return _View(axes, shape, tuple(strides[::-1]))
+    return _View(axes if channels == 3 else axes.replace("c", "1"), shape, tuple(strides[::-1]))
 
 
 def _standing_for(storage: _Storage, view: _View, kind: type[Any]) -> LazyTensor:

@@ -65,7 +65,7 @@ def _apart(
     if workers.num_workers:  # The dataset may work only in one.
         count = min(most, len(tasks), workers.num_workers)
         workers = dataclasses.replace(
-            workers, num_workers=count, prefetch_factor=1, persistent_workers=False
+            workers, num_workers=count, prefetch_factor=1, persistent_workers=False, in_order=True
         )
         yield from Workers(workers, dataset, fetcher).run(tasks)
         return

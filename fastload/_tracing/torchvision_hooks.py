@@ -117,7 +117,7 @@ def _by_kernel(name: str, image: Any, *arguments: Any) -> Any:
 
 # By the function's name.
 _IMAGE_KERNELS = {
-    "adjust_hue": _v2_image("adjust_hue", _hue, -0.2, levels=255),
+    "adjust_hue": _v2_image("adjust_hue", _hue, -0.2),
     "pad": _v2_image("pad", steps.pad, [1, 2, 3, 4], 0, "reflect"),
     "gaussian_blur": _v2_image("gaussian_blur", _blur, *_EXAMPLES["gaussian_blur"], levels=1),
     "permute_channels": _v2_image("permute_channels", _permute_channels, [2, 0, 1]),
@@ -184,7 +184,7 @@ _RULES: dict[tuple[str, str], Wrap] = {
         step(_blur, False), lambda x: _v1().gaussian_blur(x, *_EXAMPLES["gaussian_blur"]), 1
     ),
     (f"{_V1}._functional_pil", "adjust_hue"): _on_image(
-        step(_hue, False), lambda x: _v1().adjust_hue(x, -0.2), 255
+        step(_hue, False), lambda x: _v1().adjust_hue(x, -0.2)
     ),
     (f"{_V1}._functional_pil", "pad"): _on_image(
         step(steps.pad, False), lambda x: _v1().pad(x, [1, 2, 3, 4], padding_mode="reflect")

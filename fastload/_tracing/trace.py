@@ -138,6 +138,11 @@ def register(proxy: Any) -> None:
         trace.register(proxy)
 
 
+def forget_materialized() -> None:
+    if trace := active.get():
+        trace.proxies[:] = [x for x in trace.proxies if guard.kind_of(x())]
+
+
 def _materialize_live(kinds: Kind) -> None:
     if trace := active.get():
         trace.materialize_live(kinds)

@@ -86,7 +86,7 @@ def _agrees(end: CapturedTransform, steps: list[Any], mode: str) -> bool:
 
     # Its conversions are a table that the steps themselves have filled.
     kinds: Any = tuple((type(x), getattr(x, "resampler", None)) for x in end.recipe.operations)
-    return not kinds or _checks.setdefault((kinds, mode), Check(program, 2)).passes()
+    return not kinds or _checks.setdefault((kinds, mode), Check(program, 1)).passes()
 
 
 _checks: dict[Hashable, Check] = {}

@@ -89,7 +89,7 @@ def difference(ours, theirs):
     return levels * 255 / max(np.ptp(b), np.abs(b).max(), 1) if levels and is_float else levels
 
 
-def faults(cases, make, **options):
+def compare(cases, make):
     """Each case ends with the levels that it may be off by. An error is a result like any other."""
 
     def sample(case):
@@ -99,10 +99,10 @@ def faults(cases, make, **options):
             return f"raised {type(error).__name__}"
 
     dataset = Code(cases, sample)
-    loader = DataLoader(dataset, collate_fn=list, engine="cpu", threads=1, **options)
+    loader = DataLoader(dataset, None, collate_fn=lambda x: x, engine="cpu", threads=1)
     found = []
     for case, ours, theirs in zip(
-        cases, loader, StockLoader(dataset, collate_fn=list), strict=True
+        cases, loader, StockLoader(dataset, None, collate_fn=lambda x: x), strict=True
     ):
         try:
             apart = difference(ours, theirs)
@@ -111,14 +111,16 @@ def faults(cases, make, **options):
         if isinstance(apart, str) or apart > case[-1]:
             found.append(f"{Path(case[0]).name} {case[1:]}: {apart}")
     assert "No sample has run" not in str(loader.explain())
-    return found
+    assert not found, "\n".join(found)
 
 
 def test_every_reader_on_every_kind_of_file(files):
     cases = [
         (x, reader, [], EXACT) for paths in files.values() for x in paths for reader in READERS
     ]
-    assert not faults(cases, run)
+    # torchvision leaves part of such an image unwritten if it has under 8 bits.
+    cases = [x for x in cases if not ("Pclear" in x[0] and x[1] == "read_image")]
+    compare(cases, run)
 
 
 @pytest.mark.parametrize("kind", STARTS)
@@ -130,7 +132,7 @@ def test_each_operation_alone(files, kind):
             allowed = EXACT + (kind in operation.rounds_on)
             cases.append((rng.choice(files[group]), reader, steps, allowed))
     assert len(cases) > 200
-    assert not faults(cases, run)
+    compare(cases, run)
 
 
 def chain(rng, files, rounds):
@@ -164,11 +166,11 @@ def chain(rng, files, rounds):
 @pytest.mark.parametrize("rounds", [False, True])
 def test_chains_of_operations(files, rounds):
     rng = random.Random(SEED)
-    assert not faults([chain(rng, files, rounds) for _ in range(400)], run)
+    compare([chain(rng, files, rounds) for _ in range(400)], run)
 
 
 def test_every_use_of_an_opened_image_in_every_format(tmp_path):
     paths = kinds_of_file.write_formats(tmp_path)
     assert len(paths) > 40
     cases = [(path, use, 0) for path in paths for use in USES]
-    assert not faults(cases, lambda case: USES[case[1]](Image.open(case[0])))
+    compare(cases, lambda case: USES[case[1]](Image.open(case[0])))

@@ -143,7 +143,7 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_dataset_may_do_anything_to_a_file_that_it_has_read(photos, tmp_path, change, workers):
     def outcome(kind):
-        (folder := tmp_path / kind.__name__).mkdir()
+        (folder := tmp_path / kind.__module__).mkdir()
         files, opened = [shutil.copy(x, folder) for x in photos[:6]], []
 
         def sample(file):

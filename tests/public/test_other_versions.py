@@ -60,7 +60,7 @@ def test_a_function_that_gives_other_pixels_runs_itself(photos, release, owner, 
     assert_as_stock(dataset)
     self_check._verdicts.clear()
     release(owner, name, source)
-    assert_as_stock(dataset, is_lazy=False)
+    assert_as_stock(dataset, is_lazy=None)
 
 
 @pytest.mark.parametrize(

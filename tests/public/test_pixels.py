@@ -35,7 +35,6 @@ from support.private.engines import pillow
 
 from fastload import DataLoader
 
-
 # In levels. torch's smooth resizes are the ones that may round differently.
 EXACT, PILLOWS, ROUNDED_BYTES, ROUNDED_FLOATS = 0, 2 * PILLOW_SIMD, 1, 0.02
 

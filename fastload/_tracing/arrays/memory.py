@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from fastload import _core
 from fastload._tracing.arrays.views import View
 from fastload._tracing.guard import kind_of, materialize
+from fastload._tracing.trace import forget_materialized
 
 Replay = tuple[Callable[[Any], Any], ...]  # What leads from an array to one of its views.
 
@@ -43,6 +44,8 @@ class Memory:
         self.real = real
         for member in filter(kind_of, members):
             _core.turn_into(member, lambda: _replayed(real, member._state.replay))  # noqa: B023
+        self.members.clear()  # ndarray.resize() refuses an array that has weak references.
+        forget_materialized()
         for reference in self.loans:
             if (loan := reference()) and loan.image:
                 materialize(loan.image())
