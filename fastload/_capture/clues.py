@@ -11,13 +11,18 @@ from typing import Any
 from fastload._capture.reach import IMAGE_LIBRARIES, is_within, name_of, reachable
 
 _LIBRARIES = *IMAGE_LIBRARIES, "kornia", "fastai.vision", "fastload"
+# Code for sounds and text borrows these from torchvision.
+_FOR_ANYTHING = {
+    *("torchvision", "transforms", "v2", "Compose", "Lambda", "Transform"),
+    *("RandomApply", "RandomChoice", "RandomOrder", "RandomTransforms"),
+}
 _READERS = {"imread", "imdecode"}  # OpenCV's functions do not know their module.
 _SUFFIXES = ".jpg", ".jpeg", ".png", ".webp"
 # Their code knows of images whatever the data is, so only their objects' attributes count.
 _GENERAL = sys.stdlib_module_names | {
     *("torch", "numpy", "pandas", "pyarrow", "datasets", "transformers", "webdataset", "timm"),
     *("fastai", "fastcore", "fasttransform", "plum", "accelerate", "lightning", "fsspec"),
-    *("pytorch_lightning", "IPython", "matplotlib"),
+    *("pytorch_lightning", "IPython", "matplotlib", "torchvision"),
 }
 
 
@@ -36,4 +41,6 @@ def _is_clue(value: Any) -> bool:
         return any(x.ndim == 4 and x.shape[1] == 3 for x in getattr(value, "tensors", ()))
     # Such as Hugging Face's Image and ViTImageProcessor.
     is_image_class = issubclass(kind, type) and "Image" in value.__name__
-    return is_image_class or is_within(name_of(value), _LIBRARIES)
+    name = name_of(value)
+    is_general = name.startswith("torchvision") and name.rpartition(".")[2] in _FOR_ANYTHING
+    return is_image_class or (is_within(name, _LIBRARIES) and not is_general)

@@ -179,7 +179,7 @@ class Batches:
         pipeline, place, pool, maker = self._pipeline, self._place, self._workers, self._maker
         config, tracing = pipeline.config, pipeline.tracing
         assert tracing
-        count, saved = config.workers.num_workers, {}
+        count = config.workers.num_workers
         if pool.workers is None or pool.purpose != config.options:
             pool.shut_down()
             if maker.fetcher.when is not When.NEVER:
@@ -194,10 +194,10 @@ class Batches:
                 pipeline.placement.pins,
             )
             saved = {x: states for x, states in place.streams.items() if x.endswith(f" of {count}")}
-            place.streams = dict(saved)
+            place.streams, pool.saved = dict(saved), saved
             self._warn_unless(bool(saved))
         with pipeline.placement.on_own_device():
-            self._results = WorkerResults(pool, orders, config.workers, place.batches, saved)
+            self._results = WorkerResults(pool, orders, config.workers, place.batches)
         retry = RetryInAWorker(config.workers, maker)
         submit = functools.partial(_submit, tracing.renderer, retry, self._pools)
         self._queue = self._new_queue(self._results, submit, 0)

@@ -132,6 +132,7 @@ class WorkerPool:
     workers: Workers | None = None
     server: Server | None = None
     results: Any = None  # torch's iterator.
+    saved: Streams = dataclasses.field(default_factory=dict)  # Until a task takes them along.
 
     def shut_down(self) -> None:
         if self.results is not None:
@@ -181,14 +182,13 @@ class WorkerResults(Iterator[Result]):
         orders: Iterator[Order],
         settings: WorkerSettings,
         done: int,
-        saved: Streams,
     ) -> None:
         """`done` counts the batches before the first order."""
         assert pool.workers and pool.server
         self._count, self._slots = settings.num_workers, pool.server.slots
         self._done = done
         self._most = self._count * (settings.prefetch_factor or 2)
-        self._tasks = _Tasks(orders, self._slots, self._count, done % self._count, saved)
+        self._tasks = _Tasks(orders, self._slots, self._count, done % self._count, pool.saved)
         self._tasks.allowed += self._most
         self._results = pool.results = pool.workers.run(self._tasks)
 

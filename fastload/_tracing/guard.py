@@ -181,14 +181,17 @@ def _exposed_by(function: Any) -> tuple[Kind, Kind]:
     return nothing, Kind.BUFFERS
 
 
+def _told_by_type(code: CodeType) -> Kind:
+    return Kind.ARRAY if _place_of(code.co_filename)[0] in _LOOK_TYPES_UP else Kind.ALL
+
+
 def _screen(code: CodeType, function: Any, first: Any) -> bool:
     """Materializes what a call could tell. Returns whether its function never needs that."""
     if code.co_name in ("put", "compile_wrapper") and _watch_of(code) is Watch.EVERY_CALL:
         _materialize_live(Kind.ALL)
     elif function is type or function is vars or function is dir:
         if kind_of(first):
-            looks_up = function is type and _place_of(code.co_filename)[0] in _LOOK_TYPES_UP
-            materialize(first, Kind.ARRAY if looks_up else Kind.ALL)
+            materialize(first, _told_by_type(code) if function is type else Kind.ALL)
     elif type(function) is MethodType:
         _screen(code, function.__func__, function.__self__)
     elif isinstance(function, functools.partial):
@@ -197,7 +200,7 @@ def _screen(code: CodeType, function: Any, first: Any) -> bool:
         while isinstance(first, functools.partial):
             first = first.func
         if first is type or (callable(first) and any(_exposed_by(first))):
-            _materialize_live(Kind.ALL if first is type else Kind.BUFFERS)
+            _materialize_live(_told_by_type(code) if first is type else Kind.BUFFERS)
     else:
         of_first, of_any = _exposed_by(function)
         if of_any:

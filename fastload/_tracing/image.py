@@ -372,6 +372,9 @@ def materialized(image: Image.Image, loads: bool = True) -> Image.Image:
         own.pop(name, None)
     if own.get("_exif", 0) is None:
         del own["_exif"]
+    for name in ("format", "format_description") if state.opened_as else ():
+        if own[name] == getattr(real, name):  # The real one has it from its class.
+            del own[name]
     own.update({**vars(real), **own})
     _set_class(image, type(real) if state.opened_as else image._kind)
     return image

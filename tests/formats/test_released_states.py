@@ -20,13 +20,26 @@ def saved(route):
     return json.loads((FOLDER / f"{route}.json").read_text())
 
 
-@pytest.mark.filterwarnings("ignore:fastload. Only the start")
-@pytest.mark.parametrize("route", released.ROUTES)
+# Their own code now draws the choices that the engine used to.
+TRACED = [x for x in released.ROUTES if x.startswith(("own", "unknown"))]
+
+
+@pytest.mark.parametrize("route", sorted(released.ROUTES.keys() - TRACED))
 def test_the_rest_of_the_epoch_has_the_same_random_choices(root, tmp_path, route):
     loader = released.loader_for(route, root, tmp_path)
     loader.load_state_dict(saved(route)["state"])
     ours = released.summary(loader)
     torch.testing.assert_close(ours, saved(route)["batches"], atol=0.006, rtol=0)
+
+
+@pytest.mark.parametrize("route", TRACED)
+def test_a_traced_dataset_goes_on_with_the_same_samples(root, tmp_path, route):
+    loader = released.loader_for(route, root, tmp_path)
+    loader.load_state_dict(saved(route)["state"])
+    with pytest.warns(UserWarning, match="drawn anew"):
+        ours = released.summary(loader)
+    # A label's fraction is a random choice too.
+    assert [int(x[0]) for x in ours] == [int(x[0]) for x in saved(route)["batches"]]
 
 
 @pytest.mark.filterwarnings("ignore", "error:fastload")

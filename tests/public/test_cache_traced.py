@@ -112,7 +112,7 @@ def test_so_it_does_in_workers_and_from_another_folder(files, cache, monkeypatch
     monkeypatch.chdir(files[0].parent)
     dataset = Photos([file.name for file in files], whole)
     build(dataset, cache)
-    expected = epoch(DataLoader(dataset, 4, cache=cache))
+    expected = epoch(DataLoader(dataset, 4, cache=cache, num_workers=1))
     monkeypatch.chdir(cache)
     shutil.rmtree(files[0].parent)
     loader = DataLoader(dataset, 4, cache=cache, num_workers=1, multiprocessing_context=context)

@@ -173,7 +173,16 @@ def test_two_iterators_of_one_loader_are_independent(dataset):
     assert_same(list(second), list(first))
 
 
-@pytest.mark.parametrize("options", [{}, {"num_workers": 1, "persistent_workers": True}])
+def test_persistent_workers_keep_the_transform_that_they_started_with(dataset):
+    loader = DataLoader(dataset, 24, num_workers=1, persistent_workers=True)
+    loader.explain()
+    dataset.transform = crop_transform(30)
+    for later in crop_transform(20), unknown(crop_transform(20)), None:
+        assert images_of(loader).shape[-1] == 30
+        dataset.transform = later
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 1}])
 def test_a_transform_assigned_between_epochs_takes_effect(dataset, options):
     loader = DataLoader(dataset, 24, **options)
     assert images_of(loader).shape[-1] == 48
@@ -182,8 +191,7 @@ def test_a_transform_assigned_between_epochs_takes_effect(dataset, options):
     dataset.transform.transforms[0].size = (12, 12)
     assert images_of(loader).shape[-1] == 12
     dataset.transform = unknown(crop_transform(30))
-    with pytest.warns(UserWarning, match="torch's own loader"):
-        assert images_of(loader).shape[-1] == 30
+    assert images_of(loader).shape[-1] == 30
     dataset.transform = crop_transform(7)
     assert images_of(loader).shape[-1] == 7
 

@@ -107,8 +107,8 @@ def assert_as_fastai(ours, theirs):
 @pytest.mark.parametrize("name", blocks({}))
 def test_a_seed_gives_fastais_own_batches(mask_of, name):
     ours, theirs = both(loaders_of(mask_of, name), engine="cpu")
-    assert ("needed at once" in str(ours.train.explain())) == (name == "on pixels")
     assert_as_fastai(ours.train, theirs.train)
+    assert ("needed at once" in str(ours.train.explain())) == (name == "on pixels")
     with without_pillows_decoder():
         list(ours.train)
 

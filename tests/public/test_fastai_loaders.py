@@ -238,9 +238,16 @@ class Picky(v.Transform):
         return image if type(image) is v.PILImage else image.rotate(90)
 
 
-def test_the_unknown_takes_the_stock_path_with_its_workers(mixed):
+def test_a_transform_that_tests_types_is_served(mixed):
     ours, theirs = both(from_files(mixed, workers=2, item_tfms=[Picky(), v.Resize(32)]))
-    with pytest.warns(UserWarning, match="Using fastai's own loader: its pipeline gives") as caught:
+    assert_same_batches(ours.valid, theirs.valid, most=0)
+
+
+def test_the_unknown_takes_the_stock_path_with_its_workers(mixed, monkeypatch):
+    crop = v.Image.Image.crop
+    monkeypatch.setattr(v.Image.Image, "crop", lambda image, box: crop(image.rotate(180), box))
+    ours, theirs = both(from_files(mixed, workers=2, item_tfms=[Picky(), v.Resize(32)]))
+    with pytest.warns(UserWarning, match="Using fastai's own loader: .*is patched") as caught:
         assert_same_batches(ours.valid, theirs.valid, most=0)
         ours.valid.one_batch()
     assert len([x for x in caught if "fastload" in str(x.message)]) == 1

@@ -199,10 +199,14 @@ def test_the_code_of_a_text_dataset_is_not_even_tried(installed, tmp_path):
     assert (tmp_path / "log").read_text() == "0 1 2 3 4 5 6 7 "
 
 
-def test_an_image_loader_that_cannot_be_served_says_why_and_keeps_the_options(folder, installed):
+def test_an_image_loader_that_cannot_be_served_says_why_and_keeps_the_options(
+    folder, installed, monkeypatch
+):
+    crop = Image.Image.crop
+    monkeypatch.setattr(Image.Image, "crop", lambda image, box: crop(image.rotate(180), box))
     installed(dtype=torch.float64)
     with pytest.warns(UserWarning, match="fastload: Using torch's own loader") as said:
-        images, _ = next(iter(DataLoader(ImageFolder(folder, unknown(crop_transform())), 4)))
+        images, _ = next(iter(DataLoader(ImageFolder(folder, crop_transform()), 4)))
     assert images.dtype == torch.float64
     assert said[0].filename == __file__
 

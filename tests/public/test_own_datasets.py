@@ -278,7 +278,6 @@ def test_the_cache_is_keyed_by_the_file_opened(copies, cache, workers):
     assert_same(epoch(DataLoader(other, 7, cache=cache)), epoch(StockLoader(other, 7)))
 
 
-@pytest.mark.filterwarnings("ignore:fastload. Only the start")
 @needs_pillows_bits
 def test_the_cache_serves_the_start_of_a_transform(files, folder, cache):
     dataset = own.ImageFolder(folder, v1.Compose([small_transform(), torch.flatten]))
@@ -320,7 +319,6 @@ def test_a_wrapped_dataset_draws_anew_for_each_worker_and_epoch(files):
     assert len(torch.cat([first, other]).unique(dim=0)) == 16
 
 
-@pytest.mark.filterwarnings("ignore:fastload. Only the start")
 def test_a_wrapped_dataset_follows_changes_that_its_transforms_repr_does_not_show(files):
     steps = [v1.CenterCrop(4), v1.RandomCrop(8, 2), v1.ToTensor(), v1.Lambda(torch.neg)]
     dataset = own.Plain(files, v1.Compose(steps))

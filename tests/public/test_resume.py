@@ -102,7 +102,6 @@ def seed(number):
     np.random.seed(number)
 
 
-@pytest.mark.filterwarnings("ignore:fastload. Only the start")
 @pytest.mark.parametrize(
     ("options", "dataset"),
     [
@@ -117,9 +116,8 @@ def test_a_resumed_run_is_the_unbroken_one(folder, options, dataset):
 
     def stop(epochs_left):
         state = json.loads(json.dumps(loader.state_dict()))
-        stops.append(
-            (state, torch.get_rng_state(), np.random.get_state(), len(batches), epochs_left)
-        )
+        generators = torch.get_rng_state(), np.random.get_state(), random.getstate()
+        stops.append((state, *generators, len(batches), epochs_left))
 
     for number in range(3):
         for step, batch in enumerate(loader):
@@ -130,11 +128,12 @@ def test_a_resumed_run_is_the_unbroken_one(folder, options, dataset):
         if number == 1:
             stop(1)
 
-    for state, torch_state, numpy_state, done, epochs_left in stops:
+    for state, torch_state, numpy_state, python_state, done, epochs_left in stops:
         resumed, rest = loader_of(folder, options, dataset, threads=3), []
         resumed.load_state_dict(state)
         torch.set_rng_state(torch_state)
         np.random.set_state(numpy_state)
+        random.setstate(python_state)
         for _ in range(epochs_left):
             for batch in resumed:
                 rest.append(batch)
@@ -224,8 +223,9 @@ class Stream(data.IterableDataset):
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("is_stream", [False, True])
 def test_the_stock_path_goes_on_with_the_same_samples(folder, workers, is_stream):
-    dataset = Stream() if is_stream else ImageFolder(folder, unknown(train_transform(8)))
-    loader, resumed = (DataLoader(dataset, 5, not is_stream, num_workers=workers) for _ in range(2))
+    dataset = Stream() if is_stream else ImageFolder(folder, train_transform(8))
+    options = {"num_workers": workers, "engine": "stock"}
+    loader, resumed = (DataLoader(dataset, 5, not is_stream, **options) for _ in range(2))
     iterator = iter(loader)
     taking(iterator, 2)
     resumed.load_state_dict(loader.state_dict())
@@ -274,10 +274,8 @@ def test_a_released_state_still_resumes(tmp_path, path):
     files = [save_subject(tmp_path / "subject.png")] * 24
     loader = DataLoader(own.Plain(files, train_transform(8)), 5, shuffle=True)
     loader.load_state_dict(saved["state"])
-    batches = list(loader)
-    assert labels_of(batches) == saved["labels"]
-    means = [images.mean((1, 2, 3)).tolist() for images, _ in batches]
-    torch.testing.assert_close(means, saved["means"], atol=0.01, rtol=0)
+    with pytest.warns(UserWarning, match="drawn anew"):
+        assert labels_of(loader) == saved["labels"]
 
 
 def test_a_peek_does_not_move_the_place(folder):

@@ -54,7 +54,7 @@ def only_if_real(image):
 
 
 def unknown(transform):
-    """The same transform, in a form that takes the stock path: it can tell a lazy image."""
+    """The same transform, after a step that needs a real image."""
     return v1.Compose([v1.Lambda(only_if_real), transform])
 
 
