@@ -66,6 +66,8 @@ class PipelineBuilder:
                 with torch.device("cpu"):
                     known = self._known.build(pipeline, pinned, same_samples)
                     pipeline = known or self._traced.build(pipeline, pinned)
+                if not known and (obstacle := self._known.obstacle):
+                    pipeline = dataclasses.replace(pipeline, details=(f"Traced: {obstacle}",))
                 return _noting_an_idle_gpu(pipeline)
             except Unsupported as cause:
                 warning, reason = fallback_notice(options, cause, "torch"), str(cause).rstrip(".")

@@ -38,6 +38,7 @@ class KnownDatasets:
         self.folder = current_folder()  # Where relative paths start.
         self._buffers, self._choices = buffers, choices
         self._binder = Binder()
+        self.obstacle = ""  # What kept the transform of a known dataset from being compiled.
         self._at_start: _Reading | None = None
         self._tensors: ResidentTensors | None = None
 
@@ -52,7 +53,7 @@ class KnownDatasets:
         if tensors := capture.capture_tensors(dataset):
             return _watching(self._gathered(pipeline, tensors), None)
         # Persistent workers would have the dataset as it was when they started.
-        found = self._at_start if config.has_workers else _read(dataset, same_samples)
+        found = self._at_start if config.has_workers else self._read(dataset, same_samples)
         self._at_start = found if config.workers.persistent_workers else None
         if found is None:
             return None
@@ -91,6 +92,15 @@ class KnownDatasets:
             dataclasses.replace(pipeline, fetcher=fetcher, listing=listing), same_samples
         )
 
+    def _read(self, dataset: Any, same_samples: Pipeline | None) -> _Reading | None:
+        listing, self.obstacle = same_samples.listing if same_samples else None, ""
+        try:
+            listing = listing or capture.capture_leaves(dataset)
+            return listing, capture.capture_parts(listing[1])
+        except Unsupported as cause:
+            self.obstacle = str(cause) if listing else ""
+            return None
+
     def _gathered(self, pipeline: Pipeline, tensors: Tensors) -> Pipeline:
         """The pipeline of a TensorDataset. Raises Unsupported."""
         config, placement = pipeline.config, pipeline.placement
@@ -114,14 +124,6 @@ class KnownDatasets:
             reason="there is nothing to decode",
         )
         return pipeline.without_cache("the tensors are in memory") if options.cache else pipeline
-
-
-def _read(dataset: Any, same_samples: Pipeline | None) -> _Reading | None:
-    try:
-        listing = (same_samples and same_samples.listing) or capture.capture_leaves(dataset)
-        return listing, capture.capture_parts(listing[1])
-    except Unsupported:
-        return None
 
 
 def some_samples(table: Table, count: int) -> Request:

@@ -36,7 +36,7 @@ class Pipeline:
     reason: str = "it was asked for"
     warnings: tuple[str, ...] = ()
     caches: tuple[str, ...] = ()  # What each underlying dataset takes from the cache.
-    details: tuple[str, ...] = ()  # Of the choice of engine.
+    details: tuple[str, ...] = ()  # Of the choice of fetcher and engine.
     watch: DatasetWatch | None = None  # Where working ahead must not show.
     listing: tuple[Indexing, list[Leaf]] | None = None  # A known dataset's samples.
     # Set where a collate_fn gets proxies for the engine's images. It learns how that goes.
@@ -59,7 +59,7 @@ class Pipeline:
             engine_name=choice.engine.name,
             reason=choice.reason,
             warnings=(*self.warnings, *choice.warnings),
-            details=tuple(choice.details),
+            details=(*self.details, *choice.details),
         )
 
     def with_cache(self, found: Attached | Supply) -> "Pipeline":

@@ -54,10 +54,10 @@ _UNWATCHED_IN_TORCH = (
 )
 # These call type() to look a class up, which a proxy's class answers as the real one would.
 _LOOK_TYPES_UP = {"torchvision", "fastai", "fastcore", "fasttransform", "plum"}
-# Their native code takes text, tables or bytes.
+# Their native code takes text, tables, bytes or classes.
 _TAKE_NO_IMAGES = {
     *(sys.stdlib_module_names - {"ctypes", "_ctypes"}),
-    *("PIL", "pandas", "pyarrow", "polars", "lmdb", "h5py", "xxhash", "fastload"),
+    *("PIL", "pandas", "pyarrow", "polars", "lmdb", "h5py", "xxhash", "plum", "fastload"),
     *("tokenizers", "sentencepiece", "regex", "_regex", "yaml", "orjson", "ujson", "msgpack"),
 }
 _OF_THREADS = ("threading.py", "concurrent/", "multiprocessing/")

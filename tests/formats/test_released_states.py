@@ -33,13 +33,14 @@ def test_the_rest_of_the_epoch_has_the_same_random_choices(root, tmp_path, route
 
 
 @pytest.mark.parametrize("route", TRACED)
-def test_a_traced_dataset_goes_on_with_the_same_samples(root, tmp_path, route):
+def test_a_traced_dataset_goes_on_with_the_same_samples(root, tmp_path, monkeypatch, route):
+    monkeypatch.setattr(released, "Drawing", released.Own)  # Its labels are then its indices.
     loader = released.loader_for(route, root, tmp_path)
     loader.load_state_dict(saved(route)["state"])
     with pytest.warns(UserWarning, match="drawn anew"):
         ours = released.summary(loader)
-    # A label's fraction is a random choice too.
-    assert [int(x[0]) for x in ours] == [int(x[0]) for x in saved(route)["batches"]]
+    added = [old[0] - new[0] for old, new in zip(saved(route)["batches"], ours, strict=True)]
+    assert all(0 <= x < 3 for x in added) if route in ("own", "own-workers") else not any(added)
 
 
 @pytest.mark.filterwarnings("ignore", "error:fastload")

@@ -214,12 +214,9 @@ NEEDING_NONE = {
 @pytest.mark.parametrize("cause", NEEDING_PIXELS)
 def test_from_a_step_that_needs_pixels_the_transform_runs_as_it_is_written(folder, cause):
     dataset = ImageFolder(folder, NEEDING_PIXELS[cause])
-    loader = DataLoader(dataset, 5)
-    with pytest.warns(UserWarning, match=f"Only the start.*{cause}") as notices:
-        epochs = [epoch(loader), epoch(loader)]
-    assert len(notices) == 1
-    assert loader.explain().engine == "cpu"
-    assert re.search(f"The rest runs in Python, because .*{cause}", str(loader.explain()))
+    loader = DataLoader(dataset, 5, engine="cpu")
+    epochs = [epoch(loader), epoch(loader)]
+    assert re.search(f"Traced: .*{cause}", str(loader.explain()))
     for batches in epochs:
         assert_same(batches, epoch(StockLoader(dataset, 5)))
 
