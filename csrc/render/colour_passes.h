@@ -93,10 +93,11 @@ inline Floats as_byte(Floats share) {
   return guess + to_floats(share * 256.0f - guess < share);
 }
 
-// Pillow goes through an image of HSV bytes. Where it rounds in floats or in doubles, and that can
-// decide a level, so does this. The tests hold it to Pillow's result for every colour.
-inline Rgb turned_as_pillow(const Rgb& pixels, int shift) {
-  typedef double Doubles __attribute__((vector_size(8 * kWidth)));
+typedef double Doubles __attribute__((vector_size(8 * kWidth)));
+
+// The next two are Pillow's conversions to and from HSV bytes, which they keep in an Rgb. Where
+// Pillow rounds in floats or in doubles, and that can decide a level, so do they.
+inline Rgb to_hsv_bytes(const Rgb& pixels) {
   const Floats r = pixels.c[0], g = pixels.c[1], b = pixels.c[2], zero{}, one = zero + 1.0f;
   const Floats high = most(r, most(g, b)), range = high - least(r, least(g, b));
   const Floats first = r == high ? b : g == high ? r : g;
@@ -106,9 +107,12 @@ inline Rgb turned_as_pillow(const Rgb& pixels, int shift) {
   const Floats sixths = first <= second ? (start + 1.0f) - share : (start - 1.0f) + share;
   const Doubles turn = __builtin_convertvector(sixths, Doubles) * (1.0 / 6) +
                        __builtin_convertvector(sixths < 0.0f ? one : zero, Doubles);
-  const Ints hue = (to_ints(as_byte(__builtin_convertvector(turn, Floats))) + shift) & 255;
-  const Floats saturation = as_byte(range / most(high, one)) / 255.0f;
+  return {{as_byte(__builtin_convertvector(turn, Floats)), as_byte(range / most(high, one)), high}};
+}
 
+inline Rgb from_hsv_bytes(const Rgb& hsv, int hue_shift) {
+  const Ints hue = (to_ints(hsv.c[0]) + hue_shift) & 255;
+  const Floats saturation = hsv.c[1] / 255.0f, high = hsv.c[2], zero{};
   const Floats place = to_floats(hue) * 6.0f;
   const Ints sector = to_ints((place + 0.5f) * (1.0f / 255));
   const Floats along = (place - to_floats(sector) * 255.0f) / 255.0f;
@@ -130,7 +134,9 @@ inline Rgb turned_as_pillow(const Rgb& pixels, int shift) {
 void turn_hue(const Image& in, Backend backend, double turns, const Image& out) {
   if (backend == Backend::kPillow) {
     const int shift = static_cast<int>(turns * 255);
-    return map_pixels(in, out, [=](const Rgb& pixels) { return turned_as_pillow(pixels, shift); });
+    // In one loop, the chain of dependent instructions is too long for the processor to overlap.
+    map_pixels(in, out, [](const Rgb& pixels) { return to_hsv_bytes(pixels); });
+    return map_pixels(out, out, [=](const Rgb& hsv) { return from_hsv_bytes(hsv, shift); });
   }
   const float shift = static_cast<float>(turns * 6);
   const float scale = backend == Backend::kBytes ? 255.999f / 255 : 1;

@@ -139,10 +139,11 @@ def test_a_palette_image_is_warped_by_the_nearest_pixel_whatever_the_filter(tmp_
     assert_pillows([tmp_path / "a.png"], lambda *x: WARPS[name](*x, BICUBIC), repeats=12)
 
 
-def test_a_palette_image_cannot_be_blurred(tmp_path):
+def test_a_palette_image_cannot_be_blurred(files, tmp_path):
     photo_like(0, (140, 120)).quantize(50).save(tmp_path / "a.png")
-    dataset = Code([tmp_path / "a.png"], lambda file: blur(Image.open(file), Seeded(0)).size)
-    with pytest.raises(ValueError, match="palette|mode"):
+    names = [*files[:8], tmp_path / "a.png"]
+    dataset = Code(names, lambda file: functional.to_tensor(blur(Image.open(file), Seeded(0))))
+    with pytest.raises(ValueError, match=r"palette|mode"):
         list(DataLoader(dataset))
 
 
