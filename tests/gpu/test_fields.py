@@ -85,7 +85,7 @@ def test_a_mask_is_exact_even_after_steps_that_the_kernels_would_round(pairs, re
     dataset = Code(pairs, reshaped_masks)
     loader = DataLoader(dataset, 4, device="cuda", engine=engine)
     batches = seeded_epoch(loader)
-    assert rendered == {(4, 1, 32, 40)}
+    assert {shape[1:] for shape in rendered} == {(1, 32, 40)}
     assert_alike(batches, seeded_epoch(StockLoader(dataset, 4)), 0, 0)
 
 

@@ -1,6 +1,7 @@
 """The cpu engine gives torchvision's pixels."""
 
 import functools
+import re
 
 import numpy as np
 import pytest
@@ -35,7 +36,6 @@ from support.private.engines import pillow
 
 from fastload import DataLoader
 
-
 # In levels. torch's smooth resizes are the ones that may round differently.
 EXACT, PILLOWS, ROUNDED_BYTES, ROUNDED_FLOATS = 0, 2 * PILLOW_SIMD, 1, 0.02
 
@@ -48,6 +48,8 @@ def assert_within_promise(dataset, most=PILLOWS, **options):
 
 
 def promise_for(name):
+    if re.search("(with padding|four paddings|constant padding) on floats", name):
+        return ROUNDED_FLOATS  # The fill lies between two levels, so the image becomes floats.
     if "nearest" in name or not ("weights" in name or "Resize" in repr(PIPELINES[name])):
         return EXACT
     return ROUNDED_BYTES if "uint8" in name else ROUNDED_FLOATS if "floats" in name else PILLOWS
