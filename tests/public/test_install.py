@@ -16,7 +16,7 @@ from torch.utils.data.dataloader import _SingleProcessDataLoaderIter
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
-from support.common import assert_same, crop_transform, epoch, shards_of, small_transform, unknown
+from support.common import assert_same, crop_transform, epoch, shards_of, small_transform
 
 import fastload
 

@@ -17,7 +17,7 @@ from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
 from support import own_datasets as own
-from support.common import assert_same, labels_of, train_transform, unknown
+from support.common import assert_same, labels_of, train_transform
 from support.distributions import save_subject
 
 from fastload import BlockShuffleSampler, DataLoader
