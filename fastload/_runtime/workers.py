@@ -33,9 +33,7 @@ class WorkerSettings:
 
     @classmethod
     def of(cls, loader: Any) -> "WorkerSettings":
-        return cls(
-            *(getattr(loader, field.name, field.default) for field in dataclasses.fields(cls))
-        )
+        return cls(**{name: getattr(loader, name, x) for name, x in vars(cls()).items()})
 
 
 @dataclass

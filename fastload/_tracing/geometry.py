@@ -138,7 +138,7 @@ def resize_bytes(pixels: Any, size: Any, interpolation: Any, antialias: Any = Tr
 
 
 def _padded_in_turn() -> torch.Tensor:
-    image = self_check.tensor().float()
+    image: torch.Tensor = self_check.tensor().float()
     for mode in "reflect", "replicate", "constant":
         image = functional.pad(image, (1, 2, 3, 4), mode)
     return image

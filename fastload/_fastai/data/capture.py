@@ -117,6 +117,9 @@ class Items(Captured, torch.utils.data.Dataset[Any]):
         """Without workers, fastai runs a getter only when its batch is asked for."""
         return self.has_workers or all(target.is_pure for target in self.reading.targets)
 
+    def note_arrival(self, task: int) -> None:
+        """fastai's batches come in order, so there is nothing to remember."""
+
     def regroup(self) -> bool:
         return False
 
