@@ -43,7 +43,6 @@ def main() -> None:
     dataset = Photos(arguments.table, transforms.Compose(steps))
     device = "cuda" if torch.cuda.is_available() else "cpu"
     loader = DataLoader(dataset, 64, shuffle=True, num_workers=2, device=device)
-    print(loader.explain())
 
     model = models.resnet18(num_classes=len(dataset.classes)).to(device)
     optimiser = torch.optim.AdamW(model.parameters())
@@ -54,6 +53,7 @@ def main() -> None:
             loss.backward()
             optimiser.step()
         print(f"epoch {epoch + 1}: loss {loss.item():.3f}")
+    print(loader.explain())  # It has learned from the batches.
 
 
 if __name__ == "__main__":

@@ -33,7 +33,6 @@ def main() -> None:
     dataset = datasets.load_dataset(arguments.dataset, split="train").with_transform(prepare)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     loader = DataLoader(dataset, 64, shuffle=True, collate_fn=collate, device=device)
-    print(loader.explain())
 
     sizes = {"hidden_size": 192, "intermediate_size": 768, "num_attention_heads": 3}
     classes = dataset.features["label"].num_classes
@@ -47,6 +46,7 @@ def main() -> None:
             loss.backward()
             optimiser.step()
         print(f"epoch {epoch + 1}: loss {loss.item():.3f}")
+    print(loader.explain())  # It has learned from the batches.
 
 
 if __name__ == "__main__":

@@ -50,7 +50,6 @@ def main() -> None:
         parser.error(f"fewer than 8 JPEGs in {arguments.photos} have a mask in {arguments.masks}")
     device = "cuda" if torch.cuda.is_available() else "cpu"
     loader = DataLoader(dataset, 8, shuffle=True, num_workers=2, drop_last=True, device=device)
-    print(loader.explain())
 
     kind = models.segmentation.lraspp_mobilenet_v3_large
     model = kind(num_classes=arguments.classes, weights_backbone=None).to(device)
@@ -63,6 +62,7 @@ def main() -> None:
             loss.backward()
             optimiser.step()
         print(f"epoch {epoch + 1}: loss {loss.item():.3f}")
+    print(loader.explain())  # It has learned from the batches.
 
 
 if __name__ == "__main__":

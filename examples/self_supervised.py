@@ -48,7 +48,6 @@ def main() -> None:
     dataset = datasets.ImageFolder(arguments.folder, TwoViews(arguments.size))
     device = "cuda" if torch.cuda.is_available() else "cpu"
     loader = DataLoader(dataset, 64, shuffle=True, num_workers=2, device=device)
-    print(loader.explain())
 
     model = models.resnet18(num_classes=128).to(device)
     optimiser = torch.optim.AdamW(model.parameters())
@@ -59,6 +58,7 @@ def main() -> None:
             loss.backward()
             optimiser.step()
         print(f"epoch {epoch + 1}: loss {loss.item():.3f}")
+    print(loader.explain())  # It has learned from the batches.
 
 
 if __name__ == "__main__":

@@ -47,7 +47,6 @@ def main() -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     # A worker is a copy of the dataset, so new ones would repeat Albumentations' random choices.
     loader = DataLoader(dataset, 64, True, num_workers=1, persistent_workers=True, device=device)
-    print(loader.explain())
 
     model = models.resnet18(num_classes=len(dataset.classes)).to(device)
     optimiser = torch.optim.AdamW(model.parameters())
@@ -58,6 +57,7 @@ def main() -> None:
             loss.backward()
             optimiser.step()
         print(f"epoch {epoch + 1}: loss {loss.item():.3f}")
+    print(loader.explain())  # It has learned from the batches.
 
 
 if __name__ == "__main__":

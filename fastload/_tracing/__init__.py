@@ -1,1 +1,1 @@
-"""Runs a dataset's own code, and hands it images and tensors whose pixels are put off."""
+"""Runs a dataset's own code, and hands it images and tensors whose pixels are deferred."""

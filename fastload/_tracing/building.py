@@ -70,7 +70,7 @@ def _fill_from_stream(dataset: Any, choose: Chooser, start: Callable[[Plan], Fil
             for x, contents in itertools.islice(images, _SURVEYED)
         ]
         if not first:
-            raise caching.NothingToStore("the stream opens no images that can be put off")
+            raise caching.NothingToStore("the stream opens no images that can be deferred")
         roles = sorted({x.role for x, _ in first}, key=lambda role: (role != PHOTO, role))
         columns = [[x for x, _ in first if x.role == role] for role in roles]
         filling = start(plan_for_columns(columns, None, choose, False))

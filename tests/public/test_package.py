@@ -62,7 +62,7 @@ def test_the_api_page_has_every_public_name():
 
 
 def test_every_link_in_the_docs_leads_somewhere():
-    for page in [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")]:
+    for page in [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md")]:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             target = page.parent / file if file else page
             assert target.exists(), (page.name, file)
