@@ -33,7 +33,8 @@ def build_cache(
         path: The cache's folder: a new or empty one, or a cache.
         size: The short side, as in `Resize(size)`. The "jpeg" codec never enlarges. By default it
             is 256, or what the transforms of a dataset of your own need.
-        codec: "jpeg", or "raw" for exactly the pixels of `Resize(size)`.
+        codec: "jpeg", which keeps whatever may be a mask without loss, or "raw" for exactly the
+            pixels of `Resize(size)`.
         quality: Of the JPEGs.
         strict: Raise ValueError at a broken image, instead of skipping it.
         progress: Show a progress bar and the report on stderr.

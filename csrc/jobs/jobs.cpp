@@ -108,7 +108,7 @@ void SampleJob::run(size_t index) noexcept {
         sample.read_seconds = watch.lap();
       }
       if (sample.record.kind != kEncoded ||
-          (source.open_bytes(sample.record.bytes(), work_.max_pixels) && wait_for_memory())) {
+          (source.open_encoded(sample.record, work_.max_pixels) && wait_for_memory())) {
         const std::vector<Operation>& recipe = sample.program->operations;
         if (!recipe.empty() && std::holds_alternative<Indices>(recipe[0])) source.use_indices();
         process(index, source);

@@ -71,6 +71,7 @@ struct Source::State {
 
 bool Source::State::open(Bytes start, bool is_whole, int64_t max_pixels, size_t& wanted) {
   wanted = 0;
+  record = {};
   bytes = start;
   format = starts_like_jpeg(start) ? Format::kJpeg : Format::kPng;
   const bool opened = format == Format::kJpeg ? open_jpeg(start, is_whole, max_pixels, wanted)
@@ -140,6 +141,13 @@ bool Source::open_bytes(Bytes file, int64_t max_pixels) {
   return state_->open(file, true, max_pixels, wanted);
 }
 
+bool Source::open_encoded(const Record& record, int64_t max_pixels) {
+  record.check_sum();
+  const bool opened = open_bytes(record.bytes(), max_pixels);
+  state_->record = record;
+  return opened;
+}
+
 void Source::open_record(const Record& record) {
   record.check_size();
   if (record.kind == kTiles) record.check_sum();  // Pixels do no harm until they are delivered.
@@ -176,10 +184,7 @@ RowReader& Source::rows(const Kernels& kernels, Window window, int reduction, bo
   return state.timed;
 }
 
-void Source::check_unchanged() const {
-  if (state_->format == Format::kPixels || state_->format == Format::kTiles)
-    state_->record.check_sum();
-}
+void Source::check_unchanged() const { state_->record.check_sum(); }
 
 bool Source::is_jpeg() const {
   return state_->format == Format::kJpeg || state_->format == Format::kTiles;

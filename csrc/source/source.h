@@ -19,6 +19,8 @@ class Source {
   bool open_file(const std::string& path, int64_t max_pixels);
   // An image file's contents, which must last until close(). Nothing outside them is read.
   bool open_bytes(Bytes file, int64_t max_pixels);
+  // The same for a record of the kind kEncoded. Throws Damaged.
+  bool open_encoded(const Record& record, int64_t max_pixels);
   // Pixels or tiles. Throws Damaged.
   void open_record(const Record& record);
 

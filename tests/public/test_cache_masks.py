@@ -13,13 +13,15 @@ from torchvision.datasets import ImageFolder
 
 from support.cached import Photos, stored, write_photos_and_masks
 from support.common import StockLoader, build, dataset_of, epoch, images_of
+from support.private.cache import compaction
 
 from fastload import CachedDataset, DataLoader
 
 pytestmark = pytest.mark.filterwarnings("ignore:fastload")
 SMOOTH = v1.Compose([v1.Resize((160, 160)), v1.PILToTensor()])
 COLOURS = np.array([[0, 0, 0], [200, 0, 0], [0, 200, 0], [250, 250, 90]], np.uint8)
-MASKS = [".png", ".palette.png", ".colour.bmp", ".colour.jpeg", ".grey.jpeg"]
+LOSSLESS = [".png", ".palette.png", ".colour.bmp"]
+MASKS = [*LOSSLESS, ".colour.jpeg", ".grey.jpeg"]
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +82,7 @@ class Stream(data.IterableDataset):
 @pytest.mark.parametrize("kind", ["known", "traced", "iterable"])
 def test_a_few_masks_among_photos_are_read_from_their_files(photos, cache, tmp_path, kind):
     files = [*photos, photos[0].with_suffix(".colour.jpeg"), photos[1].with_suffix(".grey.jpeg")]
-    build(photos[0].parent, cache)  # It has a JPEG record of every mask.
+    build(photos[0].parent, cache)
     dataset = {
         "known": lambda: dataset_of(files, SMOOTH, tmp_path / "root"),
         "traced": lambda: Photos(files, opened),
@@ -98,6 +100,65 @@ def test_a_mask_among_photos_outlasts_its_original(photos, cache, tmp_path):
     build(dataset, cache)
     shutil.rmtree(root)
     assert_unchanged(images_of(DataLoader(dataset, 9, cache=cache))[8], expected[8])
+
+
+def among_photos(photos, suffix, root):
+    """A folder of the photos, and then one mask."""
+    (root / "only").mkdir(parents=True)
+    for file in photos:
+        shutil.copy(file, root / "only")
+    return root, shutil.copy(photos[0].with_suffix(suffix), root / "only" / f"mask{suffix}")
+
+
+@pytest.mark.parametrize("builder", ["folder", "ImageFolder", "loader"])
+@pytest.mark.parametrize("suffix", MASKS)
+def test_cached_dataset_shows_a_mask_without_loss(photos, cache, tmp_path, suffix, builder):
+    root, mask = among_photos(photos, suffix, tmp_path / "root")
+    if builder == "loader":
+        epoch(DataLoader(ImageFolder(root, SMOOTH), 9, cache=cache))
+    else:
+        report = build(root if builder == "folder" else ImageFolder(root), cache)
+        assert "1 images may be masks" in str(report)
+    expected = Image.open(mask).convert("RGB")
+    expected = expected if suffix in LOSSLESS else v1.Resize(256)(expected)
+    dataset = CachedDataset(cache)
+    assert np.array_equal(dataset[8][0], expected)
+    assert min(dataset[0][0].size) == 256
+
+    dataset.transform = SMOOTH
+    assert torch.equal(images_of(DataLoader(dataset, 9, engine="cpu"))[8], SMOOTH(expected))
+
+
+@pytest.mark.parametrize("suffix", MASKS)
+def test_a_mask_in_a_folder_outlasts_its_original_and_compacting(photos, cache, tmp_path, suffix):
+    root, mask = among_photos(photos, suffix, tmp_path / "root")
+    files = sorted((root / "only").iterdir())
+    build(root, cache)
+    shown, expected = CachedDataset(cache)[8][0], opened(mask)
+    Image.open(files[0]).rotate(90).save(files[0])  # Its old record shares a shard with the mask.
+    shutil.copy(photos[1], files[-2])
+    build(root, cache)
+    assert compaction.compact(cache, [], False, lambda lines: True) > 0
+    shutil.rmtree(root)
+    assert np.array_equal(CachedDataset(cache)[8][0], shown)
+    assert torch.equal(images_of(DataLoader(Photos(files, opened), 9, cache=cache))[8], expected)
+
+
+def test_cached_dataset_warns_where_a_masks_full_size_would_show(photos, cache, tmp_path):
+    build(among_photos(photos, ".png", tmp_path / "root")[0], cache)
+    with pytest.warns(UserWarning, match="1 images .* have their full size"):
+        CachedDataset(cache, v1.Compose([v1.CenterCrop(224), v1.ToTensor()]))
+
+
+@pytest.mark.parametrize("suffix", [".png", ".colour.bmp"])
+def test_damage_to_a_masks_record_is_found(photos, cache, tmp_path, suffix):
+    root, mask = among_photos(photos, suffix, tmp_path / "root")
+    build(root, cache)
+    contents = mask.read_bytes()
+    [shard] = [x for x in cache.glob("shard-*") if contents in x.read_bytes()]
+    shard.write_bytes(shard.read_bytes().replace(contents, contents[:-50] + b"\x07" * 50))
+    with pytest.raises(RuntimeError, match="damaged record"):
+        epoch(DataLoader(CachedDataset(cache, SMOOTH), 9, engine="cpu"))
 
 
 def test_an_iterable_dataset_of_masks_is_built_without_loss(photos, cache):

@@ -1,5 +1,6 @@
 """build_cache for a folder, and for a dataset that lists its files."""
 
+import dataclasses
 import os
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ from fastload._cache.build.builder import Builder
 from fastload._cache.build.originals import Originals
 from fastload._cache.build.report import BuildReport, warnings_about
 from fastload._cache.format import listings
-from fastload._cache.format.settings import Settings
+from fastload._cache.format.settings import FILES, Settings
 from fastload._model.sources import CacheError
 from fastload._runtime.cores import rank_and_world
 from fastload._runtime.notices import warn
@@ -38,6 +39,10 @@ def build_listed(
         first = next(iter(builder.skipped.items()), ("", ""))
         raise CacheError(f"No image could be read. The first to fail: {first[0]} ({first[1]})")
     builder.name_all()
+    masks, resized_masks = builder.masks() if settings.codec == "jpeg" else (0, [])
+    if resized_masks:  # For a loader, once the originals are gone.
+        whole = dataclasses.replace(source, paths=resized_masks, unreadable={})
+        Builder(path, whole, FILES).build(progress=False)
     for text in publishing.publish(builder, automatic=False):
         warn(text)
 
@@ -53,6 +58,11 @@ def build_listed(
         lines.append(f"Choose a split with CachedDataset(source={splits[0]!r}).")
     elif source.classes[1:] and source.classes[-1] == listings.TOP_LEVEL_CLASS:
         lines.append("The images beside the class folders are a last class, named '.'.")
+    if masks:
+        lines.append(
+            f"{masks:,} images may be masks, so their files are kept whole. If they are photos, "
+            "the codec 'raw' stores only their resized pixels."
+        )
     if source.other_files:
         lines.append(f"Ignored {source.other_files:,} files without an image's extension.")
     parts = f"the splits {', '.join(splits)}" if splits else f"{len(source.classes):,} classes"

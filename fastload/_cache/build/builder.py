@@ -15,7 +15,8 @@ from fastload._cache.build.inventory import Inventory
 from fastload._cache.build.originals import Originals
 from fastload._cache.build.progress import progress_bar
 from fastload._cache.build.store import Store, commit
-from fastload._cache.format import container, folder, identity, names
+from fastload._cache.format import container, folder, identity, names, shards
+from fastload._cache.format.catalog import Catalog
 from fastload._cache.format.identity import Original
 from fastload._cache.format.manifest import Entry
 from fastload._cache.format.settings import Settings
@@ -49,6 +50,15 @@ class Builder:
         """Which of the files have a record. Raises CacheError."""
         self._refresh()
         return self.store.held.find(self.inventory.digests[files]) >= 0
+
+    def masks(self) -> tuple[int, list[str]]:
+        """How many of the files may be masks, and those of them whose record is not the file."""
+        self._refresh()
+        catalog = Catalog(self.path, self.store.shards)
+        numbers = catalog.table.find(self.inventory.digests)
+        places = np.flatnonzero(catalog.may_be_masks(numbers))
+        resized = places[catalog.column("codec")[numbers[places]] != shards.Codec.FILE]
+        return len(places), [self.source.paths[place] for place in resized.tolist()]
 
     def build(
         self, *, progress: bool, strict: bool = False, encodes: bool = True, patience: float = 0

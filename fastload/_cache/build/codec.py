@@ -6,15 +6,17 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from fastload import _core
 from fastload._cache.build import masks
 from fastload._cache.format.identity import Original
 from fastload._cache.format.settings import FILES, Settings
-from fastload._cache.format.shards import Record, Traits
+from fastload._cache.format.shards import Codec, Record, Traits
 from fastload._engines import jobs, pillow
 from fastload._engines.engine import Rendered, SizeMismatch
+from fastload._model.operations import Size
 from fastload._model.request import Request
 from fastload._model.sources import RecordKind, Sources
 from fastload._runtime.threads import ThreadPools
@@ -49,6 +51,13 @@ class Encoder:
             reduction_margin=_REDUCTION_MARGIN if settings.codec == "jpeg" else 0,
             reads_once=True,
             tile_quality=settings.quality if self._native_jpeg else 0,
+        )
+        self._unreduced = _core.Program(
+            [settings.resize()] if settings.size else [],
+            None,
+            channels=3,
+            channels_last=True,
+            reads_once=True,
         )
         self._grid = _core.Program(
             [_GRID.resize()],
@@ -90,7 +99,7 @@ class Encoder:
             or masks.may_be_mask(
                 job.take(sample).reshape(masks.GRID, masks.GRID, 3),
                 size,
-                is_jpeg=(group[sample].contents or b"").startswith(b"\xff\xd8"),
+                is_jpeg=_is_jpeg(group[sample]),
             )
             for sample, size in enumerate(job.geometry()[0].tolist())
         ]
@@ -120,12 +129,41 @@ class Encoder:
                 continue
             contents, traits = job.take(sample), traits_of(original, self._are_photos)
             traits = traits._replace(may_be_mask=may_be_masks[sample])
-            if self._settings.codec == "raw" and traits.channels == 1:
-                contents = contents[::3].copy()
-            elif self._settings.codec == "jpeg" and not self._native_jpeg:
+            if self._settings.codec == "raw":
+                contents = _raw(contents, traits)
+            elif traits.may_be_mask:
+                record = self._mask_record(original, original_sizes[sample], traits)
+                results.append((original, record))
+                continue
+            elif not self._native_jpeg:
                 contents = _tiles_by_pillow(contents.reshape(*size, 3), self._settings.quality)
             results.append((original, Record(original_sizes[sample], size, traits, contents)))
         return results
+
+    def _mask_record(self, original: Original, size: Size, traits: Traits) -> Record | Exception:
+        """In the place of a JPEG record.
+
+        A resize would blend labels, so the file is kept. A JPEG has no exact labels, and is mostly
+        a plain photo, which must keep the scale of the others. It is resized, and not compressed.
+        """
+        if not _is_jpeg(original):
+            whole = _as_it_is(original)
+            if isinstance(whole, Exception):
+                return whole
+            return Record(size, size, traits, whole.contents, Codec.FILE)
+        request = _request_for([original])
+        job = self._start(request, self._unreduced)
+        if failures := jobs.complete(job, request, self._pools).failures:
+            return failures[0]
+        return Record(size, job.geometry()[1][0], traits, _raw(job.take(0), traits), Codec.RAW)
+
+
+def _is_jpeg(original: Original) -> bool:
+    return (original.contents or b"").startswith(b"\xff\xd8")
+
+
+def _raw(rgb: NDArray[np.uint8], traits: Traits) -> NDArray[np.uint8]:
+    return rgb[::3].copy() if traits.channels == 1 else rgb
 
 
 def _request_for(group: list[Original]) -> Request:

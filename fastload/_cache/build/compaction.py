@@ -168,7 +168,9 @@ def _rewrite(path: Path, old: Shard, kept: Kept) -> None:
         for number in np.flatnonzero(kept).tolist():
             _, row, contents = catalog.read(number)
             traits = shards.Traits(*(row[name] for name in shards.Traits._fields))
-            record = shards.Record(row["original_size"], row["size"], traits, contents)
+            record = shards.Record(
+                row["original_size"], row["size"], traits, contents, row["codec"]
+            )
             shard.add(row["digest"].tobytes(), record)
         new = dataclasses.replace(old, file=shard.finish(), records=len(shard))
         folder.update(path, functools.partial(_exchanged, old, new), [writer])

@@ -8,7 +8,6 @@ from fastload._cache.build.builder import Builder, broken
 from fastload._cache.build.originals import Originals
 from fastload._cache.build.store import Store, commit
 from fastload._cache.format import folder, identity, manifest
-from fastload._cache.format.catalog import Catalog
 from fastload._cache.format.identity import Keys, Original
 from fastload._cache.format.settings import FILES, Settings
 from fastload._cache.read.plan import Plan
@@ -93,7 +92,7 @@ class Filling:
                 )
             if self._patience is not None:
                 builder.name_all()
-                if are_photos and (doubtful := _doubtful_files(builder)):
+                if are_photos and (doubtful := builder.masks()[1]):
                     self._files.setdefault(_WHOLE, set()).update(doubtful)
             self._digests.append(builder.inventory.digests[builder.stored()])
             self.skipped |= builder.skipped
@@ -109,10 +108,3 @@ class Filling:
     def digests(self) -> Keys:
         """Of the images that have records, some of them more than once."""
         return identity.joined(self._digests)
-
-
-def _doubtful_files(builder: Builder) -> list[str]:
-    """Those among its photos that may be masks."""
-    catalog = Catalog(builder.path, builder.store.shards)
-    doubtful = catalog.may_be_masks(catalog.table.find(builder.inventory.digests))
-    return [builder.source.paths[i] for i in doubtful.nonzero()[0].tolist()]

@@ -74,17 +74,19 @@ class Catalog:
         for which, address in zip(used, maps.addresses, strict=True):
             places = order[bounds[which] : bounds[which + 1]]
             rows = self._index.take(numbers[places])
-            records.put(places, _records(rows, address, self.shards[which].settings.codec))
+            records.put(places, _records(rows, address, self.shards[which].settings))
         return records, maps
 
 
-def _records(rows: NDArray[np.void], address: np.uint64, codec: str) -> Records:
+def _records(rows: NDArray[np.void], address: np.uint64, settings: Settings) -> Records:
     records = np.zeros(len(rows), _core.RECORD)
-    records["kind"] = RecordKind.RAW if codec == "raw" else RecordKind.TILES
+    are_raw = shards.are_raw(rows, settings)
+    records["kind"] = np.where(are_raw, RecordKind.RAW, RecordKind.TILES)
+    records["kind"][rows["codec"] == shards.Codec.FILE] = RecordKind.ENCODED
     records["address"] = address + rows["offset"]
     for name in ("length", "checksum", "original_size", "size"):
         records[name] = rows[name]
-    channels = np.where((rows["channels"] == 1) & (codec == "raw"), 1, 3)
+    channels = np.where((rows["channels"] == 1) & are_raw, 1, 3)
     strides = records["strides"]
     strides[:, 0], strides[:, 1] = channels * rows["size"][:, 1], channels
     strides[:, 2] = channels // 3

@@ -1,6 +1,8 @@
 """A shard's contents: blocks of records, and their index."""
 
+import dataclasses
 import zlib
+from enum import IntEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +12,7 @@ from numpy.typing import NDArray
 from fastload._cache.format import container, legacy
 from fastload._cache.format.identity import KEY
 from fastload._cache.format.manifest import File, Shard
+from fastload._cache.format.settings import FILES, Settings
 from fastload._model.operations import Size
 
 INDEX = np.dtype(
@@ -26,13 +29,34 @@ INDEX = np.dtype(
         ("orientation", "u1"),
         ("is_photo", "u1"),
         ("may_be_mask", "u1"),
-        ("reserved", "u1", 4),
+        ("codec", "u1"),
+        ("reserved", "u1", 3),
     ]
 )
 
 # LMDB rounds a value up to whole pages, which would add a third to a 64x64 image stored alone.
 _BLOCK_BYTES = 4 << 20
 _LARGEST_SIDE = 1 << 28
+
+
+class Codec(IntEnum):
+    """Of one record. A JPEG shard has others where an image may be a mask."""
+
+    OF_SHARD = 0
+    RAW = 1
+    FILE = 2
+
+
+def record_settings(settings: Settings, codec: int) -> Settings:
+    """What one record is, in a shard with these settings."""
+    if codec == Codec.RAW:
+        return dataclasses.replace(settings, codec="raw", quality=0)
+    return FILES if codec == Codec.FILE else settings
+
+
+def are_raw(index: NDArray[np.void], settings: Settings) -> NDArray[np.bool_]:
+    """Which of these rows, of a shard with these settings, are of raw records."""
+    return np.logical_or(index["codec"] == Codec.RAW, settings.codec == "raw")
 
 
 class Traits(NamedTuple):
@@ -49,6 +73,7 @@ class Record(NamedTuple):
     size: Size
     traits: Traits
     contents: Any
+    codec: int = Codec.OF_SHARD
 
 
 class ShardWriter:
@@ -65,7 +90,7 @@ class ShardWriter:
         contents = record.contents
         place = len(self._block_offsets), len(self._block), len(contents), zlib.crc32(contents)
         key = np.frombuffer(digest, np.uint64)
-        row = 0, *place, record.original_size, record.size, key, *record.traits, 0
+        row = 0, *place, record.original_size, record.size, key, *record.traits, record.codec, 0
         self._rows += np.array(row, INDEX).tobytes()
         self._block += memoryview(contents)
         if len(self._block) >= _BLOCK_BYTES:
@@ -97,13 +122,13 @@ def read_index(folder: Path, shard: Shard) -> NDArray[np.void]:
     else:
         index = container.table(folder, file, "index", INDEX, shard.records)
     fits = np.minimum(index["offset"], file.bytes + 1) + index["length"] <= file.bytes
+    fits &= index["codec"] <= (max(Codec) if shard.settings.codec == "jpeg" else Codec.OF_SHARD)
     if shard.settings.codec != "file":
         sides = [index[name][:, axis] for name in ("size", "original_size") for axis in (0, 1)]
         for side in sides:
             fits &= (side > 0) & (side <= _LARGEST_SIDE)
-        if shard.settings.codec == "raw":
-            area = sides[0].astype(np.int64) * sides[1]
-            fits &= index["length"] == area * np.where(index["channels"] == 1, 1, 3)
+        levels = sides[0].astype(np.int64) * sides[1] * np.where(index["channels"] == 1, 1, 3)
+        fits &= (index["length"] == levels) | ~are_raw(index, shard.settings)
     if not fits.all():
         raise container.damage(folder, file.name, "has an index that does not fit it")
     return index

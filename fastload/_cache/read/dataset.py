@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from fastload._cache.read import policy
 from fastload._cache.read.reader import open_dataset
 from fastload._capture.identity import Unsupported
 from fastload._capture.transforms import compose
+from fastload._model.operations import Operation
 from fastload._runtime.notices import warn
 
 
@@ -21,7 +22,8 @@ class CachedDataset(Dataset[tuple[Any, Any]]):
     """The images of a cache, as an ImageFolder of the resized files would give them.
 
     It needs no originals. It has ImageFolder's `classes`, `class_to_idx`, `samples`, `imgs` and
-    `targets`, and shows the cache as it was when the dataset was made.
+    `targets`, and shows the cache as it was when the dataset was made. In a JPEG cache, a file that
+    may be a mask, and is no JPEG itself, keeps its full size.
 
     Args:
         path: The cache's folder.
@@ -57,12 +59,24 @@ class CachedDataset(Dataset[tuple[Any, Any]]):
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         if name == "transform" and value is not None and "_reader" in vars(self):
-            with contextlib.suppress(Unsupported, policy.Unsuitable), torch.device("cpu"):
+            with contextlib.suppress(Unsupported), torch.device("cpu"):
                 start = compose.capture_start(compose.steps_of(value))
-                need = policy.need_of(start.recipe.operations)
-                is_smaller = self._settings != need.wanted and self._settings.size[0] < need.side
-                if is_smaller and self._reader.has_shrunk():
-                    warn(policy.enlarged_notice(cache_path(self.root), self._settings, need))
+                self._warn_of_sizes(start.recipe.operations)
+
+    def _warn_of_sizes(self, operations: Sequence[Operation]) -> None:
+        folder, side = cache_path(self.root), self._settings.size[0]
+        try:
+            need = policy.need_of(operations)
+        except policy.Unsuitable:
+            if count := self._reader.count_unshrunk_masks(side):
+                warn(
+                    f"{count:,} images in the cache {folder} may be masks, so they have their full "
+                    f"size and not a short side of {side}. The transform does not resize first. "
+                    "If they are no masks, begin it with a Resize, or build with codec='raw'."
+                )
+            return
+        if self._settings != need.wanted and side < need.side and self._reader.has_shrunk():
+            warn(policy.enlarged_notice(folder, self._settings, need))
 
     def __len__(self) -> int:
         return len(self.samples)

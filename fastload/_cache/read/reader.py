@@ -1,5 +1,6 @@
 """Reads a cache's images by their originals' paths, with no need of the originals."""
 
+import io
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -7,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from PIL import Image
 
-from fastload._cache.format import container, identity, legacy, listings, manifest, names
+from fastload._cache.format import container, identity, legacy, listings, manifest, names, shards
 from fastload._cache.format.catalog import Catalog, Maps
 from fastload._cache.format.identity import Keys
 from fastload._cache.format.manifest import File, Listing, Manifest
@@ -58,10 +59,17 @@ class Reader:
         sizes, originals = (self._catalog.column(x) for x in ("size", "original_size"))
         return bool((sizes < originals)[self._numbers].any())
 
+    def count_unshrunk_masks(self, side: int) -> int:
+        """Of the images that are kept as their files, and have a longer short side than this."""
+        are_files = self._catalog.column("codec") == shards.Codec.FILE
+        are_larger = self._catalog.column("size").min(axis=1) > side
+        return int((are_files & are_larger)[self._numbers].sum())
+
     def image(self, path: str) -> Image.Image:
         place = self._places[path]
         shard, row, record = self._retrying(lambda: self._catalog.read(self._numbers[place]))
-        about = shard.file, shard.settings, row["size"].tolist(), row["channels"]
+        settings = shards.record_settings(shard.settings, row["codec"])
+        about = shard.file, settings, row["size"].tolist(), row["channels"]
         image = decoded(self._path, *about, record)
         return image if image.mode == "RGB" else image.convert("RGB")
 
@@ -96,6 +104,8 @@ def decoded(
     height, width = size
     if settings.codec == "raw":
         return Image.frombytes("L" if channels == 1 else "RGB", (width, height), record)
+    if settings.codec == "file":
+        return pillow.open_unpatched(io.BytesIO(record)).convert("RGB")
     try:
         return pillow.decode_tiles(record, height, width)
     except (OSError, Image.DecompressionBombError):

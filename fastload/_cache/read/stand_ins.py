@@ -14,7 +14,7 @@ from fastload._cache.format import container, folder, manifest, names
 from fastload._cache.format.catalog import Catalog
 from fastload._cache.format.manifest import Extent, File, Manifest
 from fastload._cache.format.settings import FILES, PIXELS, Settings
-from fastload._cache.format.shards import Traits
+from fastload._cache.format.shards import Traits, record_settings
 from fastload._cache.read.freshness import gone_notice
 from fastload._cache.read.reader import decoded
 from fastload._model.operations import Size
@@ -137,12 +137,12 @@ class StandIns:
         for catalog in self._catalogs:
             if (number := catalog.table.get(digest)) >= 0:
                 shard, row = catalog.row(number)
-                offset, _, _, length, checksum, original, size, _, *traits, _ = row.item()
+                offset, _, _, length, checksum, original, size, _, *traits, codec, _ = row.item()
                 found = StandIn(
                     self.path,
                     os.path.abspath(name),
                     digest,
-                    shard.settings,
+                    record_settings(shard.settings, codec),
                     shard.file,
                     Extent(offset, length, checksum),
                     tuple(original.tolist()),
