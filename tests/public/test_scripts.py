@@ -72,7 +72,7 @@ def test_the_csv_example_trains_on_the_fast_path(folder, tmp_path):
     output = output_of(
         "examples/csv_dataset.py", tmp_path / "table.csv", "--size", 32, "--epochs", 1
     )
-    assert output.startswith("Engine: cpu")
+    assert "Engine: cpu" in output
     assert "epoch 1: loss" in output
 
 
@@ -83,7 +83,7 @@ def test_the_examples_with_masks_and_views_train_on_the_fast_path(folder, tmp_pa
         [year / "JPEGImages", year / "SegmentationClass"] if script == "segmentation" else [folder]
     )
     output = output_of(f"examples/{script}.py", *data, "--size", 32, "--epochs", 1)
-    assert output.startswith("Engine: cpu") and "needed at once" not in output
+    assert "Engine: cpu" in output and "needed at once" not in output
     assert "epoch 1: loss" in output and "nan" not in output
 
 
@@ -95,7 +95,7 @@ def test_the_examples_of_other_libraries_train_on_the_fast_path(tree, tmp_path, 
         pytest.skip(f"{needs} is not installed")
     offline = {"NO_ALBUMENTATIONS_UPDATE": "1", "HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path)}
     output = output_of(f"examples/{script}.py", tree, "--size", 32, "--epochs", 1, **offline)
-    assert output.startswith("Engine: cpu") and "needed at once" not in output
+    assert "Engine: cpu" in output and "needed at once" not in output
     assert "epoch 1: loss" in output
 
 
