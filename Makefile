@@ -14,6 +14,8 @@ NATIVE_TESTS := $(wildcard tests/native/*.cpp)
 FUZZ_TARGET := tests/native/fuzz/decoders.cpp
 HEADERS := $(wildcard csrc/*/*.h tests/native/*.h)
 STUB := $(wildcard $(addprefix tests/support/cuda_stub/,*.cpp *.h))
+# The tests start many interpreters, and without bytecode each would compile torch anew.
+unexport PYTHONDONTWRITEBYTECODE
 GPUS = $(shell nvidia-smi -L 2>/dev/null | grep ^GPU)
 
 .PHONY: install demo test test-gpu gpu-kit gpu-report lint sanitize fuzz bench corpus packaging clean libjpeg

@@ -1,6 +1,7 @@
 """Builds the C++ core, with libjpeg-turbo where its headers can be found."""
 
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -92,7 +93,7 @@ class BuildCore(build_ext):
 
     def find_libjpeg(self, folders: list[str]) -> Path | None:
         """The path of libjpeg.so.N, which outlasts upgrades and the removal of the headers."""
-        compiler = self.compiler.compiler_so[0]
+        compiler = shlex.join(self.compiler.compiler_so)  # Its first word may be "ccache".
         default = subprocess.getoutput(f"{compiler} -print-file-name=libjpeg.so")
         for link in [*(Path(folder, "libjpeg.so") for folder in folders), Path(default)]:
             real = link.resolve()

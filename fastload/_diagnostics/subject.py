@@ -1,7 +1,10 @@
 """The loader under test, whichever library it is from."""
 
 import contextlib
+import itertools
 import sys
+import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -13,9 +16,10 @@ from fastload._diagnostics.measurements import Setup
 from fastload._explanation import Explanation
 from fastload._iteration.state import snapshot
 from fastload._loader import DataLoader
-from fastload._runtime import cuda
+from fastload._runtime import cuda, seeds
 from fastload._runtime.cores import default_threads
 from fastload._runtime.stats import Stats
+from fastload._tracing.profile import SAMPLES_FOR_A_VERDICT
 from fastload._wrapping import unwrapped
 
 
@@ -117,7 +121,10 @@ class TorchSubject(Subject):
             keywords["batch_sampler"] = loader.batch_sampler
         else:
             keywords["batch_size"] = loader.batch_size
-        return DataLoader(loader.dataset, device="cpu", **keywords).explain()
+        ours = DataLoader(loader.dataset, device="cpu", **keywords)
+        if loader.batch_size and ours.explain().engine != "stock":
+            _run_some_samples(ours)
+        return ours.explain()
 
     def stats(self) -> Stats | None:
         return self.loader._fastload.stats() if self._is_ours else None
@@ -164,6 +171,18 @@ def _our_settings(subject: Subject, threads: int | None) -> dict[str, Any]:
         "threads": threads or default_threads(),
         "is_cached": bool(stats and stats.cache_hits),
     }
+
+
+def _run_some_samples(loader: DataLoader[Any]) -> None:
+    """Only batches show whether tracing a dataset pays."""
+    states = seeds.get_states()
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "fastload")
+            count = -(-SAMPLES_FOR_A_VERDICT // (loader.batch_size or 1))
+            deque(itertools.islice(loader, count), maxlen=0)
+    finally:
+        seeds.set_states(states)
 
 
 def _obstacle(explain: Callable[[], Explanation]) -> str | None:

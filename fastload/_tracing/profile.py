@@ -21,7 +21,7 @@ _DECODING_A_PIXEL = {"JPEG": 0.003, "PNG": 0.015}
 _RESAMPLING_A_PIXEL, _WRITING_A_FLOAT = 0.005, 0.002
 _RESAMPLING = (ops.Resize, ops.Warp, ops.Blur, ops.Adjust)
 
-_SAMPLES_FOR_A_VERDICT = 16
+SAMPLES_FOR_A_VERDICT = 16
 _FIRST_PAUSE = 64  # In batches.
 
 
@@ -106,7 +106,7 @@ class TraceProfile:
         self._area += sum(stats.areas)
         self._recent.samples += stats.samples
         self._recent.saved += stats.saved
-        if self._recent.samples >= _SAMPLES_FOR_A_VERDICT:
+        if self._recent.samples >= SAMPLES_FOR_A_VERDICT:
             self.pays, self._recent = self._recent.saved > 0, TraceStats()
             self._batches_to_wait = 0 if self.pays else self._pause
             self._pause = _FIRST_PAUSE if self.pays else 2 * self._pause

@@ -141,7 +141,8 @@ def _run(plan: _Plan, steps: list[Any], image: Any, transform: Any) -> Any:
                 return result
         if step is transform:  # A preset is its own only step.
             return NotImplemented
-        if plan.known_from <= number < plan.fixed_from and not guard.kind_of(image):
+        is_for_recipe = number >= plan.fixed_from and isinstance(image, Image.Image)
+        if plan.known_from <= number and not is_for_recipe and not guard.kind_of(image):
             image = _lazy_copy(image)
         image = step(image) if plan.are_known[number] else guard.call_watched(step, image)
     return image

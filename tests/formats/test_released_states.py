@@ -40,7 +40,12 @@ def test_a_traced_dataset_goes_on_with_the_same_samples(root, tmp_path, monkeypa
     with pytest.warns(UserWarning, match="drawn anew"):
         ours = released.summary(loader)
     added = [old[0] - new[0] for old, new in zip(saved(route)["batches"], ours, strict=True)]
-    assert all(0 <= x < 3 for x in added) if route in ("own", "own-workers") else not any(added)
+    if route in ("own", "own-workers"):
+        assert all(0 <= x < 3 for x in added)
+    elif loader.collate_fn is released.mixing:  # It adds a fraction, which is drawn anew.
+        assert [int(x[0]) for x in ours] == [int(x[0]) for x in saved(route)["batches"]]
+    else:
+        assert not any(added)
 
 
 @pytest.mark.filterwarnings("ignore", "error:fastload")

@@ -47,6 +47,12 @@ def notice_of(loader):
     return next(str(x.message) for x in said if "fastload" in str(x.message))
 
 
+def explained(loader):
+    """A traced dataset is explained by its batches."""
+    epoch(loader)
+    return str(loader.explain())
+
+
 class Own(ImageFolder):
     def __getitem__(self, index):
         return *super().__getitem__(index), index
@@ -62,7 +68,7 @@ class Own(ImageFolder):
     ],
 )
 def test_explain_describes_the_data_in_hand(tmp_path, kind, suffix, line):
-    text = str(DataLoader(kind(photos(tmp_path, (400, 300), suffix), train_transform())).explain())
+    text = explained(DataLoader(kind(photos(tmp_path, (400, 300), suffix), train_transform())))
     assert line in text
     assert ("JPEG" in text) == (suffix == "jpg")
 
@@ -70,8 +76,8 @@ def test_explain_describes_the_data_in_hand(tmp_path, kind, suffix, line):
 @pytest.mark.parametrize("kind", [ImageFolder, Own])
 def test_a_cache_is_advised_where_it_leaves_less_to_decode(tree, cache, kind):
     dataset = kind(tree, small_transform())
-    assert "Faster: cache= would" in str(DataLoader(dataset).explain())
-    assert "It loses nothing" in str(DataLoader(dataset).explain())
+    text = explained(DataLoader(dataset, 4))
+    assert "Faster: cache= would" in text and "It loses nothing" in text
     followed = DataLoader(dataset, 4, cache=cache)
     torch.testing.assert_close(epoch(followed), epoch(StockLoader(dataset, 4)), rtol=0, atol=0.036)
     assert followed.stats().cache_hits == 12
@@ -104,14 +110,13 @@ class InWhichProcess:
 def test_workers_are_advised_for_a_step_in_python_unless_they_are_there(tmp_path):
     root = photos(tmp_path, (500, 400), "jpg", 8)
     dataset = ImageFolder(root, T.Compose([T.Resize((40, 40)), InWhichProcess()]))
-    notice = notice_of(DataLoader(dataset, 4, threads=2))
-    assert re.search(r"step 2 of the transform, InWhichProcess \(test_advice.py:\d+\)", notice)
-    workers = int(re.search(r"With num_workers=(\d+) that runs in parallel", notice)[1])
-    before, after = (epoch(DataLoader(dataset, 4, num_workers=n, threads=2)) for n in (0, workers))
-    assert_same([x for (x, _), _ in after], [x for (x, _), _ in before])
-    assert len({int(x) for (_, processes), _ in after for x in processes}) == workers
-    for options in ({"num_workers": 1, "threads": 2}, {"threads": 1}):
-        assert "num_workers" not in notice_of(DataLoader(dataset, 4, **options))
+    before, after = (DataLoader(dataset, 4, num_workers=n, threads=2) for n in (0, 2))
+    text = explained(before)
+    assert re.search(r"step 2 of the transform, InWhichProcess \(test_advice.py:\d+\)", text)
+    assert "With num_workers" in text and "num_workers" not in str(after.explain())
+    batches = epoch(after)
+    assert_same([x for (x, _), _ in batches], [x for (x, _), _ in epoch(before)])
+    assert len({int(x) for (_, processes), _ in batches for x in processes}) == 2
 
 
 class Picky(ImageFolder):
@@ -122,18 +127,18 @@ class Picky(ImageFolder):
         return self.transform(image), self.is_image(image)
 
 
-def test_a_test_of_type_is_named_with_its_class_and_isinstance_mends_it(folder):
-    dataset = Picky(folder, crop_transform())
-    notice = notice_of(DataLoader(dataset, 4))
-    assert re.search(r"Picky \(test_advice.py:\d+\) gives .* use isinstance\(\)", notice)
+def test_a_test_of_type_is_named_with_its_line_and_isinstance_mends_it(tree):
+    dataset = Picky(tree, crop_transform())
+    text = explained(DataLoader(dataset, 4))
+    assert re.search(r"needed at once, .* by <lambda> at test_advice.py:\d+", text)
     expected = epoch(StockLoader(dataset, 4))
     dataset.is_image = lambda image: isinstance(image, Image.Image)
     followed = DataLoader(dataset, 4)
     assert_same(epoch(followed), expected)
-    assert followed.explain().engine == "cpu"
+    assert followed.explain().engine == "cpu" and "needed at once" not in str(followed.explain())
 
 
-def test_a_dataset_that_cannot_gain_is_named_with_its_library_and_gets_no_advice(tmp_path):
+def test_a_dataset_that_cannot_gain_is_named_with_its_line_and_gets_no_advice(tmp_path):
     scipy = pytest.importorskip("scipy.io")
     scipy.savemat(tmp_path / "scan.mat", {"scan": np.zeros((3, 64, 64))})
 
@@ -145,7 +150,7 @@ def test_a_dataset_that_cannot_gain_is_named_with_its_library_and_gets_no_advice
             return scipy.loadmat(tmp_path / "scan.mat")["scan"]
 
     notice = notice_of(DataLoader(Scans()))
-    assert re.search(r"Scans \(test_advice.py:\d+\) spends its time in scipy, [^.]*\.$", notice)
+    assert re.search(r"Scans \(test_advice.py:\d+\) refers to no library for images\.$", notice)
 
 
 def test_a_patch_is_named_with_its_line(folder, monkeypatch):

@@ -185,4 +185,5 @@ def test_no_python_runs_for_each_sample(kind, tree, cache):
             sys.settrace(None)
         return len(lines)
 
-    assert lines_run(1000) < lines_run(10) + 500
+    # Both sizes are past those at which a batch gets a pooled buffer.
+    assert lines_run(2000) < lines_run(1000) + 500

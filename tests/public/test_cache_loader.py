@@ -294,7 +294,7 @@ def test_a_broken_file_still_raises_at_its_batch_or_is_skipped(tree, cache):
         (crop_transform(), {}, "CenterCrop comes before any resize"),
         (v1.Compose([v1.RandomCrop(90), small_transform()]), {}, "RandomCrop comes before"),
         (v1.ToTensor(), {}, "does not resize"),
-        (unknown(small_transform()), {}, "without the cache"),
+        (unknown(small_transform()), {}, "needs every pixel"),
         (small_transform(), {"engine": "stock"}, "engine='stock'"),
     ],
 )
@@ -303,12 +303,7 @@ def test_a_recipe_that_cannot_use_the_cache_says_why(tree, cache, transform, opt
     with pytest.warns(UserWarning, match=cause):
         ours = epoch(DataLoader(dataset, cache=cache, **options))
     assert not cache.exists()
-    assert_same(
-        ours,
-        epoch(
-            DataLoader(dataset, engine="stock" if "stock" in cause or "without" in cause else "cpu")
-        ),
-    )
+    assert_same(ours, epoch(DataLoader(dataset, engine="stock" if "stock" in cause else "cpu")))
 
 
 def test_a_cache_built_by_hand_is_used_even_if_small_with_a_warning(tree, cache):

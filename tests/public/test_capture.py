@@ -142,10 +142,12 @@ class Words(data.Dataset):
 
 
 LOOK_ALIKES = {
-    "list loads": lambda root: list(range(9)),
-    "spends its time in torch": lambda root: Words(),
-    "is an IterableDataset": lambda root: Stream(),
-    "use isinstance": lambda root: ImageFolder(root, unknown(crop_transform())),
+    "list refers to no library": lambda root: list(range(9)),
+    r"Words \(test_capture.py:\d+\) refers to no library": lambda root: Words(),
+    r"Stream \(test_capture.py:\d+\) refers to no library": lambda root: Stream(),
+    r"only_if_real at common.py:\d+ needs the pixels at once": lambda root: ImageFolder(
+        root, unknown(crop_transform())
+    ),
 }
 
 
@@ -157,18 +159,20 @@ def test_anything_else_gives_stocks_result_and_one_notice(folder, cause):
         warnings.simplefilter("always")
         epochs = [epoch(loader), epoch(loader)]
     (notice,) = notices
-    assert cause in str(notice.message)
+    assert re.search(cause, str(notice.message))
     assert notice.filename.endswith("common.py")
     assert loader.explain().engine == "stock"
-    assert cause in str(loader.explain())
+    assert re.search(cause, str(loader.explain()))
     for batches in epochs:
         assert_same(batches, epoch(StockLoader(dataset, 4)))
 
 
 @pytest.mark.parametrize("engine", ["cpu", "dali"])
-def test_an_engine_asked_for_by_name_raises_instead(folder, engine):
-    loader = DataLoader(ImageFolder(folder, unknown(crop_transform())), engine=engine)
-    with pytest.raises(RuntimeError, match=f"engine='{engine}' cannot serve.*isinstance"):
+def test_an_engine_asked_for_by_name_raises_instead(engine):
+    loader = DataLoader(Words(), engine=engine)
+    with pytest.raises(
+        RuntimeError, match=f"engine='{engine}' cannot serve.*no library for images"
+    ):
         iter(loader)
 
 
@@ -225,11 +229,9 @@ def test_from_a_step_that_needs_pixels_the_transform_runs_as_it_is_written(folde
 def test_an_unknown_step_that_needs_no_pixels_is_traced_without_a_notice(folder, cause):
     dataset = ImageFolder(folder, NEEDING_NONE[cause])
     loader = DataLoader(dataset, 5)
-    bound = 1.01 / 255 if cause == "lanczos" else 0  # The engine's resizes may round otherwise.
-    torch.testing.assert_close(epoch(loader), epoch(StockLoader(dataset, 5)), rtol=0, atol=bound)
-    text = str(loader.explain())
-    assert text.startswith("Engine: cpu, because only the start of the transform is known.")
-    assert re.search(f"The rest is traced step by step, because .*{cause}", text)
+    assert_same(epoch(loader), epoch(StockLoader(dataset, 5)))
+    assert loader.explain().engine == "cpu"
+    assert re.search(f"Traced: .*{cause}", str(loader.explain()))
 
 
 def worker_and_noise(image):
@@ -237,12 +239,11 @@ def worker_and_noise(image):
 
 
 @pytest.mark.filterwarnings("ignore:fastload")
-def test_unknown_steps_run_in_the_workers_with_draws_that_do_not_depend_on_their_number(folder):
+def test_unknown_steps_run_in_the_workers_with_torchs_draws(folder):
     dataset = ImageFolder(folder, on_tensor(worker_and_noise))
-    one, two = (images_of(epoch(DataLoader(dataset, 6, num_workers=n))) for n in (1, 2))
-    assert two[:, 0].tolist() == ([0] * 6 + [1] * 6) * 2
-    assert torch.equal(one[:, 1:], two[:, 1:])
-    assert len(two[:, 1:3].unique()) == 48
+    ours, theirs = (images_of(x(dataset, 6, num_workers=2)) for x in (DataLoader, StockLoader))
+    assert ours[:, 0].tolist() == ([0] * 6 + [1] * 6) * 2
+    assert torch.equal(ours, theirs)
 
 
 def failing(image):

@@ -103,7 +103,7 @@ def test_fastload_is_not_promised_where_it_would_not_help(folder):
     dataset = ImageFolder(folder, unknown(train_transform()))
     report = diagnose(StockLoader(dataset, 12), napping(0.001))
     assert "fastload cannot speed this loader up" in report.advice[-1]
-    assert "isinstance" in report.advice[-1]
+    assert "only_if_real" in report.advice[-1]
 
 
 def test_a_slow_step_is_named_with_its_line(folder):

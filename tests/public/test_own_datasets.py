@@ -344,7 +344,11 @@ def test_label_tensors_from_workers_hold_no_file_descriptors(files):
 
 
 def test_a_wrapped_dataset_that_cannot_gain_runs_as_it_is(files):
-    dataset = Code(files, lambda file: torch.tensor(Image.open(file).size))
+    def size_of(file):
+        with Image.open(file) as image:
+            return torch.tensor(image.size)
+
+    dataset = Code(files, size_of)
     with pytest.warns(UserWarning, match="runs as it is"):
         ours = epoch(StockLoader(fastload.wrap_dataset(dataset)))
     assert_same(ours, epoch(StockLoader(dataset)))

@@ -102,6 +102,7 @@ def seed(number):
     np.random.seed(number)
 
 
+@pytest.mark.filterwarnings("ignore:fastload. The dataset runs as it is")
 @pytest.mark.parametrize(
     ("options", "dataset"),
     [
