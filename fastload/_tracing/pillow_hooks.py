@@ -29,7 +29,10 @@ def _for_reader(reader: Reader) -> Function:
             if image := _open(reader, trace, stream, filename):
                 return image
             stream.seek(0)
-        return reader(stream, filename)
+        opened = reader(stream, filename)
+        if trace:
+            trace.stats.formats.add("JPEG" if opened.format == "MPO" else opened.format)
+        return opened
 
     return guard.unwatched(read) if is_librarys(reader) else reader
 

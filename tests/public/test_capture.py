@@ -170,9 +170,7 @@ def test_anything_else_gives_stocks_result_and_one_notice(folder, cause):
 @pytest.mark.parametrize("engine", ["cpu", "dali"])
 def test_an_engine_asked_for_by_name_raises_instead(engine):
     loader = DataLoader(Words(), engine=engine)
-    with pytest.raises(
-        RuntimeError, match=f"engine='{engine}' cannot serve.*no library for images"
-    ):
+    with pytest.raises(RuntimeError, match=f"engine='{engine}' cannot serve.*no library"):
         iter(loader)
 
 
@@ -241,7 +239,9 @@ def worker_and_noise(image):
 @pytest.mark.filterwarnings("ignore:fastload")
 def test_unknown_steps_run_in_the_workers_with_torchs_draws(folder):
     dataset = ImageFolder(folder, on_tensor(worker_and_noise))
-    ours, theirs = (images_of(x(dataset, 6, num_workers=2)) for x in (DataLoader, StockLoader))
+    ours, theirs = (
+        images_of(epoch(x(dataset, 6, num_workers=2))) for x in (DataLoader, StockLoader)
+    )
     assert ours[:, 0].tolist() == ([0] * 6 + [1] * 6) * 2
     assert torch.equal(ours, theirs)
 

@@ -57,6 +57,7 @@ class Encoder:
             None,
             channels=3,
             channels_last=True,
+            reduction_margin=0,
             reads_once=True,
         )
         self._grid = _core.Program(
