@@ -6,9 +6,12 @@ from fastload._capture.transforms.compose import CapturedTransform
 from fastload._data_in_hand import data_of, hints
 from fastload._fetching.table import TableFetcher
 from fastload._fetching.tensors import TensorFetcher
+from fastload._model import exactness
+from fastload._model.exactness import Exactness
 from fastload._pipeline.pipeline import Pipeline
 from fastload._pipeline.tracing import Tracing
 from fastload._runtime.notices import in_the_users_terms
+from fastload._tracing.profile import TraceProfile
 
 _LISTED = 10
 _IN_BRIEF = "Engine:", "Cache:", "Work:", "Threads:", "Pixels are", "Faster:"
@@ -17,8 +20,16 @@ _IN_BRIEF = "Engine:", "Cache:", "Work:", "Threads:", "Pixels are", "Faster:"
 class Explanation:
     """`engine` is the name of the engine in use. `str()` says what runs where, and why."""
 
-    def __init__(self, engine: str, lines: list[str]) -> None:
+    def __init__(
+        self,
+        engine: str,
+        lines: list[str],
+        exactness: Exactness | None = None,
+        profile: TraceProfile | None = None,
+    ) -> None:
+        """`profile` is the one to which the epoch's traced batches will add."""
         self.engine = engine
+        self._exactness, self._profile = exactness or Exactness(), profile
         self._text = in_the_users_terms("\n".join(lines))
         self._steps = "\n".join(x for x in lines if x.startswith("Transform:"))
         self._brief = "\n".join(x for x in lines if x.startswith(_IN_BRIEF))
@@ -49,11 +60,29 @@ def explain(pipeline: Pipeline, skipped: dict[str, str]) -> Explanation:
     if not pipeline.config.stacks and pipeline.engine_name != "stock":
         lines.append(f"Collation: {_collation(pipeline)}.")
     lines.append(f"Delivery: {_delivery(pipeline)}.")
+    profile = tracing.profile if tracing else pipeline.collation
+    found = _exactness(pipeline, profile)
+    is_provisional = tracing and pipeline.engine_name != "stock" and not found.lossy
+    lines.append(f"Exactness: {found}{', by the samples so far' if is_provisional else ''}.")
     lines += [f"Faster: {hint}" for hint in hints(pipeline, data)] if data else []
     if skipped:
         lines.append(f"Skipped: {len(skipped)} so far.")
         lines += [f"  {name}: {error}" for name, error in list(skipped.items())[:_LISTED]]
-    return Explanation(pipeline.engine_name, lines)
+    return Explanation(pipeline.engine_name, lines, found, profile)
+
+
+def _exactness(pipeline: Pipeline, profile: TraceProfile | None) -> Exactness:
+    fetcher, engine = pipeline.fetcher, pipeline.engine_name
+    rounded = set(profile.rounded if profile else ())
+    if engine == "stock" or isinstance(fetcher, TensorFetcher):
+        return Exactness(frozenset(rounded))
+    for part in fetcher.table.parts if isinstance(fetcher, TableFetcher) else ():
+        rounded.update(exactness.rounded_operations(part.transform.recipe.operations))
+    rounded.update(exactness.rounded_by_engine(engine, pipeline.placement.uploader is not None))
+    has_lossy_cache = any("; lossy)" in text for text in pipeline.caches)
+    approximates = pipeline.config.options.approximate_decode
+    lossy = exactness.lossy_options(engine, approximates, has_lossy_cache)
+    return Exactness(frozenset(rounded), lossy)
 
 
 def _tracing(pipeline: Pipeline, tracing: Tracing) -> Iterator[str]:

@@ -30,7 +30,6 @@ class Session:
 
     def __init__(self, loader: Any, options: dict[str, Any]) -> None:
         self._displaced = self._take(loader, options)
-        self.follows_stock = False  # See Config.
         self._folder = current_folder()
         self._builder: PipelineBuilder | None = None
         self.progress = Progress()
@@ -108,7 +107,6 @@ class Session:
             workers=WorkerSettings.of(loader),
             sampler=loader._index_sampler,
             has_workers=loader._iterator is not None,
-            follows_stock=self.follows_stock,
         )
 
     def explain(self, loader: Any) -> Explanation:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from fastload._engines.engine import Rendered
 from fastload._model import operations as ops
+from fastload._model.exactness import Rounded, rounded_operations
 from fastload._tracing.outputs import Output
 
 # In pixels. OpenCV and NumPy handle a smaller array in less time than it takes to record a step.
@@ -35,6 +36,7 @@ class TraceStats:
     areas: list[int] = field(default_factory=list)  # Of the images that were opened or copied.
     formats: set[str] = field(default_factory=set)
     operations: tuple[ops.Operation, ...] = ()  # Of its first image.
+    rounded: set[Rounded] = field(default_factory=set)  # Of all its images.
     collate_needs_pixels: bool = False
     report: Rendered = field(default_factory=lambda: Rendered([]))  # Of those materialized early.
 
@@ -49,10 +51,13 @@ class TraceStats:
 
     def add_early(self, cause: str, output: Output) -> None:
         self.early[cause] += 1
+        self.rounded.update(rounded_operations(output.steps + output.recipe.operations))
         self.saved += _saving_on(output) - _COST_OF_EARLY_PIXELS
 
     def add_batch(self, samples: int, outputs: Sequence[Output]) -> None:
         self.samples += samples
+        for output in outputs:
+            self.rounded.update(rounded_operations(output.steps + output.recipe.operations))
         self.saved += sum(map(_saving_on, outputs)) - _COST_OF_A_SAMPLE * samples - _COST_OF_A_BATCH
         if outputs:
             self.operations = outputs[0].steps + outputs[0].recipe.operations
@@ -77,6 +82,7 @@ class TraceProfile:
         self.early = Counter[str]()
         self.formats: set[str] = set()
         self.operations: tuple[ops.Operation, ...] = ()
+        self.rounded: set[Rounded] = set()
         self.pays: bool | None = None  # By the latest samples. None before there are enough.
         # Whether the collate_fn has needed pixels, so that they are best rendered before it runs.
         self.collate_needs_pixels = False
@@ -95,6 +101,7 @@ class TraceProfile:
 
     def add(self, stats: TraceStats) -> None:
         self.collate_needs_pixels |= stats.collate_needs_pixels
+        self.rounded |= stats.rounded
         if not stats.samples:
             self._batches_to_wait -= 1
             return

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import torch
 
-from fastload._verification.samples import Field, Sample
-
-_EXACT_LIMITS = 1.0, 4.0  # In levels: the mean over all images, and that of any one.
-_LOSSY_LIMITS = 12.0, 24.0  # Another photo, or another crop, is 40 or more away.
+from fastload._verification.samples import Field, Sample, field_of
 
 Pair = tuple[Sample, Sample]  # The stock loader's, and fastload's.
 
@@ -29,31 +27,32 @@ class FieldDifference:
     def is_identical(self) -> bool:
         return not self.faults and not self.largest
 
-    def is_within_limits(self, is_lossy: bool) -> bool:
-        for_all, for_one = _LOSSY_LIMITS if is_lossy else _EXACT_LIMITS
-        return not self.faults and self.mean <= for_all and max(self.levels, default=0) <= for_one
-
     def __str__(self) -> str:
         name = self.path if self.role == "other" else f"{self.path}, {self.role}s"
         if self.faults:
             return f"{name}: {len(self.faults)} differ. The first {self.faults[0]}."
         if self.is_identical:
             return f"{name}: identical."
-        return f"{name}: {self.mean:.2f} levels apart on average, and {self.largest:.0f} at most."
+        return f"{name}: {distance(self.mean, self.largest)}."
 
 
-def compare(pairs: Sequence[Pair], dtype: str | None) -> dict[str, FieldDifference]:
-    """By path. `dtype` is that to which the images were to be cast."""
-    result = {}
+def distance(mean: float, largest: float) -> str:
+    return f"{mean:.2g} levels apart on average, and {largest:.3g} at most"
+
+
+def compare(pairs: Sequence[Pair], dtype: torch.dtype | None) -> list[FieldDifference]:
+    """Compares each field. `dtype` is that to which fastload was to cast the images."""
+    result = []
     for path in dict.fromkeys(path for pair in pairs for sample in pair for path in sample):
         both = [(stock.get(path), ours.get(path)) for stock, ours in pairs]
         theirs = [x for x, _ in both if x]
         roles = {x.role for x in theirs}
         role = next(x for x in ("image", "mask", "other") if x in roles or x == "other")
-        difference = result[path] = FieldDifference(path, role)
+        result.append(difference := FieldDifference(path, role))
         level = level_of(theirs) if role == "image" else None
         for stock, ours in both:
-            if fault := _fault(stock, ours, dtype, is_image=level is not None):
+            stock = _cast_like(stock, ours, dtype)
+            if fault := _fault(stock, ours, is_image=level is not None):
                 difference.faults.append(fault)
             elif stock and ours and level and stock.value.size:
                 apart = np.abs(stock.value.astype(np.float64) - ours.value) / level
@@ -78,7 +77,14 @@ def level_of(images: Sequence[Field]) -> float:
     return (high - low) / 255
 
 
-def _fault(stock: Field | None, ours: Field | None, dtype: str | None, is_image: bool) -> str:
+def _cast_like(stock: Field | None, ours: Field | None, dtype: torch.dtype | None) -> Field | None:
+    """Casts the stock loader's array, where fastload has cast its own as it was asked to."""
+    if not (stock and ours and stock.dtype and f"torch.{ours.dtype}" == str(dtype)):
+        return stock
+    return field_of(torch.tensor(stock.value).to(dtype), stock.value)
+
+
+def _fault(stock: Field | None, ours: Field | None, is_image: bool) -> str:
     """The end of a sentence about a sample."""
     if stock is None or ours is None:
         return "" if stock is ours else f"is only in {'the stock' if stock else 'our'} batch"
@@ -89,7 +95,7 @@ def _fault(stock: Field | None, ours: Field | None, dtype: str | None, is_image:
         is_plain = isinstance(first, str | bytes | int | float | np.generic)
         is_same = not is_plain or repr(first) == repr(second)
         return "" if is_same else f"is {second!r:.40}, and not {first!r:.40}"
-    if first.shape != second.shape or ours.dtype not in (stock.dtype, dtype):
+    if first.shape != second.shape or ours.dtype != stock.dtype:
         return f"is {ours.dtype} {second.shape}, and not {stock.dtype} {first.shape}"
     if is_image or np.array_equal(first, second, equal_nan=first.dtype.kind == "f"):
         return ""

@@ -1,6 +1,5 @@
 """Makes the same few batches through the stock loader and through fastload's."""
 
-import contextlib
 import copy
 import itertools
 import multiprocessing
@@ -13,30 +12,43 @@ from typing import Any
 import torch
 from torch.utils import data
 
-from fastload._config import Options
+from fastload._explanation import Explanation
 from fastload._loader import DataLoader
+from fastload._model.exactness import Exactness
 from fastload._runtime import seeds
-from fastload._runtime.installation import ENGINES
 from fastload._runtime.isolation import NoAnswer, in_a_child
 from fastload._runtime.workers import StockLoader
 from fastload._verification.samples import Sample, samples_of
 from fastload._wrapping import unwrapped
 
 _MOST_IN_A_BATCH = 16
+_SEED = 1
 
 Batches = list[list[Sample] | Exception]
 
 
 @dataclass(frozen=True)
 class Runs:
-    """Each function takes a seed."""
+    """Both loaders' batches for one seed, and how fastload made its own."""
 
-    stock: Callable[[int], Batches]
-    ours: Callable[[int], Batches]
-    # Both again, in a way that gives them the same random choices, and what that way is.
-    aligned: Callable[[int], tuple[Batches, Batches, str]]
+    stock: Batches
+    ours: Batches
     engine: str
-    options: Options
+    exactness: Exactness
+    dtype: torch.dtype | None  # To which fastload was asked to cast the images.
+
+
+def _beside(
+    stock: Batches, loader: Any, run: Callable[[], Batches], dtype: torch.dtype | None
+) -> Runs:
+    """Runs fastload's loader, and finds out what may have changed its pixels."""
+    profile = loader.explain()._profile
+    ours = run()
+    explanation: Explanation = loader.explain()
+    # These batches may have shown that tracing does not pay. Then explain() no longer covers them.
+    rounded = explanation._exactness.rounded.union(profile.rounded if profile else ())
+    exactness = Exactness(rounded, explanation._exactness.lossy)
+    return Runs(stock, ours, explanation.engine, exactness, dtype)
 
 
 def runs_of(loader: Any, count: int) -> Runs:
@@ -101,45 +113,16 @@ class _TorchRuns:
 
     def runs(self) -> Runs:
         dataset = unwrapped(self._loader.dataset)[0]
-        stock = self._built(StockLoader, dataset)
+        expected = self._run(self._built(StockLoader, dataset))
         needs_this_process = not self._loader.num_workers and all(
-            isinstance(x, Exception) for x in self._run(stock, 0)
+            isinstance(x, Exception) for x in expected
         )
         if needs_this_process:  # As code that uses CUDA does.
             self._workers = 0
-            stock = self._built(StockLoader, dataset)
-        ours = self._ours(self._given)
-        engine = ours.explain().engine
-
-        def aligned(seed: int) -> tuple[Batches, Batches, str]:
-            follower = self._follower(engine)
-            way = (
-                "fastload draws random choices of its own, so for these fields it followed those "
-                f"of your code, on the {follower.explain().engine} engine."
-            )
-            return self._run(stock, seed), self._run(follower, seed), way
-
-        return Runs(
-            lambda seed: self._run(stock, seed),
-            lambda seed: self._run(ours, seed),
-            aligned,
-            engine,
-            ours._fastload.options(ours),
-        )
-
-    def _follower(self, engine: str) -> DataLoader[Any]:
-        """One that traces step by step, on the same engine if that can."""
-        for name in dict.fromkeys([engine if engine in ENGINES else "cpu", "cpu"]):
-            follower = self._ours({**self._given, "engine": name, "resident": False})
-            follower._fastload.follows_stock = True
-            with contextlib.suppress(RuntimeError):
-                follower.explain()
-                break
-        return follower
-
-    def _ours(self, options: dict[str, Any]) -> DataLoader[Any]:
+            expected = self._run(self._built(StockLoader, dataset))
         pins = self._loader.pin_memory
-        return self._built(DataLoader, self._loader.dataset, pin_memory=pins, **options)  # type: ignore[no-any-return]
+        ours = self._built(DataLoader, self._loader.dataset, pin_memory=pins, **self._given)
+        return _beside(expected, ours, lambda: self._run(ours), ours._fastload.options(ours).dtype)
 
     def _built(self, kind: type[Any], dataset: Any, **options: Any) -> Any:
         loader = self._loader
@@ -150,14 +133,13 @@ class _TorchRuns:
         return kind(
             dataset,
             collate_fn=loader.collate_fn,
-            generator=torch.Generator(),
+            generator=torch.Generator().manual_seed(_SEED),
             **self._sampling,
             **options,
         )
 
-    def _run(self, loader: Any, seed: int) -> Batches:
-        loader.generator.manual_seed(seed)
-        with seeds.as_in_a_worker(seed), warnings.catch_warnings():
+    def _run(self, loader: Any) -> Batches:
+        with seeds.as_in_a_worker(_SEED), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They are for the loader's own epoch to give.
             return _collect(iter(loader), self._sizes)
 
@@ -172,35 +154,15 @@ def _fastai_runs(given: Any, count: int) -> Runs:
     chunks = [indices[i : i + size] for i in range(0, len(indices), size)]
     dl.bs, dl.drop_last, dl.fake_l.num_workers = dl.bs and size, False, 0
 
-    def run(kind: Any, seed: int) -> Batches:
-        with seeds.as_in_a_worker(seed), warnings.catch_warnings():
+    def run(kind: Any) -> Batches:
+        with seeds.as_in_a_worker(_SEED), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             kind.before_iter(dl)
             batches = map(lambda chunk: next(kind.create_batches(dl, iter(chunk))), chunks)  # noqa: C417
             return _collect(batches, [dl.bs and len(chunk) for chunk in chunks])
 
-    def stock(seed: int) -> Batches:
-        """Apart, so that a transform with a generator of its own draws the same for both."""
-        try:
-            return in_a_child(lambda: run(dl._stock, seed), None)
-        except NoAnswer:
-            return run(dl._stock, seed)
-
-    def aligned(seed: int) -> tuple[Batches, Batches, str]:
-        way = (
-            "fastload draws random choices of its own, so these fields were compared as they are "
-            "in validation."
-        )
-        try:
-            with getattr(dl.dataset, "set_split_idx", contextlib.nullcontext)(1):
-                return stock(seed), run(type(dl), seed), way
-        finally:
-            dl._stock.before_iter(dl)
-
-    return Runs(
-        stock,
-        lambda seed: run(type(dl), seed),
-        aligned,
-        dl.explain().engine,
-        dl._service.checked,
-    )
+    try:  # Apart, so that a transform with a generator of its own draws the same for both.
+        stock = in_a_child(lambda: run(dl._stock), None)
+    except NoAnswer:
+        stock = run(dl._stock)
+    return _beside(stock, dl, lambda: run(type(dl)), dl._service.checked.dtype)

@@ -60,9 +60,9 @@ def samples_of(batch: Any, count: int | None) -> list[Sample]:
     for place, path, value in _leaves(batch, "batch", count, None):
         if place is None and count and _length(value) == count:
             for sample, row in zip(samples, value, strict=True):
-                sample[path] = _field(row, value)
+                sample[path] = field_of(row, value)
         else:
-            samples[place or 0][path] = _field(value, value)
+            samples[place or 0][path] = field_of(value, value)
     return samples
 
 
@@ -101,7 +101,8 @@ def _are_stacks(members: Any, count: int | None) -> bool:
     return any(_length(x) == count and x.ndim == 4 for x in members)
 
 
-def _field(value: Any, whole: Any) -> Field:
+def field_of(value: Any, whole: Any) -> Field:
+    """`whole` is what the value is a row of, or else the value itself."""
     kind = f"{type(whole).__name__} {getattr(getattr(whole, 'format', ''), 'name', '')}"
     if isinstance(value, torch.Tensor):
         tensor = value.detach().cpu().as_subclass(torch.Tensor)

@@ -91,7 +91,7 @@ def test_approximate_decoding_is_advised_for_large_jpegs_alone(tmp_path, suffix,
     dataset = ImageFolder(photos(tmp_path, (800, 600), suffix, 2), small_transform(64))
     assert ("approximate_decode=True" in str(DataLoader(dataset).explain())) == is_advised
     result = fastload.verify(DataLoader(dataset, 2, approximate_decode=True), 1)
-    assert result, result
+    assert result.ok != is_advised and "approximate_decode=True" in str(result), result
     assert (result.levels > 0.1) == is_advised  # Which shows that fewer pixels were decoded.
 
 

@@ -100,7 +100,7 @@ def test_under_torchrun_it_verifies_and_sums_up_the_image_loader_alone(python, t
     assert (result.returncode, result.stdout) == (0, "12 5\n"), result.stderr
     *before, last = result.stderr.split("fastload: ImageFolder of 12, read at train.py:6\n")
     assert "batch[1]: identical." in before[1]
-    assert re.match(rf"  {SPEED}\n  Engine: cpu.*\n  The batches match", last, re.S), last
+    assert re.match(rf"  {SPEED}\n  Engine: cpu.*\n  The batches are identical", last, re.S), last
     assert result.stderr.count("images/s") == 1
     assert [x.name for x in (tmp_path / "shown").iterdir()] == ["1-ImageFolder.png"]
 

@@ -20,6 +20,7 @@ from support.common import (
     train_transform,
 )
 from support.private.pipeline import Collator
+from support.tracing import Code
 
 from fastload import DataLoader, verify
 
@@ -47,6 +48,15 @@ class Scenes(Dataset):
         return self.transform(image, {"masks": tv_tensors.Mask(mask), "boxes": boxes})
 
 
+def rounded_transform():
+    floats = v2.ToDtype(torch.float32, scale=True)
+    return v2.Compose([v2.ToImage(), v2.Resize((40, 40)), floats, v2.GaussianBlur(5, 1.3)])
+
+
+def own_dataset(root, transform):
+    return Code(sorted(root.rglob("*.jpg")), lambda x: transform(Image.open(x).convert("RGB")))
+
+
 def in_lists(samples):
     return tuple(zip(*samples, strict=True))
 
@@ -56,17 +66,64 @@ def test_a_fixed_transform_is_compared_as_it_is(folder, kind):
     result = verify(kind(ImageFolder(folder, crop_transform()), 5))
     assert (result.ok, result.levels) == (True, 0)
     assert str(result).splitlines() == [
-        "The batches match the stock loader's, over 20 samples on the cpu engine.",
+        "The batches are identical to the stock loader's, over 20 samples on the cpu engine.",
         "batch[0], images: identical.",
         "batch[1]: identical.",
     ]
 
 
-def test_a_random_transform_is_compared_under_the_same_choices(folder):
-    result = verify(DataLoader(ImageFolder(folder, train_transform()), 6, dtype=torch.bfloat16), 2)
+@pytest.mark.parametrize("dtype", [None, torch.bfloat16])
+def test_a_random_transform_gives_identical_batches(tree, dtype):
+    result = verify(DataLoader(own_dataset(tree, train_transform()), 6, dtype=dtype), 2)
+    assert (result.ok, result.levels) == (True, 0)
+    assert str(result).startswith("The batches are identical")
+
+
+@pytest.mark.parametrize("make", [ImageFolder, own_dataset])
+def test_the_operations_that_round_are_named(tree, make):
+    loader = DataLoader(make(tree, rounded_transform()), 6, engine="cpu")
+    result = verify(loader)
+    assert result.ok and 0 < result.levels < 0.3, result
+    names = "the bilinear resize on bytes and torchvision's Gaussian blur on floats"
+    assert str(result).startswith(f"The batches are rounded, in {names}. The images are ")
+    epoch(loader)
+    assert f"\nExactness: rounded, in {names}" in str(loader.explain())
+
+
+def test_rounding_is_named_even_if_the_batches_end_the_tracing(tmp_path):
+    for number, noise in enumerate(np.random.default_rng(0).integers(0, 256, (16, 24, 24, 3))):
+        Image.fromarray(noise.astype(np.uint8)).save(tmp_path / f"{number}.jpg")
+    steps = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Resize(19), torch.sort]
+    result = verify(DataLoader(own_dataset(tmp_path, v2.Compose([*steps, lambda x: x[0]])), 2), 8)
     assert result, result
-    assert 0 < result.levels < 1
-    assert "batch[0]: fastload draws random choices of its own" in str(result)
+    assert "rounded, in the bilinear resize on floats" in str(result)
+    assert "on the stock engine" in str(result)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_an_operation_counts_even_if_one_sample_meets_it_before_real_pixels(tree, workers):
+    files = sorted(tree.rglob("*.jpg"))
+
+    def sample(file):
+        image = Image.open(file).convert("RGB").resize((40, 40))
+        return (v2.GaussianBlur(5)(image) if file == files[5] else image).getextrema()
+
+    loader = DataLoader(Code(files, sample), 4, num_workers=workers, engine="cpu")
+    assert "Exactness: exact, by the samples so far." in str(loader.explain())
+    epoch(loader)
+    assert "Exactness: rounded, in torchvision's Gaussian blur" in str(loader.explain())
+
+
+def test_one_level_in_an_exact_pipeline_is_a_difference(folder, monkeypatch):
+    def spoil(images, labels):
+        images[0, 0, 0, 0] ^= 1
+        return [images, labels]
+
+    plant(monkeypatch, spoil)
+    transform = v2.Compose([v2.Resize((32, 32)), v2.PILToTensor()])
+    result = verify(DataLoader(ImageFolder(folder, transform), 4), 1)
+    assert not result.ok
+    assert "DIFFER" in str(result) and "and 1 at most" in str(result)
 
 
 @pytest.mark.parametrize("reshape", [lambda x: x[None], torch.flatten], ids=["stacked", "flat"])
@@ -77,11 +134,30 @@ def test_an_image_in_another_shape_still_counts_as_one(folder, reshape):
     assert "batch[0], images" in str(result)
 
 
-def test_a_lossy_cache_is_measured_and_called_lossy(tree, cache):
-    result = verify(DataLoader(ImageFolder(tree, small_transform(200)), 4, cache=cache))
-    assert result, result
-    assert result.levels > 0.3
-    assert "lossy" in str(result)
+@pytest.mark.parametrize("make", [ImageFolder, own_dataset])
+def test_a_lossy_cache_is_measured_and_never_said_to_match(tree, cache, make):
+    loader = DataLoader(make(tree, small_transform(200)), 4, cache=cache)
+    result = verify(loader)
+    assert not result.ok and result.levels > 0.3
+    assert str(result).startswith("The batches are lossy, because of the cache's smaller copies. ")
+    assert "\nExactness: lossy, because of the cache's smaller copies." in str(loader.explain())
+
+
+def test_a_cache_that_loses_nothing_gives_identical_batches(tree, cache):
+    loader = DataLoader(ImageFolder(tree, small_transform()), 4, cache=cache)
+    assert str(verify(loader)).startswith("The batches are identical")
+    assert "\nExactness: exact." in str(loader.explain())
+
+
+def plant(monkeypatch, spoil):
+    collate = Collator.collate
+
+    def spoiled(self, pending):
+        result = collate(self, pending)
+        result.batch = spoil(*result.batch)
+        return result
+
+    monkeypatch.setattr(Collator, "collate", spoiled)
 
 
 FAULTS = {
@@ -94,20 +170,14 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("transform", [crop_transform, train_transform])
+@pytest.mark.parametrize("transform", [crop_transform, rounded_transform])
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_planted_fault_is_found(folder, monkeypatch, name, transform):
-    (spoil, words), collate = FAULTS[name], Collator.collate
-
-    def spoiled(self, pending):
-        result = collate(self, pending)
-        result.batch = spoil(*result.batch)
-        return result
-
-    monkeypatch.setattr(Collator, "collate", spoiled)
+    spoil, words = FAULTS[name]
+    plant(monkeypatch, spoil)
     result = verify(DataLoader(ImageFolder(folder, transform()), 4), 2)
     assert not result.ok
-    assert "DO NOT MATCH" in str(result)
+    assert "The batches DIFFER" in str(result)
     assert words in str(result)
 
 
@@ -150,15 +220,13 @@ def test_a_batch_on_which_the_stock_loader_raises_is_left_out(tree):
     assert "1 of the batches are left out" in str(result)
 
 
-def test_fastais_loaders_are_compared(tree):
+@pytest.mark.parametrize("split", ["train", "valid"])
+def test_fastais_loaders_are_compared(tree, split):
     vision = pytest.importorskip("fastai.vision.all")
     options = {"valid_pct": 0.25, "seed": 1, "bs": 3, "item_tfms": vision.Resize(32)}
     dls = vision.ImageDataLoaders.from_folder(tree, **options)
-    train, valid = verify(dls), verify(dls.valid)
-    assert train and valid, (train, valid)
-    assert "as they are in validation" in str(train)
-    assert "validation" not in str(valid)
-    assert dls.train.dataset.split_idx == 0
+    result = verify(dls if split == "train" else dls.valid)
+    assert str(result).startswith("The batches are identical"), result
 
 
 def test_a_fastai_transform_with_a_generator_of_its_own_draws_the_same_for_both(tree):
