@@ -73,9 +73,14 @@ def _backend_of(pixels: Any) -> Backend | None:
 
 
 def changed(
-    describe: Describe, keeps_kind: bool, image: Any, *arguments: Any, **options: Any
+    describe: Describe,
+    example: Callable[[torch.Tensor], torch.Tensor],
+    keeps_kind: bool,
+    image: Any,
+    *arguments: Any,
+    **options: Any,
 ) -> Any:
-    """The lazy result, or None."""
+    """The lazy result, or None. `example` calls the same function, to show the result's layout."""
     pixels = tensor.pending(image)
     if (backend := _backend_of(pixels)) is None or pixels.view.axes != "chw":
         return None
@@ -85,7 +90,7 @@ def changed(
     except (TypeError, ValueError):  # torchvision has its own words for the wrong arguments.
         return None
     kind = image._kind if keeps_kind else tensor.derived_kind(image._kind)
-    return op and pixels.then([op], size, kind, floats=backend == Backend.FLOATS)
+    return op and pixels.then(([op], size, backend == Backend.FLOATS), kind, example, example)
 
 
 def to_pil_image(image: Any) -> LazyImage | None:

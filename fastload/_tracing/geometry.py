@@ -1,7 +1,7 @@
 """torch's flips, borders and resizes as operations. Each gives None for what is left to torch."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from torch.nn import functional
 from fastload._model import operations as ops
 from fastload._model.operations import Size
 from fastload._tracing import levels, self_check
+from fastload._tracing.layout import SMALL_SIDE
 from fastload._tracing.self_check import Check
 from fastload._tracing.steps import MIRROR, SWAP, UPSIDE_DOWN, size_of
 
@@ -30,6 +31,17 @@ def described(function: Any, pixels: Any, arguments: Sequence[Any], options: Any
         return describe(pixels, *arguments, **options)
     except (TypeError, IndexError, ValueError):  # torch has its own words for wrong arguments.
         return None
+
+
+def in_small(
+    function: Any, arguments: Sequence[Any], options: Any
+) -> tuple[Hashable, Callable[[torch.Tensor], torch.Tensor]]:
+    """Returns a key and a call for `layout.strides_after`, from a call that has been described."""
+    if function in _SIZED:
+        name, shrink = _SIZED[function]
+        options = {**options}
+        arguments = shrink(arguments[0] if arguments else options.pop(name)), *arguments[1:]
+    return (function, repr((arguments, options))), lambda x: function(x, *arguments, **options)
 
 
 def channel_order(value: Any) -> tuple[int, int, int] | None:
@@ -151,6 +163,11 @@ def _resized_in_turn() -> Any:
     return functional.interpolate(image, (40, 33), mode="bilinear")
 
 
+# The first argument of the functions that take sizes, and its like for a small tensor.
+_SIZED: dict[Any, tuple[str, Callable[[Any], list[int]]]] = {
+    functional.pad: ("pad", lambda sides: [min(x, 1) for x in sides]),
+    functional.interpolate: ("size", lambda size: [SMALL_SIDE - 1] * 2),
+}
 _TURNS = Check(lambda: self_check.tensor().flip(2).rot90(1, (1, 2)).flip(1)[:, 3:, :50])
 FUNCTIONS: dict[Any, tuple[Callable[..., Done | None], Check]] = {
     **dict.fromkeys((torch.flip, torch.Tensor.flip), (_flip, _TURNS)),

@@ -1,7 +1,7 @@
 """The contents of a lazy tensor that is one image: its views, its values and its geometry."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -9,7 +9,8 @@ import torch
 from fastload._model import operations as ops
 from fastload._model.operations import Size
 from fastload._model.values import LEVELS
-from fastload._tracing import geometry, levels, stack, tensor
+from fastload._tracing import geometry, layout, levels, stack, tensor
+from fastload._tracing.layout import Sides
 from fastload._tracing.outputs import Output
 from fastload._tracing.tensor import IN_PLACE, JOINS, LINEAR, POINTWISE, VIEWS, Contents, LazyTensor
 from fastload._tracing.trace import render_now
@@ -17,6 +18,9 @@ from fastload._tracing.trace import render_now
 _T: Any = torch.Tensor
 _NOWHERE = torch.empty(1 << 40, dtype=torch.uint8, device="meta")  # torch works out views on it.
 _SWAPPED = str.maketrans("hw", "wh")
+_Call = Callable[..., torch.Tensor]
+# The orders of axes in memory. Without a c, one plane is expanded to all three channels.
+_MEMORIES = ("chw", "hwc", "cwh", "whc", "hw", "wh")
 
 
 class Lender(Protocol):
@@ -34,14 +38,21 @@ class Lender(Protocol):
 class _Storage:
     """What the tensors that would share memory have in common."""
 
-    __slots__ = ("lender", "output", "real", "values")
+    __slots__ = ("lender", "memory", "output", "real", "values")
 
-    def __init__(self, output: Output, values: torch.Tensor | None) -> None:
-        """The output's axes are "chw" or "hwc"."""
-        self.output = output
+    def __init__(self, output: Output, values: torch.Tensor | None, memory: str) -> None:
+        """The output's axes are "chw" or "hwc", and `memory` is one of _MEMORIES."""
+        self.output, self.memory = output, memory
         self.values = values  # For each channel and level, if it is not what the recipe says.
         self.real: torch.Tensor | None = None
         self.lender: Lender | None = None
+
+    def rendered(self) -> torch.Tensor:
+        output = self.output
+        pixels: torch.Tensor = render_now(levels.with_values(output, self.values))
+        if "hw" in self.memory:
+            return pixels
+        return pixels.transpose(output.axes.index("h"), output.axes.index("w")).contiguous()
 
 
 class _View(NamedTuple):
@@ -70,7 +81,7 @@ class LazyPixels(Contents):
             if storage.lender and (array := storage.lender.shared_array()) is not None:
                 storage.real = torch.from_numpy(array)
             else:
-                storage.real = render_now(levels.with_values(storage.output, storage.values))
+                storage.real = storage.rendered()
         return storage.real.as_strided(view.shape, view.strides, view.offset)
 
     def outputs(self, kind: type[Any]) -> list[Output]:
@@ -93,12 +104,26 @@ class LazyPixels(Contents):
         own = self.storage.values
         return levels.values_of(self.storage.output.recipe) if own is None else own
 
-    def then(
-        self, steps: Sequence[ops.Operation], size: Size, kind: type[Any], floats: bool = False
-    ) -> LazyTensor:
-        """A new tensor, which is this one after more steps. `floats` is as for a Recipe."""
+    def then(self, done: geometry.Done, kind: type[Any], key: Hashable, call: _Call) -> Any:
+        """Returns a new tensor that is this one after more steps, or NotImplemented.
+
+        `call` takes those steps on a small real tensor. See `layout.strides_after` for `key`.
+        """
+        steps, size, floats = done
         output = self.output(kind).then(tuple(steps), size, floats)
-        return _new(output, self.storage.values, self.storage.output.axes)
+        return self._result(output, self.storage.values, key, call)
+
+    def _result(
+        self,
+        output: Output,
+        values: torch.Tensor | None,
+        key: Hashable,
+        call: _Call,
+        others: Sequence["LazyPixels"] = (),
+    ) -> Any:
+        inputs = [(x.view.shape, x.view.strides, _dtype(x.storage)) for x in (self, *others)]
+        strides = layout.strides_after(key, call, inputs, output.shape)
+        return NotImplemented if strides is None else with_strides(output, values, strides)
 
     def follow(self, function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
         if function in POINTWISE:
@@ -110,7 +135,8 @@ class LazyPixels(Contents):
         if function in geometry.FUNCTIONS:
             done = geometry.described(function, self, arguments[1:], options)
             if done:
-                return self.then(*done[:2], tensor.derived_kind(arguments[0]._kind), done[2])
+                kind = tensor.derived_kind(arguments[0]._kind)
+                return self.then(done, kind, *geometry.in_small(function, arguments[1:], options))
         return NotImplemented
 
     def _viewed(self, function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
@@ -145,12 +171,13 @@ class LazyPixels(Contents):
         if order is None or self.storage.output.recipe.fractional:
             return NotImplemented
         output, values = self.output(kind), self.values()[[*order]]
-        return lazy_tensor(output.then((ops.LookUp(order, LEVELS),), output.size), values)
+        output = output.then((ops.LookUp(order, LEVELS),), output.size)
+        return self._result(output, values, (_T.__getitem__, others[0]), lambda x: x[index])
 
     def _view_like(self, found: torch.Tensor) -> _View | None:
         """None unless it shows a box of the image, with all of its channels."""
         output = self.storage.output
-        own = _strides(output.axes, output.recipe.channels, output.size)
+        own = _strides(self.storage.memory, output.recipe.channels, output.size)
         shape, strides, offset = tuple(found.shape), found.stride(), int(found.storage_offset())
         channels, names = output.recipe.channels, {own["c"]: "c", own["w"]: "w", own["h"]: "h"}
         axes = "".join(
@@ -159,8 +186,10 @@ class LazyPixels(Contents):
         order = axes.replace("1", "")
         if order not in (("chw", "cwh", "hwc", "whc") if channels == 3 else ("hw", "wh")):
             return None
-        top, rest = divmod(offset, own["h"])
-        left, channel = divmod(rest, own["w"])
+        corner, channel = {}, offset
+        for axis in self.storage.memory.replace("c", ""):
+            corner[axis], channel = divmod(channel, own[axis])
+        top, left = corner["h"], corner["w"]
         size = shape[axes.index("h")], shape[axes.index("w")]
         if channel or min(size) < 1 or (channels == 3 and shape[axes.index("c")] != 3):
             return None
@@ -183,8 +212,8 @@ class LazyPixels(Contents):
         if not all(given) or not all(key for _, key in named) or "out" in options:
             return NotImplemented
         default = torch.contiguous_format if function is _T.contiguous else torch.preserve_format
-        layout = options.get("memory_format", default)
-        if layout not in (torch.contiguous_format, torch.preserve_format):
+        memory_format = options.get("memory_format", default)
+        if memory_format not in (torch.contiguous_format, torch.preserve_format):
             return NotImplemented
         # The table has only whole levels, so it shows all of a function only if that is linear.
         is_fractional = storage.output.recipe.fractional
@@ -194,16 +223,35 @@ class LazyPixels(Contents):
         if not result or (is_fractional and not levels.are_smooth(result.values)):
             return NotImplemented
         if function in IN_PLACE:
-            if view.crop or (storage.lender and storage.lender.is_shared):
+            is_expanded = "c" not in storage.memory  # torch refuses to write to it.
+            if view.crop or is_expanded or (storage.lender and storage.lender.is_shared):
                 return NotImplemented
             storage.values, storage.lender = result.values, None
             return None if function is _T.__setitem__ else lazy
-        output, memory = self.output(result.kind), storage.output.axes
-        if layout == torch.contiguous_format and not lazy.is_contiguous():
-            memory = "hwc" if output.is_packed else "chw"
-        elif result.is_same:
+        if result.is_same and (memory_format == torch.preserve_format or lazy.is_contiguous()):
             return lazy
-        return _new(output, result.values, memory)
+        output = self.output(result.kind)
+        images = [x for x in map(tensor.pending, (*arguments, *options.values())) if x]
+        if all(x.is_planar for x in images):
+            return _new(output, result.values, "chw")
+        key = function, memory_format, *(getattr(x, "ndim", None) for x in arguments), *options
+        call = functools.partial(_on_others, function, arguments, options)
+        return self._result(output, result.values, key, call, images[1:])
+
+    @property
+    def is_planar(self) -> bool:
+        """Whether it has the usual layout, which all arithmetic keeps."""
+        return self.storage.memory == self.view.axes == "chw"
+
+
+def _on_others(
+    function: Any, arguments: Sequence[Any], options: dict[str, Any], *others: torch.Tensor
+) -> Any:
+    """Calls the function with the `others` in the places of its lazy arguments."""
+    rest = iter(others)
+    given = [next(rest) if tensor.pending(x) else x for x in arguments]
+    named = {name: next(rest) if tensor.pending(x) else x for name, x in options.items()}
+    return function(*given, **named)
 
 
 def _is_linear(function: Any, given: Sequence[Any], named: Sequence[tuple[str, Any]]) -> bool:
@@ -230,17 +278,36 @@ def lazy_tensor(
     return _new(output, values, "hwc" if is_packed or output.is_packed else "chw")
 
 
+def with_strides(output: Output, values: torch.Tensor | None, strides: Sides) -> Any:
+    """Returns a lazy tensor with these strides, or NotImplemented if they leave gaps."""
+    channels, shape = output.recipe.channels, output.shape
+    for memory in _MEMORIES:
+        view = _view_of_all(output.axes, memory, channels, output.size)
+        if all(x == y or n == 1 for n, x, y in zip(shape, strides, view.strides, strict=True)):
+            storage = _storage(output, values, memory)
+            return _standing_for(storage, view._replace(strides=strides), output.kind)
+    return NotImplemented
+
+
 def _new(output: Output, values: torch.Tensor | None, memory: str) -> LazyTensor:
-    source, steps, recipe, size, kind, axes, _ = output
-    storage = _Storage(Output(source, steps, recipe, size, torch.Tensor, memory), values)
-    return _standing_for(storage, _view_of_all(axes, memory, recipe.channels, size), kind)
+    view = _view_of_all(output.axes, memory, output.recipe.channels, output.size)
+    return _standing_for(_storage(output, values, memory), view, output.kind)
+
+
+def _storage(output: Output, values: torch.Tensor | None, memory: str) -> _Storage:
+    axes = "hwc" if memory.endswith("c") else "chw"
+    return _Storage(Output(*output[:4], torch.Tensor, axes), values, memory)
 
 
 def _strides(memory: str, channels: int, size: Size) -> dict[str, int]:
-    height, width = size
-    if memory == "chw":
-        return {"c": height * width, "h": width, "w": 1}
-    return {"c": 1, "h": width * channels, "w": channels}
+    sides, strides, span = {"c": channels, "h": size[0], "w": size[1]}, {"c": 0}, 1
+    for axis in reversed(memory):
+        strides[axis], span = span, span * sides[axis]
+    return strides
+
+
+def _dtype(storage: _Storage) -> torch.dtype:
+    return (storage.output.recipe if storage.values is None else storage.values).dtype
 
 
 @functools.lru_cache(maxsize=256)
@@ -255,5 +322,5 @@ def _view_of_all(axes: str, memory: str, channels: int, size: Size) -> _View:
 
 
 def _standing_for(storage: _Storage, view: _View, kind: type[Any]) -> LazyTensor:
-    dtype = (storage.output.recipe if storage.values is None else storage.values).dtype
-    return tensor.standing_for(LazyPixels(storage, view), kind, dtype, view.shape, view.strides)
+    pixels = LazyPixels(storage, view)
+    return tensor.standing_for(pixels, kind, _dtype(storage), view.shape, view.strides)

@@ -71,6 +71,8 @@ def joined(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> 
     if function is not torch.stack:
         if parts[0].ndim < 3 or len(parts[0]) > 1:
             return NotImplemented
+        if all(x.ndim == 4 and x.stride(1) == 1 and x.stride(0) >= x.stride(2) for x in parts):
+            return NotImplemented  # The result would be channels last, as they are.
         parts = [x[0] for x in parts]
     return _standing_for([x.clone() for x in parts], kind)
 

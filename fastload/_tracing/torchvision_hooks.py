@@ -83,7 +83,12 @@ def _to_image(trace: Trace, inpt: Any) -> Any:
 def _resize_bytes(image: Any, *arguments: Any, **options: Any) -> Any:
     pixels = tensor.pending(image)
     done = type(pixels) is LazyPixels and geometry.resize_bytes(pixels, *arguments, **options)
-    return pixels.then(*done[:2], tensor.derived_kind(image._kind)) if done else None
+    kind = tensor.derived_kind(image._kind)
+    return pixels.then(done, kind, _v1_resize, _v1_resize) if done else None
+
+
+def _v1_resize(image: Any) -> Any:
+    return _v1().resize(image, [120, 70], 3)
 
 
 def _on_image(act: Function, call: Callable[[Any], Any], levels: float = 0) -> Rule:
@@ -96,14 +101,17 @@ def _on_tensor(act: Function, call: Callable[[Any], Any], levels: float = 1) -> 
     return Rule(act, check, (LazyTensor,), calls_others=True)
 
 
+def _colour(name: str, example: Callable[[Any], Any], keeps_kind: bool) -> Rule:
+    act = functools.partial(colours.changed, colours.FUNCTIONS[name], example, keeps_kind)
+    return _on_tensor(_or_handed_on(act), example)
+
+
 def _v1_colour(name: str) -> Rule:
-    act = _or_handed_on(functools.partial(colours.changed, colours.FUNCTIONS[name], False))
-    return _on_tensor(act, lambda x: getattr(_v1(), name)(x, *_EXAMPLES[name]))
+    return _colour(name, lambda x: getattr(_v1(), name)(x, *_EXAMPLES[name]), keeps_kind=False)
 
 
 def _v2_colour(name: str) -> Rule:
-    act = _or_handed_on(functools.partial(colours.changed, colours.FUNCTIONS[name], True))
-    return _on_tensor(act, lambda x: _by_kernel(name, x, *_EXAMPLES[name]))
+    return _colour(name, lambda x: _by_kernel(name, x, *_EXAMPLES[name]), keeps_kind=True)
 
 
 def _v2_image(name: str, describe: Callable[..., Any], *example: Any, levels: float = 0) -> Rule:
@@ -192,9 +200,7 @@ _RULES: dict[tuple[str, str], Wrap] = {
     (f"{_V1}._functional_pil", "to_grayscale"): _on_image(
         _or_handed_on(_grey), lambda x: _v1().rgb_to_grayscale(x, 3)
     ),
-    (f"{_V1}._functional_tensor", "resize"): _on_tensor(
-        _or_handed_on(_resize_bytes), lambda x: _v1().resize(x, [120, 70], 3)
-    ),
+    (f"{_V1}._functional_tensor", "resize"): _on_tensor(_or_handed_on(_resize_bytes), _v1_resize),
     **{(f"{_V1}._functional_tensor", name): _v1_colour(name) for name in colours.FUNCTIONS},
     (f"{_V2}._transform", "Transform._call_kernel"): _for_kernel_calls,
     **{(f"{_V2}.functional", x): _for_functional for x in (*_IMAGE_KERNELS, *_TENSOR_KERNELS)},

@@ -49,21 +49,9 @@ def _on_every_level(apply: Any, picture: Picture, params: dict[str, Any]) -> NDA
     return result.reshape(256, -1).T if result.shape == levels.shape else None
 
 
-def _converted(transform: Any, apply: Any, picture: Picture, params: Any) -> Picture | None:
+def _by_level(transform: Any, apply: Any, picture: Picture, params: Any) -> Picture | None:
     rows = None if picture.floats else _on_every_level(apply, picture, params)
     return None if rows is None else picture.with_rows(rows)
-
-
-def _recoloured(transform: Any, apply: Any, picture: Picture, params: Any) -> Picture | None:
-    """Floats are rounded to the values that they had, so that a later resize can still mix them."""
-    rows, values = _on_every_level(apply, picture, params), picture.values
-    if rows is None or picture.floats:
-        return None
-    if values and values.is_smooth and rows.dtype == picture.dtype and len(rows) == 3:
-        levels = np.rint(values.levels_of(rows))
-        if 0 <= levels.min() <= levels.max() < 256:
-            return picture.looked_up(levels.astype(np.uint8))
-    return picture.with_rows(rows)
 
 
 def _normalise(transform: Any, apply: Any, picture: Picture, params: Any) -> Picture | None:
@@ -126,10 +114,10 @@ def _drop_out(transform: Any, apply: Any, picture: Picture, params: Any) -> Pict
 
 # By the class that has the transform's `apply`.
 _RULES: dict[str, Rule] = {
-    **dict.fromkeys(("RandomBrightnessContrast", "RandomGamma", "RandomToneCurve"), _recoloured),
-    **dict.fromkeys(("AdditiveNoise", "MultiplicativeNoise"), _recoloured),
-    **dict.fromkeys(("InvertImg", "Solarize", "Posterize"), _recoloured),
-    **dict.fromkeys(("ToFloat", "FromFloat"), _converted),
+    **dict.fromkeys(("RandomBrightnessContrast", "RandomGamma", "RandomToneCurve"), _by_level),
+    **dict.fromkeys(("AdditiveNoise", "MultiplicativeNoise"), _by_level),
+    **dict.fromkeys(("InvertImg", "Solarize", "Posterize"), _by_level),
+    **dict.fromkeys(("ToFloat", "FromFloat"), _by_level),
     "Normalize": _normalise,
     "HueSaturationValue": _shift_hsv,
     "ChannelShuffle": _shuffle_channels,

@@ -11,7 +11,7 @@ from fastload._tracing.arrays.memory import Memory
 from fastload._tracing.arrays.picture import BYTE, GREY, RGB, Picture
 from fastload._tracing.arrays.views import View
 from fastload._tracing.image import LazyImage, is_lazy, origin_of
-from fastload._tracing.pixels import lazy_tensor
+from fastload._tracing.pixels import with_strides
 from fastload._tracing.profile import LEAST_ARRAY_AREA
 from fastload._tracing.tensor import pending as contents_of
 from fastload._tracing.trace import Trace
@@ -65,14 +65,10 @@ def _tensor(array: Any, shares: bool) -> Any:
     view = pending(array)
     if not view or min(view.strides) < 0:  # torch has an error for that.
         return NotImplemented
-    # Random numbers, for one, are drawn in the order of a tensor's memory.
-    is_packed = "c" in view.axes and view.strides[view.axes.index("c")] == 1
-    tensor = lazy_tensor(view.picture.output(torch.Tensor, view.axes), None, is_packed)
     # A copy is dense, in the order of the array's strides.
     strides = view.strides if shares else view.copied(view.picture).strides
-    if any(n > 1 and x != y for n, x, y in zip(view.shape, strides, tensor.stride(), strict=True)):
-        return NotImplemented
-    if shares:
+    tensor = with_strides(view.picture.output(torch.Tensor, view.axes), None, strides)
+    if shares and tensor is not NotImplemented:
         contents_of(tensor).storage.lender = lend(array)
     return tensor
 
