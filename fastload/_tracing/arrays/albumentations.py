@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastload._model import operations as ops
+from fastload._model.exactness import ON_BYTES
 from fastload._runtime.patching import Function
 from fastload._tracing import guard, self_check
 from fastload._tracing.arrays.array import LazyArray, contiguous, lazy_array, pending
@@ -55,7 +56,7 @@ def _by_level(transform: Any, apply: Any, picture: Picture, params: Any) -> Pict
 
 
 def _normalise(transform: Any, apply: Any, picture: Picture, params: Any) -> Picture | None:
-    if transform.normalization != "standard" or picture.floats:
+    if transform.normalization != "standard":
         return None
     mean, factor = transform.mean_np, transform.denominator
     key = type(transform), picture.values, len(picture.lanes), mean.tobytes(), factor.tobytes()
@@ -69,7 +70,8 @@ def _normalise(transform: Any, apply: Any, picture: Picture, params: Any) -> Pic
             tuple(np.resize(x.ravel()[: len(rows)], 3).tolist()) for x in (mean, factor)
         )
         _normalised[key] = Values.of(rows, formula)
-    return picture._replace(values=_normalised[key])
+    values = _normalised[key]
+    return picture._replace(values=values) if values.is_smooth or not picture.floats else None
 
 
 def _hsv_step(hue_shift: float, sat_shift: float, val_shift: float, **_: Any) -> ops.ShiftHsv:
@@ -244,7 +246,7 @@ def _agrees(rule: Rule, apply: Any, like: Picture, params: Any) -> bool:
     given, ours = (
         render_alone(x.output(np.ndarray, axes), None, False)[0] for x in (picture, result)
     )
-    return self_check.are_close(ours, apply(given, **params), levels=1)
+    return self_check.are_close(ours, apply(given, **params), levels=ON_BYTES)
 
 
 def _view_of(array: Any, trace: Trace) -> View | None:

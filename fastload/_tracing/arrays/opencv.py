@@ -6,12 +6,14 @@ An array of one channel may be a mask, so only what has OpenCV's very bits is de
 import math
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from fastload._model import operations as ops
+from fastload._model.exactness import ON_BYTES, ON_FLOATS
 from fastload._model.operations import Size, Triple
 from fastload._tracing import self_check
 from fastload._tracing.arrays.array import lazy_array, pending
@@ -99,11 +101,15 @@ def _resize(
     is_exact = interpolation == _NEAREST or (interpolation == _LINEAR and not picture.values)
     if not is_exact and not (len(picture.lanes) == 3 and picture.mixes):
         return None
-    if interpolation == _CUBIC and picture.values:  # Floats keep its overshoot.
-        return None
     if interpolation == _AREA and (size[0] > height or size[1] > width):
         return None
-    return picture.then((ops.Resize(size, _RESAMPLERS[interpolation]),), size)
+    resampler = _RESAMPLERS[interpolation]
+    if picture.values and not is_exact:
+        if not _RESIZING_FLOATS.passes():
+            return None
+        picture = picture.with_fractions()
+        resampler = replace(resampler, arithmetic=ops.Arithmetic.FLOATS)
+    return picture.then((ops.Resize(size, resampler),), size)
 
 
 def _flip(picture: Picture, flipCode: Any) -> Picture | None:
@@ -172,6 +178,10 @@ def _warp_affine(
         return None
     if not _are_integers(flags, borderMode) or flags & ~_INVERSE_MAP != _LINEAR:
         return None
+    if picture.values:
+        if not _WARPING_FLOATS.passes():
+            return None
+        picture = picture.with_fractions()
     matrix = M.ravel().tolist() if flags & _INVERSE_MAP else _inverse(M.ravel().tolist())
     fill = (0.0, 0.0, 0.0) if borderMode else _fill(picture, borderValue)
     if not (matrix and fill and borderMode in _BORDERS and all(abs(x) < 2**15 for x in matrix)):
@@ -197,7 +207,8 @@ def _warp_affine(
     # For the engines, a pixel's centre is at the halves.
     a, b, x, c, d, y = matrix
     moved = a, b, x - xs.start + (1 - a - b) / 2, c, d, y - ys.start + (1 - c - d) / 2
-    sampling = ops.Sampling(ops.Filter.BILINEAR, ops.Backend.BYTES, fill, fill, masks=False)
+    backend = ops.Backend.FLOATS if picture.values else ops.Backend.BYTES
+    sampling = ops.Sampling(ops.Filter.BILINEAR, backend, fill, fill, masks=False)
     return picture.then((*steps, ops.Warp(moved, size, sampling)), size)
 
 
@@ -260,7 +271,11 @@ def _check(*calls: Callable[[Any, Any], Any], levels: float = 0) -> Check:
     return Check(program, levels)
 
 
-_MATRIX = np.array([[0.9, 0.2, -3.3], [-0.1, 1.1, 4.6]])
+def _warp_example(cv2: Any, array: Any) -> Any:
+    matrix = np.array([[0.9, 0.2, -3.3], [-0.1, 1.1, 4.6]])
+    return cv2.warpAffine(array, matrix, (90, 80), borderMode=4)
+
+
 _CHANNELS = _check(
     lambda cv2, x: cv2.merge(cv2.split(cv2.cvtColor(x, _SWAP_RED_AND_BLUE))[::-1]),
     lambda cv2, x: cv2.LUT(x, np.arange(256, dtype=np.uint8) // 2),
@@ -271,7 +286,13 @@ _RESIZING = _check(
     lambda cv2, x: cv2.resize(cv2.resize(x, (110, 80), interpolation=_NEAREST), (71, 93)),
     lambda cv2, x: cv2.resize(x, (50, 40), interpolation=_AREA),
     lambda cv2, x: cv2.resize(x, (61, 33), interpolation=_CUBIC),
-    levels=2,  # One for each rounded step.
+    levels=2 * ON_BYTES,
+)
+_RESIZING_FLOATS = _check(
+    lambda cv2, x: cv2.resize(x.astype(np.float32) / 255, (71, 110)),
+    lambda cv2, x: cv2.resize(x, (50, 40), interpolation=_AREA),
+    lambda cv2, x: cv2.resize(x, (61, 33), interpolation=_CUBIC),
+    levels=ON_FLOATS,
 )
 _PADDING = _check(
     *(
@@ -279,7 +300,8 @@ _PADDING = _check(
         for mode in _BORDERS
     )
 )
-_WARPING = _check(lambda cv2, x: cv2.warpAffine(x, _MATRIX, (90, 80), borderMode=4), levels=2)
+_WARPING = _check(_warp_example, levels=ON_BYTES)
+_WARPING_FLOATS = _check(lambda cv2, x: x.astype(np.float32) / 255, _warp_example, levels=ON_FLOATS)
 
 FUNCTIONS: dict[str, tuple[Callable[..., Any], Check]] = {
     "cvtColor": (_lazily(_cvt_color), _CHANNELS),

@@ -100,8 +100,12 @@ class Picture(NamedTuple):
 
     @property
     def mixes(self) -> bool:
-        """Whether an engine may interpolate between its levels."""
-        return not self.floats and (not self.values or self.values.is_smooth)
+        """Whether an engine may interpolate between its levels. It writes fractions as float32."""
+        return not self.values or (self.values.is_smooth and self.dtype == np.float32)
+
+    def with_fractions(self) -> "Picture":
+        """For a step that leaves levels with fractions, after which no channel can move."""
+        return self.in_order()._replace(floats=True)
 
     def then(self, steps: tuple[Operation, ...], size: Size | None = None) -> "Picture":
         return Picture(self.source, self.steps + steps, size or self.size, *self[3:])
