@@ -63,6 +63,11 @@ def _warped_in_turn(image: Image.Image) -> Image.Image:
     return image
 
 
+def _looked_up_in_turn(image: Image.Image) -> Image.Image:
+    table = [level * level % 251 for level in range(768)]
+    return image.point(table).convert("L").point(table[:256])
+
+
 _CONVERSIONS = Check(lambda: self_check.image().copy().convert("L").convert("RGB").crop())
 _CHECKS = {
     "crop": Check(lambda: self_check.image().crop((-3, 7.5, 60, 101))),
@@ -70,6 +75,7 @@ _CHECKS = {
     "transpose": Check(lambda: functools.reduce(_transposed, range(7), self_check.image())),
     "transform": Check(lambda: _warped_in_turn(self_check.image())),
     "filter": Check(lambda: self_check.image().filter(ImageFilter.GaussianBlur(1.7))),
+    "point": Check(lambda: _looked_up_in_turn(self_check.image())),
 }
 
 
@@ -192,7 +198,7 @@ class LazyImage(Image.Image):
         return getattr(materialized(self, loads=name == "_im"), name)
 
     crop, resize, transpose = _lazily("crop"), _lazily("resize"), _lazily("transpose")
-    transform, filter = _lazily("transform"), _lazily("filter")
+    transform, filter, point = _lazily("transform"), _lazily("filter"), _lazily("point")
 
     @unwatched
     def convert(self, mode: str | None = None, *arguments: Any, **options: Any) -> Image.Image:

@@ -124,6 +124,19 @@ def filter(image: Image.Image, filter: Any) -> Steps | None:
     return (ops.Blur(None, ops.Amount((float(radius),))),), image.size
 
 
+def point(image: Image.Image, lut: Any, mode: Any = None) -> Steps | None:
+    """For a whole table of levels. A function is the user's code, and is left for Pillow to call."""
+    if image.mode == "P" or mode not in (None, image.mode) or type(lut) not in (list, tuple):
+        return None
+    try:
+        table = bytes(lut)
+    except ValueError:  # Pillow clips what is not a level.
+        return None
+    if len(table) != 256 * len(image.mode):
+        return None
+    return (ops.LookUp((0, 1, 2), table * (3 // len(image.mode))),), image.size
+
+
 def expand(image: Image.Image, border: Any = 0, fill: Any = 0) -> Steps | None:
     sides = border if isinstance(border, tuple) else (border,)
     colour = _colour(fill, image.mode)

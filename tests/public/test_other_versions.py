@@ -48,6 +48,12 @@ def release(monkeypatch):
             lambda x: x.resize((40, 50), 3),
         ),
         (
+            Image.Image,
+            "point",
+            "lambda self, lut: earlier(self, lut[::-1])",
+            lambda x: x.point([level // 3 for level in range(768)]),
+        ),
+        (
             _functional_pil,
             "pad",
             "lambda img, padding, **options: earlier(img, padding[::-1], **options)",

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 from torchvision.transforms import functional
 
 from support.common import needs_pillows_bits
@@ -160,7 +160,17 @@ def solarize(image, rng):
     return ImageOps.solarize(image, rng.randrange(256) + rng.choice([0, 0.5, 1e-9]))
 
 
+def look_up(image, rng):
+    table = [rng.randrange(256) for _ in range(256 * len(image.mode))]
+    result = image.point(table)
+    table.reverse()  # Pillow has read it by now.
+    return result
+
+
 CHANGES = {
+    "point": look_up,
+    "point of a grey copy": lambda image, rng: look_up(image.convert("L"), rng).convert("RGB"),
+    "gamma": lambda image, rng: functional.adjust_gamma(image, rng.uniform(0.5, 2)),
     "blur": blur,
     "brightness": enhancing(ImageEnhance.Brightness),
     "contrast": enhancing(ImageEnhance.Contrast),

@@ -34,6 +34,18 @@ def enhancing(name):
     )
 
 
+def table(r, x):
+    return [r.randrange(256) for _ in range(256 * len(x.getbands()))]
+
+
+def odd_table(r, x):
+    """Of the wrong length, or with values that Pillow rounds or clips."""
+    levels = table(r, x)
+    return r.choice(
+        [levels[:256], levels[1:], [2 * n - 99 for n in levels], [n / 2 for n in levels]]
+    )
+
+
 def timms(name):
     def operation(r, x):
         mean = (124, 116, 104) if x.mode == "RGB" else 9
@@ -79,6 +91,8 @@ add(
         "fit": lambda r, x: ImageOps.fit(x, size(r)),
         "pad": lambda r, x: ImageOps.pad(x, size(r), 0),
         "point": lambda r, x: x.point(lambda level: 255 * (level > 100)),
+        "point by a table": lambda r, x: x.point(table(r, x)),
+        "point by an odd table": lambda r, x: x.point(odd_table(r, x), r.choice([None, "L", "1"])),
         "blend": lambda r, x: Image.blend(ImageOps.invert(x), x, r.random()),
         "blend with grey": lambda r, x: Image.blend(x.convert("L").convert(x.mode), x, r.random()),
         "difference": lambda r, x: ImageChops.difference(x, ImageOps.mirror(x)),
