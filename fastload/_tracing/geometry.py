@@ -90,11 +90,15 @@ def _pad(pixels: Any, pad: Sequence[int], mode: str = "constant", value: Any = N
 
 @functools.lru_cache(maxsize=64)
 def _constant(values: torch.Tensor, value: float) -> ops.Border | None:
-    """The border of the levels that have this value."""
+    """The border of the levels that have this value.
+
+    Of the values between two levels, only zero comes back from an engine without rounding.
+    """
     found, fill = (values.double() == value).max(dim=1)
     if not found.all():
         if (
-            not levels.are_smooth(values)
+            value
+            or not levels.are_smooth(values)
             or not (slopes := (values[:, -1] - values[:, 0]).double()).all()
         ):
             return None
@@ -150,7 +154,7 @@ def resize_bytes(pixels: Any, size: Any, interpolation: Any, antialias: Any = Tr
 
 
 def _padded_in_turn() -> torch.Tensor:
-    image = self_check.tensor().float()
+    image: torch.Tensor = self_check.tensor().float()
     for mode in "reflect", "replicate", "constant":
         image = functional.pad(image, (1, 2, 3, 4), mode)
     return image

@@ -125,7 +125,7 @@ def filter(image: Image.Image, filter: Any) -> Steps | None:
 
 
 def point(image: Image.Image, lut: Any, mode: Any = None) -> Steps | None:
-    """For a whole table of levels. A function is the user's code, and is left for Pillow to call."""
+    """For a whole table of levels. A function is the user's code, which Pillow is to call."""
     if image.mode == "P" or mode not in (None, image.mode) or type(lut) not in (list, tuple):
         return None
     try:

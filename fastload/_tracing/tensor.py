@@ -34,12 +34,13 @@ def named(*names: str) -> set[Any]:
 
 
 _ARITHMETIC = (
-    *("add", "sub", "mul", "div", "true_divide", "floor_divide", "remainder", "pow", "neg", "abs"),
+    *("add", "sub", "mul", "div", "true_divide", "floor_divide", "remainder", "neg", "abs"),
     *("round", "floor", "ceil", "sign", "clamp", "clamp_min", "clamp_max", "clip", "masked_fill"),
 )
-_OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
+_OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "and", "or", "xor")
 IN_PLACE = named(*(f"{x}_" for x in _ARITHMETIC), *(f"__i{x}__" for x in _OPERATORS), "__setitem__")
-# Each element of the result depends only on the same element of the input.
+# Each element of the result depends only on the same element of the input. That excludes pow, which
+# rounds in one way in torch's vector loop and in another for the elements that are left over.
 POINTWISE = IN_PLACE | named(
     *_ARITHMETIC,
     *(f"__{side}{x}__" for x in _OPERATORS for side in ("", "r")),

@@ -41,8 +41,8 @@ class Verification:
         if exactness.lossy:
             return False, f"The batches are {exactness}. The images are {size}"
         # A later step can magnify single values, as a threshold or a cast to bytes does.
-        bound = exactness.rounded and max(exactness.levels, ON_BYTES)
-        if bound and all(mean <= bound for x in fields for mean in x.levels):
+        bound = max(exactness.levels, ON_BYTES)
+        if exactness.rounded and all(mean <= bound for x in fields for mean in x.levels):
             return True, f"The batches are {exactness}. The images are {size}"
         return False, f"The batches DIFFER from the stock loader's. The images are {size}"
 

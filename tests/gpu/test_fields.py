@@ -147,4 +147,4 @@ def test_images_of_many_sizes_are_uploaded_one_by_one(pairs):
     dataset = Code(pairs, lambda pair: (v1.ToTensor()(load(pair[0]).transpose(0)), 0))
     batches = list(DataLoader(dataset, 4, collate_fn=list, device="cuda"))
     assert all(image.is_cuda for image, _ in batches[0])
-    assert_alike(batches, list(StockLoader(dataset, 4, collate_fn=list)))
+    assert_alike(batches, list(StockLoader(dataset, 4, collate_fn=list)), 2, 0.3)

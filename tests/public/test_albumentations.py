@@ -20,7 +20,6 @@ pytestmark = pytest.mark.filterwarnings(
 )
 BLUR = cv2.blur
 NORMALISED = 1 / 255 / min(STD)
-WARPED = (2, 0.3) if int(cv2.__version__[0]) >= 5 else (16, 1.0)
 
 
 @pytest.fixture(scope="module")
@@ -118,29 +117,42 @@ def test_hue_and_warps_are_put_off_within_a_level(photos):
         reflecting = A.ShiftScaleRotate(border_mode=cv2.BORDER_REFLECT_101, p=1)
         return [A.OneOf([A.Rotate(fill=99, p=1), reflecting, A.Affine(shear=20, p=1)], p=1)]
 
-    assert_as_stock(augmented(photos * 2, warps), *WARPED)
+    assert_as_stock(augmented(photos * 2, warps), rounds=True)
     assert_as_stock(
-        augmented(photos, lambda: [A.HueSaturationValue(p=1)], lambda x: cv2.imread(x)), 1, 0.5
+        augmented(photos, lambda: [A.HueSaturationValue(p=1)], lambda x: cv2.imread(x)), rounds=True
     )
-    assert_as_stock(augmented(photos, lambda: [A.HueSaturationValue(p=1)], floats), 1, 0.5, 1 / 255)
-    assert_as_stock(augmented(photos, warps, masks=True), *WARPED, is_lazy=False)
+    assert_as_stock(
+        augmented(photos, lambda: [A.HueSaturationValue(p=1)], floats), 1 / 255, rounds=True
+    )
+    assert_as_stock(augmented(photos, warps, masks=True), is_lazy=False, rounds=True)
 
 
-def test_floats_are_put_off_within_two_levels(photos):
+def test_a_colour_change_of_floats_is_deferred_bit_for_bit(photos):
     def steps():
-        return [
-            A.RandomBrightnessContrast(p=1),
-            A.Resize(50, 60),
-            A.CoarseDropout(),
-            A.ToTensorV2(),
-        ]
+        return [A.RandomBrightnessContrast(p=1), A.RandomGamma(p=1), A.ToTensorV2()]
 
-    assert_as_stock(augmented(photos, steps, floats), 2, 0.4, 1 / 255)
+    assert_as_stock(augmented(photos, steps, floats))
+
+
+def test_floats_are_resized_and_warped_without_passing_through_bytes(photos):
+    def steps():
+        normalize = A.Normalize(max_pixel_value=1)
+        return [A.Resize(50, 60), A.Rotate(p=1), A.CoarseDropout(), normalize, A.ToTensorV2()]
+
+    loader = assert_as_stock(augmented(photos, steps, floats), NORMALISED, rounds=True)
+    assert "on bytes" not in str(loader.explain())
+
+
+def test_floats_that_have_been_clipped_are_resized_by_opencv(photos):
+    def steps():
+        return [A.RandomBrightnessContrast((0.3, 0.4), p=1), A.Resize(50, 60)]
+
+    assert_as_stock(augmented(photos, steps, floats), is_lazy=False)
 
 
 def test_holes_that_are_cut_after_normalize_hold_zeros(photos):
     make = augmented(photos, lambda: [A.Normalize(), A.CoarseDropout(p=0.7), A.ToTensorV2()])
-    loader = assert_as_stock(make, 1e-3, 1e-3, NORMALISED)
+    loader = assert_as_stock(make, NORMALISED, rounds=True)
     assert any((batch["image"] == 0).any() for batch in loader)
 
 

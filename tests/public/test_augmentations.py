@@ -27,6 +27,7 @@ from support.common import (
     needs_dali,
     plans_of,
 )
+from support.exactness import bound_of_transform
 from support.private.decoding import _core
 from support.private.model import StepKind
 from support.private.runtime import seeds as _seeds
@@ -73,15 +74,11 @@ def is_pillows(kind):
     return "PIL" in kind and not PILLOW_SIMD
 
 
-def promise_for(kind, name):
+def promise_for(transform, name):
     """The most levels that a value may be off by."""
-    if is_pillows(kind) and "blur" not in name:  # torchvision blurs a PIL image as a tensor.
-        return 0
-    if "nearest" in name:  # torch's float32 grid decides between two pixels that are equally near.
-        return 255
-    if "floats" in kind:
-        return 0.02
-    return 0 if name in ("invert", "solarize", "Pad", "posterize", "equalize") else 1
+    most = bound_of_transform(transform)
+    # torch's float32 grid decides between two pixels that are equally near.
+    return 255 if most and "nearest" in name else most
 
 
 def few(folder, transform):
@@ -97,7 +94,7 @@ def test_fixed_parameters_give_torchvisions_pixels(folder, kind, name, monkeypat
     dataset = few(folder, composed(kind, augmentations.fixed(kind)[name]))
     for simd in _core.usable_simd():
         monkeypatch.setenv("FASTLOAD_SIMD", simd)
-        assert_close(dataset, promise_for(kind, name))
+        assert_close(dataset, promise_for(dataset.transform, name))
 
 
 @pytest.mark.parametrize("kind", TYPES)

@@ -161,7 +161,7 @@ def test_the_image_processors_of_transformers_are_served(rows, name, backend):
     dataset = rows.with_transform(
         preparing(lambda x: processor(x, return_tensors="pt")["pixel_values"])
     )
-    assert_as_stock(dataset, 2, 0.3, 1 / 255 / min(processor.image_std), is_lazy=None)
+    assert_as_stock(dataset, 1 / 255 / min(processor.image_std), is_lazy=None, rounds=True)
     seeded(of_jpegs := DataLoader(dataset.select([0, 1, 2, 3, 5]), 3, engine="cpu"))
     with without_pillows_decoder():
         seeded(of_jpegs)

@@ -1,5 +1,6 @@
 """Random operations, alone and in chains, give through fastload what they give through torch.
 
+Each is held to the table of classes, so all but those that round are compared for equality.
 FASTLOAD_TEST_SEED chooses other cases.
 """
 
@@ -21,6 +22,7 @@ from support.differential import of_arrays, of_pillow, of_torch  # noqa: F401
 from support.differential.files import READERS
 from support.differential.table import OPERATIONS, kind_of, sides_of
 from support.differential.uses import USES
+from support.exactness import rounded_in_each_sample
 from support.tracing import Code
 
 from fastload import DataLoader
@@ -28,7 +30,6 @@ from fastload import DataLoader
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 SEED = int(os.environ.get("FASTLOAD_TEST_SEED", 0))
-EXACT = 0.02  # In levels. It leaves room for the rounding of floats.
 # For each kind of input: the kind of file, its reader, and the operations that lead there.
 STARTS = {
     "P": [
@@ -41,6 +42,8 @@ STARTS = {
     "T": [
         ("RGB", "open RGB", "v1 PILToTensor"),
         ("RGB", "open RGB", "v1 ToTensor"),
+        ("RGB", "open RGB", "v2 ToImage", "torch scale", "torch slice"),
+        ("RGB", "open RGB", "v1 ToTensor", "torch rot90"),
         ("Lmask", "open", "v1 PILToTensor"),
     ],
     "N": [("RGB", "imread 1"), ("RGB", "imread 1", "NumPy scale"), ("Lmask", "imread 0")],
@@ -64,6 +67,13 @@ def run(case):
     for name, seed in steps:
         x = step(name, seed, x)
     return x
+
+
+def run_with_layout(case):
+    """Noise is drawn in the order of memory, so a lazy tensor needs the real one's strides."""
+    x = run(case)
+    strides = zip(x.stride(), x.shape, strict=True) if torch.is_tensor(x) else ()
+    return x, [stride for stride, side in strides if side > 1]
 
 
 def difference(ours, theirs):
@@ -90,7 +100,11 @@ def difference(ours, theirs):
 
 
 def compare(cases, make):
-    """Each case ends with the levels that it may be off by. An error is a result like any other."""
+    """An error is a result like any other.
+
+    Each case ends with its gain: how many times its operations' bounds it may be off by. With 0 it
+    must be exact, but for the float rounding of a fill.
+    """
 
     def sample(case):
         try:
@@ -101,23 +115,23 @@ def compare(cases, make):
     dataset = Code(cases, sample)
     loader = DataLoader(dataset, None, collate_fn=lambda x: x, engine="cpu", threads=1)
     found = []
-    for case, ours, theirs in zip(
-        cases, loader, StockLoader(dataset, None, collate_fn=lambda x: x), strict=True
+    stock = StockLoader(dataset, None, collate_fn=lambda x: x)
+    for case, (ours, rounded), theirs in zip(
+        cases, rounded_in_each_sample(loader), stock, strict=True
     ):
+        bound = sum(x.levels * max(case[-1], "fill" in x.name) for x in rounded)
         try:
             apart = difference(ours, theirs)
         except OSError:  # A damaged file that nothing has decoded yet.
             continue
-        if isinstance(apart, str) or apart > case[-1]:
-            found.append(f"{Path(case[0]).name} {case[1:]}: {apart}")
+        if isinstance(apart, str) or apart > bound * 1.001:
+            found.append(f"{Path(case[0]).name} {case[1:]} {rounded}: {apart}")
     assert "No sample has run" not in str(loader.explain())
     assert not found, "\n".join(found)
 
 
 def test_every_reader_on_every_kind_of_file(files):
-    cases = [
-        (x, reader, [], EXACT) for paths in files.values() for x in paths for reader in READERS
-    ]
+    cases = [(x, reader, [], 0) for paths in files.values() for x in paths for reader in READERS]
     # torchvision leaves part of such an image unwritten if it has under 8 bits.
     cases = [x for x in cases if not ("Pclear" in x[0] and x[1] == "read_image")]
     compare(cases, run)
@@ -129,10 +143,9 @@ def test_each_operation_alone(files, kind):
     for name, operation in OPERATIONS.items():
         for group, reader, *before in STARTS[kind] if kind in operation.kinds else ():
             steps = [(x, rng.randrange(10**6)) for x in (*before, name)]
-            allowed = EXACT + (kind in operation.rounds_on)
-            cases.append((rng.choice(files[group]), reader, steps, allowed))
+            cases.append((rng.choice(files[group]), reader, steps, kind in operation.rounds_on))
     assert len(cases) > 200
-    compare(cases, run)
+    compare(cases, run_with_layout)
 
 
 def chain(rng, files, rounds):
@@ -160,13 +173,13 @@ def chain(rng, files, rounds):
         if len(steps) >= length:
             break
     # A level is a larger share of what a crop leaves of the range.
-    return path, reader, steps, 4 if rounds else EXACT
+    return path, reader, steps, 4 * rounds
 
 
 @pytest.mark.parametrize("rounds", [False, True])
 def test_chains_of_operations(files, rounds):
     rng = random.Random(SEED)
-    compare([chain(rng, files, rounds) for _ in range(400)], run)
+    compare([chain(rng, files, rounds) for _ in range(400)], run_with_layout)
 
 
 def test_every_use_of_an_opened_image_in_every_format(tmp_path):

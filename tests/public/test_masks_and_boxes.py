@@ -19,8 +19,7 @@ from support.tracing import Code, assert_alike, assert_served, seeded_epoch, wit
 from fastload import DataLoader
 
 NEAREST = v1.InterpolationMode.NEAREST
-NORMALIZED = 2, 0.3, 1 / 255 / min(STD)
-COLOURED = 255, 1.0
+NORMALIZED = 1 / 255 / min(STD)
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +71,7 @@ def test_a_mask_keeps_its_mode_type_and_labels(files, tmp_path, kind):
         )
 
     dataset = Code(masks.pairs_in(tmp_path, files, kind), opened(sample))
-    assert_served(dataset, (3, 0.3), is_lazy=False)
+    assert_served(dataset, is_lazy=False)
 
 
 def functional(image, mask):
@@ -217,7 +216,9 @@ def test_boxes_and_points_follow_images_of_many_sizes(files):
         points = tv_tensors.KeyPoints([[3.0, 4.0], [20.0, 9.0]], canvas_size=image.size[::-1])
         return v2.Compose([v2.RandomResizedCrop(32), v2.ToImage()])(image, points)
 
-    assert_served(Code(files, sample), COLOURED, is_lazy=False, collate_fn=in_lists, num_workers=1)
+    assert_served(
+        Code(files, sample), magnifies=True, is_lazy=False, collate_fn=in_lists, num_workers=1
+    )
     if hasattr(tv_tensors, "KeyPoints"):
         assert_served(Code(files, with_points))
 

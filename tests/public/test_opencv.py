@@ -120,25 +120,38 @@ def warped(border, **options):
     return warp
 
 
-# Before version 4.12, OpenCV rounds positions to a 32nd of a pixel.
-WARP_BOUNDS = (2, 0.3) if int(cv2.__version__[0]) >= 5 else (16, 1.0)
-CLOSE = {
-    "bicubic": (lambda x: cv2.resize(x, (200, 70), interpolation=cv2.INTER_CUBIC), 1, 0.1),
-    "area": (lambda x: cv2.resize(x, (50, 41), interpolation=cv2.INTER_AREA), 1, 0.3),
-    "floats": (lambda x: cv2.resize(x.astype(np.float32) / 255, (50, 41)), 1, 0.3, 1 / 255),
-    **{f"warp {border}": (warped(border), *WARP_BOUNDS) for border in (0, 1, 2, 4)},
-    "inverse warp": (warped(0, flags=17, borderValue=(1, 99, 200)), *WARP_BOUNDS),
+def resized(size, interpolation):
+    return lambda image: cv2.resize(image, size, interpolation=interpolation)
+
+
+ROUNDED = {
+    "bicubic": resized((200, 70), cv2.INTER_CUBIC),
+    "area": resized((50, 41), cv2.INTER_AREA),
+    **{f"warp {border}": warped(border) for border in (0, 1, 2, 4)},
+    "inverse warp": warped(0, flags=17, borderValue=(1, 99, 200)),
 }
 
 
-@pytest.mark.parametrize("bounds", sorted({x[1:] for x in CLOSE.values()}))
-def test_other_filters_are_within_a_level(photos, bounds):
-    functions = {name: x[0] for name, x in CLOSE.items() if x[1:] == bounds}
-    assert_as_stock(Code(photos, each_of(functions)), *bounds)
+def on_floats(function, dtype=np.float32):
+    return lambda image: function(image[..., ::-1].astype(dtype))
+
+
+@pytest.mark.parametrize("name", ROUNDED)
+def test_other_filters_are_within_a_level(photos, name):
+    assert_as_stock(Code(photos, reading(ROUNDED[name])), rounds=True)
+
+
+@pytest.mark.parametrize("name", ["bilinear", *ROUNDED])
+def test_floats_do_not_pass_through_bytes(photos, name):
+    function = ROUNDED.get(name, resized((50, 41), cv2.INTER_LINEAR))
+    loader = assert_as_stock(Code(photos, reading(on_floats(function))), rounds=True)
+    assert "on bytes" not in str(loader.explain())
+    assert_as_stock(Code(photos, reading(on_floats(function, np.float64))), is_lazy=False)
 
 
 def test_one_channel_may_be_a_mask_and_so_is_always_exact(tmp_path):
-    files, functions = write_photos(tmp_path, 3, "png", "L"), {x: CLOSE[x][0] for x in CLOSE}
+    files = write_photos(tmp_path, 3, "png", "L")
+    functions = ROUNDED | {"floats": on_floats(resized((50, 41), cv2.INTER_LINEAR))}
     assert_as_stock(Code(files, each_of(functions, 0)), is_lazy=False)
 
 

@@ -1,7 +1,6 @@
 """The cpu engine gives torchvision's pixels."""
 
 import functools
-import re
 
 import numpy as np
 import pytest
@@ -29,6 +28,7 @@ from support.common import (
     train_transform,
     with_torchvisions,
 )
+from support.exactness import bound_of_transform
 from support.pipelines import PIPELINES
 from support.private.cli import photo_like
 from support.private.decoding import _core
@@ -36,28 +36,18 @@ from support.private.engines import pillow
 
 from fastload import DataLoader
 
-# In levels. torch's smooth resizes are the ones that may round differently.
-EXACT, PILLOWS, ROUNDED_BYTES, ROUNDED_FLOATS = 0, 2 * PILLOW_SIMD, 1, 0.02
 
-
-def assert_within_promise(dataset, most=PILLOWS, **options):
+def assert_within_promise(dataset, **options):
+    most = bound_of_transform(dataset.transform) * (1 + PILLOW_SIMD)  # It rounds both passes.
     for ours, theirs in with_torchvisions(dataset, engine="cpu", **options):
         apart = levels_apart(ours, theirs, dataset.transform)
         assert apart.max() <= most + 1e-3 if most else torch.equal(ours, theirs)
         assert apart.mean() <= 0.3
 
 
-def promise_for(name):
-    if re.search("(with padding|four paddings|constant padding) on floats", name):
-        return ROUNDED_FLOATS  # The fill lies between two levels, so the image becomes floats.
-    if "nearest" in name or not ("weights" in name or "Resize" in repr(PIPELINES[name])):
-        return EXACT
-    return ROUNDED_BYTES if "uint8" in name else ROUNDED_FLOATS if "floats" in name else PILLOWS
-
-
 @pytest.mark.parametrize("name", PIPELINES)
 def test_each_pipeline_gives_torchvisions_pixels(folder, name):
-    assert_within_promise(ImageFolder(folder, PIPELINES[name]), promise_for(name), batch_size=7)
+    assert_within_promise(ImageFolder(folder, PIPELINES[name]), batch_size=7)
 
 
 @pytest.mark.parametrize("channels_last", [False, True])
@@ -140,7 +130,7 @@ def test_any_window_of_a_jpeg_equals_a_full_decode(
     )
     crop = v1.RandomCrop((min(crop_height, height), min(crop_width, width)))
     dataset = dataset_of([root / "a.jpg"] * 8, v1.Compose([crop, v1.PILToTensor()]), root)
-    assert_within_promise(dataset, most=EXACT, batch_size=8)
+    assert_within_promise(dataset, batch_size=8)
 
 
 @seeded(max_examples=300)
@@ -156,9 +146,7 @@ def test_any_resize_of_black_and_white_noise_matches(tmp_path_factory, old, new,
     Image.fromarray(noise).save(root / "a.bmp")
     steps = [(on_tensors or v1).Resize(new, mode), v1.PILToTensor()]
     transform = v1.Compose(steps[::-1] if on_tensors else steps)
-    is_smooth = mode in (Mode.BILINEAR, Mode.BICUBIC)
-    most = EXACT if not is_smooth else ROUNDED_BYTES if on_tensors else PILLOWS
-    assert_within_promise(dataset_of([root / "a.bmp"], transform, root), most)
+    assert_within_promise(dataset_of([root / "a.bmp"], transform, root))
 
 
 @pytest.mark.parametrize("size", [(2, 900), (900, 2), (7, 3000)])
@@ -175,7 +163,7 @@ def test_padding_wider_than_the_image_reflects_again(tmp_path, t, mode):
     photo_like(0, (7, 5)).save(tmp_path / "a.png")
     crop = t.RandomCrop(40, padding=(3, 1, 9, 2), pad_if_needed=True, padding_mode=mode)
     dataset = dataset_of([tmp_path / "a.png"] * 16, t.Compose([crop, t.PILToTensor()]), tmp_path)
-    assert_within_promise(dataset, most=EXACT, batch_size=16)
+    assert_within_promise(dataset, batch_size=16)
 
 
 def test_without_a_fixed_size_equal_images_stack_and_others_raise(folder, tmp_path):

@@ -24,7 +24,7 @@ from torchvision.transforms import v2
 
 from support import own_datasets as own
 from support.common import MEAN, STD, StockLoader, assert_same, crop_transform, epoch, labels_of
-from support.tracing import Code, assert_close, assert_served, both, without_pillows_decoder
+from support.tracing import Code, assert_served, both, without_pillows_decoder
 
 from fastload import DataLoader
 
@@ -46,7 +46,7 @@ def sideways(files, tmp_path):
     return tmp_path / "sideways"
 
 
-EXACT_STEPS = {
+STEPS = {
     "crop": lambda x: x.crop((3.4, -5, 70, 300)),
     **{turn.name: lambda x, turn=turn: x.transpose(turn) for turn in Image.Transpose},
     "nearest": lambda x: x.resize((33, 41), Image.NEAREST),
@@ -56,8 +56,6 @@ EXACT_STEPS = {
     "solarize": lambda x: ImageOps.solarize(x, 99),
     "posterize": lambda x: ImageOps.posterize(x, 3),
     "equalize": lambda x: ImageOps.equalize(x),
-}
-CLOSE_STEPS = {
     **{
         kind.name: lambda x, kind=kind: x.resize((50, 90), kind)
         for kind in (Image.Resampling.BILINEAR, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS)
@@ -74,16 +72,15 @@ CLOSE_STEPS = {
 }
 
 
-@pytest.mark.parametrize("name", [*EXACT_STEPS, *CLOSE_STEPS])
+@pytest.mark.parametrize("name", STEPS)
 def test_pillows_steps_are_deferred(files, name):
-    step = (EXACT_STEPS | CLOSE_STEPS)[name]
+    step = STEPS[name]
     dataset = Code(files[:8], lambda file: tf.to_tensor(step(own.load(file))))
     loader = DataLoader(dataset, 8, collate_fn=list, engine="cpu")
     with without_pillows_decoder():
         ours = epoch(loader)
     assert "needed at once" not in str(loader.explain())
-    bounds = (0, 0) if name in EXACT_STEPS else (255, 0.1) if name in ("shear", "hue") else (2, 0.3)
-    assert_close(ours, epoch(StockLoader(dataset, 8, collate_fn=list)), *bounds)
+    assert_same(ours, epoch(StockLoader(dataset, 8, collate_fn=list)))
 
 
 def drawn_on(image):
@@ -228,7 +225,7 @@ def random_steps(module, first):
     ],
 )
 def test_step_by_step_a_seed_gives_stocks_own_batches(folder, transform, workers):
-    assert_close(*both(ImageFolder(folder, transform), shuffle=True, num_workers=workers), levels=4)
+    assert_same(*both(ImageFolder(folder, transform), shuffle=True, num_workers=workers))
 
 
 def test_the_views_of_one_image_and_bytes_from_an_archive(files, tmp_path):

@@ -19,8 +19,6 @@ from support.tracing import Code, assert_served, without_pillows_decoder
 
 from fastload import DataLoader
 
-COLOURED = 255, 1.0
-
 
 @pytest.fixture
 def files(folder):
@@ -60,7 +58,7 @@ VIEWS = {
 
 @pytest.mark.parametrize("name", VIEWS)
 def test_views_are_torchs_own_for_a_seed(folder, name):
-    assert_served(first(ImageFolder(folder, VIEWS[name]), 8), COLOURED, shuffle=True)
+    assert_served(first(ImageFolder(folder, VIEWS[name]), 8), magnifies=True, shuffle=True)
 
 
 def test_lightlys_views_are_served(folder):
@@ -69,7 +67,7 @@ def test_lightlys_views_are_served(folder):
         lightly.SimCLRTransform(32),
         lightly.DINOTransform(40, local_crop_size=16, n_local_views=2),
     ):
-        assert_served(first(ImageFolder(folder, transform), 8), (*COLOURED, 1 / 255 / min(STD)))
+        assert_served(first(ImageFolder(folder, transform), 8), 1 / 255 / min(STD), magnifies=True)
 
 
 @pytest.mark.parametrize("name", ["DINO", "TenCrop"])

@@ -8,6 +8,7 @@ from PIL import Image
 from torch.utils._pytree import keystr, tree_flatten, tree_flatten_with_path
 
 from support.common import StockLoader
+from support.exactness import bound_of_loader
 
 from fastload import DataLoader
 from fastload._cli.photos import photo_like
@@ -58,12 +59,17 @@ def assert_equal(ours, theirs, levels=0, mean=0, scale=1):
             np.testing.assert_array_equal(one, other, keystr(path))
 
 
-def assert_as_stock(make, *bounds, is_lazy=True, **options):
-    """`make` is a dataset, or gives one anew. With `is_lazy`, no pixel may be made early."""
+def assert_as_stock(make, scale=1, is_lazy=True, rounds=False, **options):
+    """Holds the batches to the table of classes, by which they must be exact unless it `rounds`.
+
+    `make` is a dataset, or gives one anew. With `is_lazy`, no pixel may be made early.
+    """
     ours, theirs = (make(), make()) if callable(make) else (make, make)
     options = {"batch_size": 3, **options}
     loader = DataLoader(ours, engine="cpu", **options)
-    assert_equal(seeded(loader), seeded(StockLoader(theirs, **options)), *bounds)
+    batches, expected = seeded(loader), seeded(StockLoader(theirs, **options))
+    levels = bound_of_loader(loader) if rounds else 0
+    assert_equal(batches, expected, levels, min(levels, 0.5), scale)
     explanation = str(loader.explain())
     assert is_lazy is None or ("needed at once" not in explanation) == is_lazy, explanation
     return loader

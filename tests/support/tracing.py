@@ -12,6 +12,7 @@ from torch.utils import data
 from torch.utils._pytree import tree_flatten
 
 from support.common import StockLoader, epoch
+from support.exactness import bound_of_loader
 from support.private.tracing import self_check
 
 from fastload import DataLoader
@@ -37,13 +38,6 @@ def both(dataset, **options):
     )
 
 
-def assert_close(ours, theirs, levels=2, mean=0.3):
-    """For images between 0 and 1."""
-    torch.testing.assert_close(ours, theirs, rtol=0, atol=levels / 255 + 1e-6)
-    pairs = zip(*map(torch.utils._pytree.tree_leaves, (ours, theirs)), strict=True)
-    assert all((a - b).abs().float().mean() * 255 <= mean for a, b in pairs)
-
-
 def _patching(owner, name, side_effect):
     """A mock for all calls but those of the self-checks, which have an image of their own."""
     original, calls = getattr(owner, name), mock.Mock(side_effect=side_effect)
@@ -67,7 +61,7 @@ def without_pillows_decoder():
     yield from _patching(ImageFile.ImageFile, "load", AssertionError("decoded"))
 
 
-def assert_alike(ours, theirs, levels=2, mean=0.3, scale=1 / 255):
+def assert_alike(ours, theirs, levels=0, mean=0, scale=1 / 255):
     """Colour images within so many levels, each of which is `scale` in floats. The rest exactly."""
     (ours, form), (theirs, expected_form) = tree_flatten(ours), tree_flatten(theirs)
     assert form == expected_form
@@ -77,7 +71,8 @@ def assert_alike(ours, theirs, levels=2, mean=0.3, scale=1 / 255):
             assert one == other, number
             continue
         assert (one.shape, one.dtype) == (other.shape, other.dtype), number
-        if one.ndim < 3 or one.shape[-3] != 3 or one.dtype not in (torch.uint8, torch.float32):
+        is_colour = one.ndim >= 3 and one.shape[-3] == 3
+        if not (levels and is_colour and one.dtype in (torch.uint8, torch.float32)):
             assert torch.equal(one.cpu(), other), number
             continue
         apart = (one.cpu().double() - other.double()).abs() / (
@@ -90,11 +85,16 @@ def assert_alike(ours, theirs, levels=2, mean=0.3, scale=1 / 255):
         )
 
 
-def assert_served(dataset, bounds=(), is_lazy=True, **options):
-    """Whether a seed gives torch's own batches, with `is_lazy` and no pixel made early."""
+def assert_served(dataset, scale=1 / 255, magnifies=False, is_lazy=True, **options):
+    """Whether a seed gives torch's own batches, with `is_lazy` and no pixel made early.
+
+    Where a later step `magnifies` what another has rounded, only the mean is bounded.
+    """
     options = {"batch_size": 4, **options}
     loader = DataLoader(dataset, engine="cpu", **options)
-    assert_alike(seeded_epoch(loader), seeded_epoch(StockLoader(dataset, **options)), *bounds)
+    ours, theirs = seeded_epoch(loader), seeded_epoch(StockLoader(dataset, **options))
+    levels = bound_of_loader(loader)
+    assert_alike(ours, theirs, 255 if levels and magnifies else levels, min(levels, 0.5), scale)
     assert not is_lazy or "needed at once" not in str(loader.explain())
 
 
