@@ -1,6 +1,7 @@
 """The demo, the example and the benchmarks run, on a few images. No speed is asserted."""
 
 import importlib.util
+import re
 import shutil
 import subprocess
 import sys
@@ -23,11 +24,12 @@ def output_of(*arguments, **options):
     return result.stdout
 
 
-def test_the_demo_says_that_it_generates_photos_and_prints_both_speeds():
+def test_the_demo_says_that_it_generates_photos_and_prints_both_speeds_and_equal_curves():
     output = output_of("benchmarks.cpu.demo", "--images", 8, "--epochs", 1)
     assert "generated photo-like JPEGs" in output
-    assert output.count("images/s") == 2
+    assert re.search(r"torch: [\d,]+ images/s +fastload: [\d,]+ images/s", output)
     assert "Engine: cpu" in output
+    assert "the final weights are equal, bit for bit" in output
 
 
 def test_a_wrong_folder_gets_one_line():
