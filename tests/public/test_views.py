@@ -109,7 +109,7 @@ LAZY = [
         functional.pad(x[None], (1, 2, 3, 4), "reflect"),
         functional.interpolate(x[None], 31),
     ),
-    lambda x: ((x > 0.3).long(), x.clamp(0, 1).pow(2), (x * 9).round().to(torch.int16), ~(x < 0)),
+    lambda x: ((x > 0.3).long(), x.clamp(0, 1).neg(), (x * 9).round().to(torch.int16), ~(x < 0)),
     lambda x: torch.cat([x[None], x.flip(2)[None]]).mul_(2).half(),
     lambda x: (x[[2, 1, 0]], x.permute(1, 2, 0)[..., torch.tensor([1, 1, 0])]),
     lambda x: torch.stack([torch.stack([x, -x])] * 3),
@@ -126,6 +126,7 @@ REAL = [
         x[[2, 1]],
     ),
     lambda x: (torch.cat([x, x]), torch.stack([x, x], 1), x + x.flip(1), x.view(torch.int32)),
+    lambda x: x.abs().pow(1.3),
     lambda x: x.permute(1, 2, 0).contiguous().view(-1, 3),
 ]
 
