@@ -65,10 +65,10 @@ STEPS = {
     "blur": lambda x: x.filter(ImageFilter.GaussianBlur(1.3)),
     "autocontrast": lambda x: ImageOps.autocontrast(x),
     "hue": lambda x: v2.functional.adjust_hue(tf.adjust_hue(x, 0.2), -0.1),
-    **{
-        name: lambda x, name=name: getattr(ImageEnhance, name)(x).enhance(1.4)
-        for name in ("Brightness", "Contrast", "Color", "Sharpness")
-    },
+    "Brightness": lambda x: ImageEnhance.Brightness(x).enhance(1.4),
+    "Contrast": lambda x: ImageEnhance.Contrast(x).enhance(1.4),
+    "Color": lambda x: ImageEnhance.Color(x).enhance(1.4),
+    "Sharpness": lambda x: ImageEnhance.Sharpness(x).enhance(1.4),
 }
 
 

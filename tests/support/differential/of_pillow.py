@@ -28,10 +28,8 @@ def warps(kind):
     }
 
 
-def enhancing(name):
-    return lambda r, x: getattr(ImageEnhance, name)(x).enhance(
-        round(r.uniform(0, 2), r.randint(1, 9))
-    )
+def factor(r):
+    return round(r.uniform(0, 2), r.randint(1, 9))
 
 
 def table(r, x):
@@ -61,9 +59,30 @@ for kind in Image.Resampling.NEAREST, Image.Resampling.BILINEAR, Image.Resamplin
     add("P", kind.name, warps(kind))
 for mode in "RGB", "L", "RGBA", "P", "HSV", "F", "1":
     add("P", "convert", {mode: lambda r, x, mode=mode: x.convert(mode)})
-for name in "invert", "equalize", "autocontrast", "mirror", "flip", "exif_transpose", "grayscale":
-    add("P", "ImageOps", {name: lambda r, x, name=name: getattr(ImageOps, name)(x)})
-add("P", "enhance", {x: enhancing(x) for x in ("Brightness", "Contrast", "Color", "Sharpness")})
+# A hook serves only a call that names its function, so getattr() would get past it.
+add(
+    "P",
+    "ImageOps",
+    {
+        "invert": lambda r, x: ImageOps.invert(x),
+        "equalize": lambda r, x: ImageOps.equalize(x),
+        "autocontrast": lambda r, x: ImageOps.autocontrast(x),
+        "mirror": lambda r, x: ImageOps.mirror(x),
+        "flip": lambda r, x: ImageOps.flip(x),
+        "exif_transpose": lambda r, x: ImageOps.exif_transpose(x),
+        "grayscale": lambda r, x: ImageOps.grayscale(x),
+    },
+)
+add(
+    "P",
+    "enhance",
+    {
+        "Brightness": lambda r, x: ImageEnhance.Brightness(x).enhance(factor(r)),
+        "Contrast": lambda r, x: ImageEnhance.Contrast(x).enhance(factor(r)),
+        "Color": lambda r, x: ImageEnhance.Color(x).enhance(factor(r)),
+        "Sharpness": lambda r, x: ImageEnhance.Sharpness(x).enhance(factor(r)),
+    },
+)
 add("P", "timm", {x: timms(x) for x in auto_augment._RAND_INCREASING_TRANSFORMS})
 add(
     "P",
