@@ -19,8 +19,6 @@ from support.tracing import Code, assert_served, without_pillows_decoder
 
 from fastload import DataLoader
 
-COLOURED = 255, 1.0
-
 
 @pytest.fixture
 def files(folder):
@@ -60,7 +58,7 @@ VIEWS = {
 
 @pytest.mark.parametrize("name", VIEWS)
 def test_views_are_torchs_own_for_a_seed(folder, name):
-    assert_served(first(ImageFolder(folder, VIEWS[name]), 8), COLOURED, shuffle=True)
+    assert_served(first(ImageFolder(folder, VIEWS[name]), 8), magnifies=True, shuffle=True)
 
 
 def test_lightlys_views_are_served(folder):
@@ -69,7 +67,7 @@ def test_lightlys_views_are_served(folder):
         lightly.SimCLRTransform(32),
         lightly.DINOTransform(40, local_crop_size=16, n_local_views=2),
     ):
-        assert_served(first(ImageFolder(folder, transform), 8), (*COLOURED, 1 / 255 / min(STD)))
+        assert_served(first(ImageFolder(folder, transform), 8), 1 / 255 / min(STD), magnifies=True)
 
 
 @pytest.mark.parametrize("name", ["DINO", "TenCrop"])
@@ -111,7 +109,7 @@ LAZY = [
         functional.pad(x[None], (1, 2, 3, 4), "reflect"),
         functional.interpolate(x[None], 31),
     ),
-    lambda x: ((x > 0.3).long(), x.clamp(0, 1).pow(2), (x * 9).round().to(torch.int16), ~(x < 0)),
+    lambda x: ((x > 0.3).long(), x.clamp(0, 1).neg(), (x * 9).round().to(torch.int16), ~(x < 0)),
     lambda x: torch.cat([x[None], x.flip(2)[None]]).mul_(2).half(),
     lambda x: (x[[2, 1, 0]], x.permute(1, 2, 0)[..., torch.tensor([1, 1, 0])]),
     lambda x: torch.stack([torch.stack([x, -x])] * 3),
@@ -128,6 +126,7 @@ REAL = [
         x[[2, 1]],
     ),
     lambda x: (torch.cat([x, x]), torch.stack([x, x], 1), x + x.flip(1), x.view(torch.int32)),
+    lambda x: x.abs().pow(1.3),
     lambda x: x.permute(1, 2, 0).contiguous().view(-1, 3),
 ]
 

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastload._model import operations as ops
+from fastload._model.exactness import ON_BYTES
 from fastload._runtime.patching import Function
 from fastload._tracing import guard, self_check
 from fastload._tracing.arrays.array import LazyArray, contiguous, lazy_array, pending
@@ -49,25 +50,13 @@ def _on_every_level(apply: Any, picture: Picture, params: dict[str, Any]) -> NDA
     return result.reshape(256, -1).T if result.shape == levels.shape else None
 
 
-def _converted(transform: Any, apply: Any, picture: Picture, params: Any) -> Picture | None:
+def _by_level(transform: Any, apply: Any, picture: Picture, params: Any) -> Picture | None:
     rows = None if picture.floats else _on_every_level(apply, picture, params)
     return None if rows is None else picture.with_rows(rows)
 
 
-def _recoloured(transform: Any, apply: Any, picture: Picture, params: Any) -> Picture | None:
-    """Floats are rounded to the values that they had, so that a later resize can still mix them."""
-    rows, values = _on_every_level(apply, picture, params), picture.values
-    if rows is None or picture.floats:
-        return None
-    if values and values.is_smooth and rows.dtype == picture.dtype and len(rows) == 3:
-        levels = np.rint(values.levels_of(rows))
-        if 0 <= levels.min() <= levels.max() < 256:
-            return picture.looked_up(levels.astype(np.uint8))
-    return picture.with_rows(rows)
-
-
 def _normalise(transform: Any, apply: Any, picture: Picture, params: Any) -> Picture | None:
-    if transform.normalization != "standard" or picture.floats:
+    if transform.normalization != "standard":
         return None
     mean, factor = transform.mean_np, transform.denominator
     key = type(transform), picture.values, len(picture.lanes), mean.tobytes(), factor.tobytes()
@@ -81,7 +70,8 @@ def _normalise(transform: Any, apply: Any, picture: Picture, params: Any) -> Pic
             tuple(np.resize(x.ravel()[: len(rows)], 3).tolist()) for x in (mean, factor)
         )
         _normalised[key] = Values.of(rows, formula)
-    return picture._replace(values=_normalised[key])
+    values = _normalised[key]
+    return picture._replace(values=values) if values.is_smooth or not picture.floats else None
 
 
 def _hsv_step(hue_shift: float, sat_shift: float, val_shift: float, **_: Any) -> ops.ShiftHsv:
@@ -126,10 +116,10 @@ def _drop_out(transform: Any, apply: Any, picture: Picture, params: Any) -> Pict
 
 # By the class that has the transform's `apply`.
 _RULES: dict[str, Rule] = {
-    **dict.fromkeys(("RandomBrightnessContrast", "RandomGamma", "RandomToneCurve"), _recoloured),
-    **dict.fromkeys(("AdditiveNoise", "MultiplicativeNoise"), _recoloured),
-    **dict.fromkeys(("InvertImg", "Solarize", "Posterize"), _recoloured),
-    **dict.fromkeys(("ToFloat", "FromFloat"), _converted),
+    **dict.fromkeys(("RandomBrightnessContrast", "RandomGamma", "RandomToneCurve"), _by_level),
+    **dict.fromkeys(("AdditiveNoise", "MultiplicativeNoise"), _by_level),
+    **dict.fromkeys(("InvertImg", "Solarize", "Posterize"), _by_level),
+    **dict.fromkeys(("ToFloat", "FromFloat"), _by_level),
     "Normalize": _normalise,
     "HueSaturationValue": _shift_hsv,
     "ChannelShuffle": _shuffle_channels,
@@ -256,7 +246,7 @@ def _agrees(rule: Rule, apply: Any, like: Picture, params: Any) -> bool:
     given, ours = (
         render_alone(x.output(np.ndarray, axes), None, False)[0] for x in (picture, result)
     )
-    return self_check.are_close(ours, apply(given, **params), levels=1)
+    return self_check.are_close(ours, apply(given, **params), levels=ON_BYTES)
 
 
 def _view_of(array: Any, trace: Trace) -> View | None:
