@@ -86,7 +86,6 @@ class Config:
     sampler: Iterable[Any] | None = None  # Of single indices or of batches, as `batched` says.
     # Whether persistent workers have started, which have the dataset as it was then.
     has_workers: bool = False
-    follows_stock: bool = False  # Whether the user's code must draw every random choice itself.
 
 
 def current_folder() -> str:

@@ -4,6 +4,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastload._model.draws import States
 from fastload._model.operations import Operation
 from fastload._model.request import Request
 from fastload._model.values import ValueTable
@@ -27,10 +28,21 @@ def start_jpeg_index(budget: int) -> None:
 def jpeg_index_usage() -> tuple[int, int, int, int]:
     """The fields of JpegIndexStats."""
 
-def draw(
-    operations: Sequence[Operation],
-    key: int,
-    positions: NDArray[np.uint64],
+def draw_batch(
+    programs: Sequence[Program],
+    parts: NDArray[Any],
+    sizes: NDArray[Any],
+    states: States,
+    calls: Any,
+) -> tuple[list[bytes], States]:
+    """See fastload/_model/draws.py."""
+
+def draw_one(
+    program: Program, size: tuple[int, int], states: States, calls: Any
+) -> tuple[bytes, States, tuple[int, int] | None]: ...
+def plans(
+    program: Program,
+    params: list[bytes] | None,
     sizes: NDArray[Any],
     stored_sizes: NDArray[Any],
 ) -> tuple[NDArray[np.void], NDArray[np.bool_]]:
@@ -149,6 +161,18 @@ class ReadJob(_SampleJob):
     def __init__(
         self, pool: Pool, request: Request, programs: Sequence[Program], max_pixels: int
     ) -> None: ...
+
+class FileBuffers: ...
+
+class FileJob:
+    """Reads a request's files, and finds their sizes. See csrc/read/file_job.h."""
+
+    def __init__(
+        self, pool: Pool | None, request: Request, buffers: FileBuffers | None
+    ) -> None: ...
+    def wait(self) -> bool: ...
+    def seconds(self) -> float: ...
+    def records(self) -> NDArray[np.void]: ...
 
 class Mapping:
     is_lost: bool  # The file was cut short under a reader, and only zeros are left.

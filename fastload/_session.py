@@ -15,7 +15,7 @@ from fastload._iteration.iterator import Epoch, LoaderIterator
 from fastload._iteration.state.cursor import Cursor
 from fastload._iteration.state.progress import Progress
 from fastload._pipeline.builder import PipelineBuilder
-from fastload._runtime import installation, seeds
+from fastload._runtime import installation
 from fastload._runtime.installation import DEFAULTS
 from fastload._runtime.stats import Meter, Stats
 from fastload._runtime.workers import StockLoader, WorkerSettings
@@ -30,7 +30,6 @@ class Session:
 
     def __init__(self, loader: Any, options: dict[str, Any]) -> None:
         self._displaced = self._take(loader, options)
-        self.follows_stock = False  # See Config.
         self._folder = current_folder()
         self._builder: PipelineBuilder | None = None
         self.progress = Progress()
@@ -108,7 +107,6 @@ class Session:
             workers=WorkerSettings.of(loader),
             sampler=loader._index_sampler,
             has_workers=loader._iterator is not None,
-            follows_stock=self.follows_stock,
         )
 
     def explain(self, loader: Any) -> Explanation:
@@ -144,8 +142,10 @@ def _begin_epoch(loader: Any) -> Epoch:
     if not isinstance(loader.dataset, data.IterableDataset):
         vars(like).update(sampler=cursor, batch_sampler=cursor if config.batched else None)
     place = visit.place
-    if place.seed is not None or place.started:  # This epoch's base seed has been drawn.
-        seed = seeds.derive(place.seed or 0, place.checksum or 0)
+    # torch's persistent iterator draws no base seed again, but a DataPipe's seed for each epoch.
+    is_reset = pipeline.fetcher is None and loader._iterator is not None and not place.delivered
+    if (place.seed is not None or place.started) and not is_reset:  # Its base seed has been drawn.
+        seed = (place.seed or 0) ^ (place.checksum or 0)
         like.generator = torch.Generator().manual_seed(seed)
     waits = progress.awaits_set_epoch or (pipeline.fetcher is not None and not loader.num_workers)
     return Epoch(like, pipeline, builder, cursor, session.meter, waits)

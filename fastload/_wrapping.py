@@ -120,9 +120,7 @@ class _Service:
         return BatchMaker(
             TracingFetcher(self.dataset, when, True, False, cache, options.approximate_decode),
             Renderer(cache, options.approximate_decode),
-            Collator(
-                _as_they_are, True, False, skips_errors=False, has_own_seed=False, placement=None
-            ),
+            Collator(_as_they_are, True, False, skips_errors=False, placement=None),
             options.threads or default_threads(),
         )
 
@@ -131,7 +129,7 @@ class _Service:
         maker = None if active.get() else self.maker()
         if maker is None:
             return None
-        collated = maker.make(Order(list(indices), 0, 1, 0))
+        collated = maker.make(Order(list(indices)))
         for topic, text in collated.report.notices.items():
             self._notices.once(topic, text)
         if maker.fetcher.when is When.WHERE_IT_PAYS and maker.fetcher.profile.pays is False:

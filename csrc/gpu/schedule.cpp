@@ -1,6 +1,7 @@
 #include "gpu/schedule.h"
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
 
 #include "plan/erase.h"
@@ -272,14 +273,13 @@ void Schedule::add_erase(const Step& step) {
   const auto [x, y] = erased_part(step);
   set_pair(pass.origin, y.begin, x.begin);
   set_pair(pass.box, y.count, x.count);
-  pass.mode = int(paint.noise);
-  pass.option = paint.grey;
-  pass.seed = Deviates::generator(step.seed).state();
   std::copy_n(paint.fill.begin(), 3, pass.fill);
-  std::copy_n(paint.deviation.begin(), 3, pass.deviation);
   if (paint.noise == Noise::kNone) return;
-  if (quantiles_ < 0) quantiles_ = append(Deviates::quantiles(), Deviates::kBins);
-  pass.extras = quantiles_;
+  std::vector<float> levels;
+  erase(step, [&](const Painted& painted, int, int) {
+    levels.insert(levels.end(), painted.levels.begin(), painted.levels.end());
+  });
+  pass.extras = append(levels.data(), levels.size());
 }
 
 }  // namespace fastload

@@ -14,7 +14,6 @@ enum class PassKind { kGather, kResize, kWarp, kSurvey, kAdjust, kBlur, kErase, 
 // Crops, flips and transposes have no pass: they are in the offsets and the strides.
 struct Pass {
   int64_t source, target;  // In elements. A sample's first source is among the decoded pixels.
-  uint64_t seed;           // kErase: the state of its noise's generator.
   int32_t source_strides[3], source_size[2], target_strides[3], target_size[2];
   int32_t sample;
   int32_t line;    // In a sample's last pass, where its scales and biases are. Otherwise -1.
@@ -22,15 +21,16 @@ struct Pass {
   // Of the target, in the source. kWarp: in its whole output. kErase: of the box, in the target.
   int32_t origin[2];
   int32_t box[2];   // kErase: its size. kBlur: the weights along each axis.
-  int32_t mode;     // kResize, kWarp: Filter. kSurvey, kAdjust: Adjustment. kErase: Noise.
+  int32_t mode;     // kResize, kWarp: Filter. kSurvey, kAdjust: Adjustment.
   int32_t backend;  // kResize: Arithmetic. Otherwise Backend.
   int32_t border;   // BorderMode. A kResize leaves out the taps beyond a constant border.
-  int32_t option;   // kResize: goes down first. kWarp: Sampling::masks. kErase: Paint::grey.
+  int32_t option;   // kResize: goes down first. kWarp: Sampling::masks.
   // Where more words are, or -1. kGather: the input of each row, then of each column. kWarp: a
-  // matrix in fixed point. kSurvey, kAdjust: the survey. kBlur: weights. kErase: quantiles.
+  // matrix in fixed point. kSurvey, kAdjust: the survey. kBlur: weights. kErase: the
+  // levels of its noise, pixel by pixel.
   // A look-up has its three channels and then its table here, and a shift of HSV uses `fill`.
   int32_t extras;
-  float matrix[9], amount, fill[3], zero[3], deviation[3];
+  float matrix[9], amount, fill[3], zero[3];
 };
 
 // Neighbouring passes of one kind, which need no result of one another.
@@ -81,7 +81,7 @@ class Schedule {
   std::vector<int32_t> words_;
   std::vector<std::array<std::vector<Pass>, size_t(PassKind::kCount)>> rounds_;
   int64_t scratch_ = 0;
-  int32_t samples_ = 0, quantiles_ = -1;
+  int32_t samples_ = 0;
 
   // Of the sample that is being added.
   std::vector<std::pair<PassKind, Pass>> passes_;

@@ -74,7 +74,7 @@ Plan& SampleJob::plan_for(Sample& sample, const Source& source) const {
   sample.original = original;
   sample.stored = stored;
   sample.reduction = 1;
-  draw(sample.program->operations, work_.key, sample.position, original, plan);
+  make_plan(sample.steps, sample.program->operations, sample.params, original, plan);
   read_copy(plan, original, stored);
   return plan;
 }
@@ -109,7 +109,7 @@ void SampleJob::run(size_t index) noexcept {
       }
       if (sample.record.kind != kEncoded ||
           (source.open_bytes(sample.record.bytes(), work_.max_pixels) && wait_for_memory())) {
-        const std::vector<Operation>& recipe = sample.program->operations;
+        const auto& recipe = sample.steps.empty() ? sample.program->operations : sample.steps;
         if (!recipe.empty() && std::holds_alternative<Indices>(recipe[0])) source.use_indices();
         process(index, source);
         source.check_unchanged();

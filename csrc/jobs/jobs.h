@@ -16,7 +16,8 @@ struct Sample {
   Record record{};
   std::string path;  // Where the record's kind is kFile.
   const Program* program = nullptr;
-  uint64_t position = 0;
+  std::vector<Operation> steps;  // Its own, which come before the program's.
+  Bytes params;                  // For the program's random operations.
   // Samples that have one source are chained, and the first of them decodes it for all.
   size_t next = 0;
   bool follows = false;
@@ -34,7 +35,6 @@ struct Sample {
 struct Work {
   std::vector<std::shared_ptr<const Program>> programs;  // Those that the samples point to.
   std::vector<Sample> samples;
-  uint64_t key = 0;
   int64_t max_pixels = 0;
   std::shared_ptr<MemoryGate> gate;
 };

@@ -9,9 +9,7 @@ namespace {
 constexpr int64_t kLargestWindow = 1 << 20;
 
 bool gives_floats(const Step& step) {
-  return step.border.floats || step.paint.floats || step.backend == Backend::kFloats ||
-         step.sampling.backend == Backend::kFloats ||
-         step.resampler.arithmetic == Arithmetic::kFloats;
+  return step.border.floats || step.paint.floats || step.computes_floats();
 }
 
 // Lanczos has none, and the kernels round differently from Pillow where a step must be exact.

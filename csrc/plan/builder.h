@@ -1,10 +1,9 @@
-// What the operations draw their steps into.
+// What the operations append their steps to.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
 
-#include "base/random.h"
 #include "plan/plan.h"
 
 namespace fastload {
@@ -23,6 +22,8 @@ class Builder {
   }
 
   Size size() const { return plan_.size; }
+
+  ParamReader params;  // For the random operations that follow.
 
   void crop(int left, int top, Size size) {
     if (left + size.width > plan_.size.width || top + size.height > plan_.size.height)
@@ -72,16 +73,20 @@ class Builder {
   Plan& plan_;
 };
 
-void apply(const Resize& op, Random& random, Builder& image);
-void apply(const Crop& op, Random& random, Builder& image);
-void apply(const CenterCrop& op, Random& random, Builder& image);
-void apply(const RandomCrop& op, Random& random, Builder& image);
-void apply(const RandomResizedCrop& op, Random& random, Builder& image);
-void apply(const RandomFlip& op, Random& random, Builder& image);
-void apply(const Pad& op, Random& random, Builder& image);
-void apply(const Transpose& op, Random& random, Builder& image);
-void apply(const Frame& op, Random& random, Builder& image);
-void apply(const Fit& op, Random& random, Builder& image);
-void apply(const KeepRatio& op, Random& random, Builder& image);
+// The size of the image that a RandomCrop is placed in.
+Size padded_size(const RandomCrop& op, Size in);
+
+void apply(const Resize& op, Builder& image);
+void apply(const Crop& op, Builder& image);
+void apply(const CenterCrop& op, Builder& image);
+void apply(const RandomCrop& op, Builder& image);
+void apply(const RandomResizedCrop& op, Builder& image);
+void apply(const Flip& op, Builder& image);
+void apply(const Pad& op, Builder& image);
+void apply(const Transpose& op, Builder& image);
+void apply(const Frame& op, Builder& image);
+void apply(const Fit& op, Builder& image);
+void apply(const KeepRatio& op, Builder& image);
+void apply_any(const AnyOperation& op, Builder& image);
 
 }  // namespace fastload

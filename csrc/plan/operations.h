@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/image.h"
+#include "plan/chance.h"
 
 namespace fastload {
 
@@ -61,20 +62,22 @@ struct CenterCrop {
 struct RandomCrop {
   Size size;
   std::array<int, 4> padding{};
-  bool pad_if_needed = false, pads_twice = false;
+  bool pad_if_needed = false;
   Border border;
+  Library library = Library::kTorchvisionV1;
 };
 
 struct RandomResizedCrop {
   Size size;
-  std::array<double, 2> scale{}, ratio{};
+  std::array<double, 2> scale{}, ratio{}, log_ratio{};
   Resampler resampler;
-  bool truncates = false;
+  Library library = Library::kTorchvisionV1;
+  std::vector<Filter> filters;
 };
 
-struct RandomFlip {
+struct Flip {
   bool horizontal = true;
-  double probability = 0.5;
+  std::optional<Coin> coin;
 };
 
 struct Pad {
@@ -84,7 +87,7 @@ struct Pad {
 
 struct Transpose {};
 
-// As a recipe's first operation, it has a palette image read as its indices.
+// As an image's first operation, it has a palette image read as its indices.
 struct Indices {};
 
 struct Frame {
@@ -107,11 +110,8 @@ struct KeepRatio {
   double zoom_probability = 0, stretch_probability = 0;
   std::array<double, 2> zoom{1, 1}, stretch{1, 1};
   bool zooms_area = false;
-};
-
-struct Amount {
-  std::vector<double> values{0};
-  bool continuous = false;
+  std::vector<Filter> filters;
+  bool is_random() const { return zoom_probability > 0 || stretch_probability > 0; }
 };
 
 enum class Backend { kPillow, kBytes, kFloats };
@@ -123,17 +123,15 @@ struct Sampling {
   bool masks = true, exact = false;
 };
 
-enum class Rounding { kNone, kNearest, kTowardZero };
-enum class MatrixFormula { kTorchvisionV1, kTorchvisionV2, kSlopes };
+enum class MatrixFormula { kRotation, kTorchvisionV1, kTorchvisionV2, kTerms };
 
 struct Affine {
   Sampling sampling;
-  Amount angle, scale{{1}}, shear_x, shear_y, shift_x, shift_y;
-  bool relative = false;
-  Rounding rounding = Rounding::kNone;
+  MatrixFormula formula = MatrixFormula::kRotation;
+  Amount angle = 0.0, shift_x = 0.0, shift_y = 0.0, scale = 1.0, shear_x = 0.0, shear_y = 0.0;
   std::optional<std::array<double, 2>> centre;
   bool expands = false, turns_exactly = false;
-  MatrixFormula formula = MatrixFormula::kTorchvisionV1;
+  std::vector<Filter> filters;
 };
 
 struct Warp {
@@ -167,6 +165,7 @@ struct Adjust {
   Adjustment adjustment = Adjustment::kInvert;
   Backend backend = Backend::kPillow;
   Amount amount;
+  bool is_idle = false;
 };
 
 struct LookUp {
@@ -187,15 +186,17 @@ struct Blur {
 enum class Noise { kNone, kForEachBox, kForEachPixel };
 
 struct Paint {
-  std::array<float, 3> fill{}, deviation{};
+  std::array<float, 3> fill{};
   Noise noise = Noise::kNone;
   bool floats = false, grey = false;
+  std::array<float, 3> values{}, scale{}, bias{};
 };
 
 struct Erase {
-  std::array<double, 2> scale{}, ratio{};
+  std::array<double, 2> scale{}, log_ratio{};
   std::array<int, 2> count{1, 1};
   Paint paint;
+  Library library = Library::kTorchvisionV1;
 };
 
 struct Fill {
@@ -203,19 +204,24 @@ struct Fill {
   Paint paint;
 };
 
+struct Params {
+  std::string values;
+};
+
 struct Operation;
 
 struct Choice {
   std::vector<std::vector<Operation>> branches;
-  std::vector<double> weights;
+  Selection selection = Selection::kCoin;
   int count = 1;
-  bool repeats = true;
+  std::vector<double> weights;
+  std::optional<Coin> coin;
 };
 
 using AnyOperation =
-    std::variant<Resize, CenterCrop, RandomCrop, RandomResizedCrop, RandomFlip, Pad, Transpose,
-                 Frame, Fit, KeepRatio, Affine, Perspective, Adjust, Blur, Erase, Choice, Crop,
-                 Warp, LookUp, ShiftHsv, Fill, Indices>;
+    std::variant<Resize, CenterCrop, RandomCrop, RandomResizedCrop, Flip, Pad, Transpose, Frame,
+                 Fit, KeepRatio, Affine, Perspective, Adjust, Blur, Erase, Choice, Crop, Warp,
+                 LookUp, ShiftHsv, Fill, Indices, Params>;
 
 struct Operation : AnyOperation {
   using AnyOperation::AnyOperation;

@@ -1,4 +1,4 @@
-// Turns a recipe into the concrete steps for one image. Every engine gets its random choices here.
+// Turns a recipe and its drawn parameters into the concrete steps for one image, for every engine.
 #pragma once
 
 #include <vector>
@@ -6,6 +6,7 @@
 #include "plan/axis.h"
 #include "plan/homography.h"
 #include "plan/operations.h"
+#include "plan/params.h"
 
 namespace fastload {
 
@@ -31,12 +32,16 @@ struct Step {
   bool exact = false;                           // kWarp, kBlur: it must not round, on any engine.
   Window box;                                   // kErase
   Paint paint;                                  // kErase
-  uint64_t seed = 0;                            // kErase: of its noise.
+  Bytes noise;  // kErase: floats, by channel, row and column. They belong to the parameters.
   // The part of the output that the final image depends on, and the part of the input behind it.
   Window gives, needs;
 
   // Whether `gives` holds just the pixels of `needs`, so that there is nothing to compute.
   bool passes_through() const;
+  bool computes_floats() const {
+    return backend == Backend::kFloats || sampling.backend == Backend::kFloats ||
+           resampler.arithmetic == Arithmetic::kFloats;
+  }
   // kResize. The first pass is clipped, so with bicubic's overshoot the order is worth 28 levels.
   bool goes_down_first() const;
 };
@@ -49,12 +54,9 @@ struct Plan {
   Window window;  // The part of the source that the result depends on.
 };
 
-// The recipe cannot be applied to an image of this size, and torchvision would raise too.
-struct Unfit {};
-
-// Throws Unfit.
-void draw(const std::vector<Operation>& recipe, uint64_t key, uint64_t position, Size source,
-          Plan& plan);
+// Applies the image's own `steps`, and then the recipe with `params`. Throws Unfit.
+void make_plan(const std::vector<Operation>& steps, const std::vector<Operation>& recipe,
+               Bytes params, Size source, Plan& plan);
 
 // Works back from the result, so that no step computes a pixel that a later crop throws away.
 void trace_windows(Plan& plan);

@@ -41,9 +41,18 @@ inline std::string path_of(py::handle object) {
   return {};
 }
 
+// They last as long as the object.
+inline Bytes bytes_of(py::handle object) {
+  char* data;
+  Py_ssize_t size;
+  if (PyBytes_AsStringAndSize(object.ptr(), &data, &size)) throw py::error_already_set();
+  return {reinterpret_cast<const uint8_t*>(data), static_cast<size_t>(size)};
+}
+
 std::vector<Operation> operations_of(py::handle operations);
 void bind_cache(py::module_& module);
 void bind_programs(py::module_& module);
+void bind_draws(py::module_& module);
 void bind_decoding(py::module_& module);
 void bind_jobs(py::module_& module);
 void bind_schedule(py::module_& module);

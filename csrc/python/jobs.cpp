@@ -9,6 +9,7 @@
 #include "jobs/window_job.h"
 #include "jpeg/tiles.h"
 #include "python/bindings.h"
+#include "read/file_job.h"
 #include "source/mapping.h"
 
 namespace fastload {
@@ -55,6 +56,7 @@ class JobHandle : public ProcessOwned<T> {
 
 using RenderHandle = JobHandle<RenderJob>;
 using WindowHandle = JobHandle<WindowJob>;
+using FileHandle = JobHandle<FileJob>;
 using ReadHandle = JobHandle<ReadJob>;
 using Programs = std::vector<std::shared_ptr<Program>>;
 
@@ -68,10 +70,9 @@ Work work_of(const py::object& batch, const Programs& programs, int64_t max_pixe
   const auto parts = field<Array<int32_t>>(store, "parts");
   const auto records = field<std::optional<Array<Record>>>(store, "records");
   const auto rows = field<Array<int64_t>>(batch, "rows");
-  const auto positions = field<Array<uint64_t>>(batch, "positions");
+  const auto params = field<std::optional<py::list>>(batch, "params");
   Work work{{programs.begin(), programs.end()},
             std::vector<Sample>(rows.size()),
-            field<uint64_t>(batch, "key"),
             max_pixels,
             pool ? pool->gate.get() : nullptr};
   // The rows are scattered over a large table, so their cache misses are made to overlap.
@@ -86,15 +87,11 @@ Work work_of(const py::object& batch, const Programs& programs, int64_t max_pixe
     if (!folder.empty() && !sample.path.empty() && sample.path[0] != '/') {
       sample.path = folder + '/' + sample.path;
     }
+    if (programs.empty()) continue;
     const int part = programs.size() == 1 ? 0 : own_parts ? own_parts->at(i) : parts.at(row);
     sample.program = programs.at(part).get();
-    if (steps && py::len((*steps)[i])) {
-      auto own = std::make_shared<Program>(*sample.program);
-      const std::vector<Operation> first = operations_of((*steps)[i]);
-      own->operations.insert(own->operations.begin(), first.begin(), first.end());
-      sample.program = work.programs.emplace_back(std::move(own)).get();
-    }
-    sample.position = positions.at(i);
+    if (steps) sample.steps = operations_of((*steps)[i]);
+    if (params) sample.params = bytes_of((*params)[i]);
   }
   if (!batch.attr("fields").is_none()) {
     std::unordered_map<int64_t, size_t> lasts;
@@ -173,11 +170,6 @@ std::vector<size_t> samples_with(Handle& handle) {
   return indices;
 }
 
-Bytes bytes_of(const py::bytes& object) {
-  const std::string_view view = object;
-  return {reinterpret_cast<const uint8_t*>(view.data()), view.size()};
-}
-
 template <typename Handle>
 void render_pixels(Handle& handle, size_t index, const py::bytes& rgb, int height, int width) {
   const Bytes pixels = bytes_of(rgb);
@@ -242,6 +234,16 @@ py::class_<Handle> bind_decoding_job(py::module_& module, const char* name) {
       .def("render_pixels", &render_pixels<Handle>);
 }
 
+std::unique_ptr<FileHandle> start_files(PoolHandle* pool, const py::object& request,
+                                        std::shared_ptr<FileBuffers> buffers) {
+  std::vector<FileJob::File> files;
+  for (Sample& sample : work_of(request, {}, 0, pool).samples) {
+    files.push_back({sample.record, std::move(sample.path)});
+  }
+  auto job = std::make_shared<FileJob>(std::move(files), std::move(buffers));
+  return std::make_unique<FileHandle>(pool, std::move(job), request);
+}
+
 Array<int64_t> stamps(PoolHandle* pool, const py::list& files) {
   std::vector<std::string> paths;
   paths.reserve(files.size());
@@ -278,6 +280,13 @@ void bind_jobs(py::module_& module) {
         auto job = std::make_shared<ReadJob>(work_of(work, programs, max_pixels, &pool));
         return std::make_unique<ReadHandle>(&pool, std::move(job), work);
       }));
+
+  py::class_<FileBuffers, std::shared_ptr<FileBuffers>>(module, "FileBuffers").def(py::init());
+  py::class_<FileHandle>(module, "FileJob")
+      .def(py::init(&start_files))
+      .def("wait", &FileHandle::wait)
+      .def("seconds", [](FileHandle& handle) { return handle.get()->seconds(); })
+      .def("records", [](FileHandle& handle) { return as_array(handle.get()->records()); });
 
   module.def("stamps", &stamps);
   module.def("read_ahead", [](PoolHandle& pool, const Array<Record>& records) {

@@ -19,7 +19,8 @@ struct LazyArray {
 PyTypeObject* ndarray = nullptr;
 
 PyObject*& weak_references(PyObject* object) {
-  return *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(object) + ndarray->tp_weaklistoffset);
+  return *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(object) +
+                                       ndarray->tp_weaklistoffset);
 }
 
 void deallocate(PyObject* self) {

@@ -4,6 +4,7 @@ PYBIND11_MODULE(_core, module) {
   fastload::bind_cache(module);
   fastload::bind_decoding(module);
   fastload::bind_programs(module);
+  fastload::bind_draws(module);
   fastload::bind_schedule(module);
   fastload::bind_jobs(module);
   fastload::bind_tracing(module);

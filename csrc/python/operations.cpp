@@ -38,12 +38,27 @@ class Attribute {
     return {at("filter"), at("backend"), triple("fill"), triple("zero"), at("masks"), at("exact")};
   }
   operator Paint() const {
-    return {triple("fill"), triple("deviation"), at("noise"), at("floats"), at("grey")};
+    return {triple("fill"),   at("noise"),     at("floats"),  at("grey"),
+            triple("values"), triple("scale"), triple("bias")};
   }
-  operator Amount() const {
-    auto values = field<std::vector<double>>(value_, "values");
-    if (values.empty()) throw py::value_error("an amount needs a value");
-    return {std::move(values), at("continuous")};
+  std::optional<Coin> coin() const {
+    if (value_.is_none()) return {};
+    return Coin{at("is_pythons"), at("threshold"), at("inclusive")};
+  }
+  std::vector<Filter> filters() const {
+    std::vector<Filter> result;
+    for (const py::handle each : value_) result.push_back(static_cast<Filter>(each.cast<int>()));
+    return result;
+  }
+  Amount amount() const {
+    if (PyFloat_Check(value_.ptr())) return value_.cast<double>();
+    const auto name = field<std::string>(py::type::of(value_), "__name__");
+    if (name == "Uniform") return Uniform{at("low"), at("high")};
+    if (name == "UniformShift") return UniformShift{field<double>(value_, "share")};
+    if (name == "BinShift") return BinShift{at("share"), at("bin"), at("bins"), at("sign")};
+    if (name != "Magnitude") throw py::type_error("not an amount: " + name);
+    return Magnitude{at("mean"),    at("deviation"), at("ceiling"), at("scale"), at("truncates"),
+                     at("negates"), at("offset"),    at("low"),     at("high"),  at("use")};
   }
 
  private:
@@ -55,14 +70,16 @@ class Attribute {
 
 Choice choice_of(py::handle op) {
   Choice choice{{},
-                field<std::vector<double>>(op, "weights"),
+                Attribute(op, "selection"),
                 field<int>(op, "count"),
-                field<bool>(op, "repeats")};
+                field<std::vector<double>>(op, "weights"),
+                Attribute(op, "coin").coin()};
   for (const py::handle branch : op.attr("branches")) {
     choice.branches.push_back(operations_of(branch));
   }
-  if (choice.branches.size() != choice.weights.size()) {
-    throw py::value_error("a choice needs a weight for each branch");
+  const size_t weights = choice.weights.size();
+  if (choice.branches.empty() || (weights && weights != choice.branches.size())) {
+    throw py::value_error("a choice needs branches, and no weights or one for each");
   }
   return choice;
 }
@@ -96,14 +113,19 @@ Operation operation_of(py::handle op) {
   if (name == "Crop") return Crop{at("left"), at("top"), at("size")};
   if (name == "CenterCrop") return CenterCrop{at("size"), at("border")};
   if (name == "RandomCrop") {
-    return RandomCrop{at("size"), at("padding"), at("pad_if_needed"), at("pads_twice"),
-                      at("border")};
+    return RandomCrop{at("size"), at("padding"), at("pad_if_needed"), at("border"), at("library")};
   }
   if (name == "RandomResizedCrop") {
-    return RandomResizedCrop{at("size"), at("scale"), at("ratio"), at("resampler"),
-                             at("truncates")};
+    return RandomResizedCrop{at("size"),
+                             at("scale"),
+                             at("ratio"),
+                             at("log_ratio"),
+                             at("resampler"),
+                             at("library"),
+                             at("filters").filters()};
   }
-  if (name == "RandomFlip") return RandomFlip{at("horizontal"), at("probability")};
+  if (name == "Flip") return Flip{at("horizontal"), at("coin").coin()};
+  if (name == "Params") return Params{field<std::string>(op, "values")};
   if (name == "Pad") return Pad{at("padding"), at("border")};
   if (name == "Indices") return Indices{};
   if (name == "Transpose") return Transpose{};
@@ -119,22 +141,23 @@ Operation operation_of(py::handle op) {
                      at("stretch_probability"),
                      at("zoom"),
                      at("stretch"),
-                     at("zooms_area")};
+                     at("zooms_area"),
+                     at("filters").filters()};
   }
   if (name == "Affine") {
-    return Affine{at("sampling"), at("angle"),
-                  at("scale"),    at("shear_x"),
-                  at("shear_y"),  at("shift_x"),
-                  at("shift_y"),  at("relative"),
-                  at("rounding"), field<std::optional<Pair>>(op, "centre"),
-                  at("expands"),  at("turns_exactly"),
-                  at("formula")};
+    return Affine{
+        at("sampling"),         at("formula"),          at("angle").amount(),
+        at("shift_x").amount(), at("shift_y").amount(), at("scale").amount(),
+        at("shear_x").amount(), at("shear_y").amount(), field<std::optional<Pair>>(op, "centre"),
+        at("expands"),          at("turns_exactly"),    at("filters").filters()};
   }
   if (name == "Warp") return warp_of(op);
   if (name == "Perspective") return Perspective{at("sampling"), at("distortion")};
-  if (name == "Adjust") return Adjust{at("adjustment"), at("backend"), at("amount")};
-  if (name == "Blur") return Blur{at("kernel"), at("sigma"), at("floats"), at("exact")};
-  if (name == "Erase") return Erase{at("scale"), at("ratio"), at("count"), at("paint")};
+  if (name == "Adjust")
+    return Adjust{at("adjustment"), at("backend"), at("amount").amount(), at("is_idle")};
+  if (name == "Blur") return Blur{at("kernel"), at("sigma").amount(), at("floats"), at("exact")};
+  if (name == "Erase")
+    return Erase{at("scale"), at("log_ratio"), at("count"), at("paint"), at("library")};
   if (name == "LookUp") return look_up_of(op);
   if (name == "ShiftHsv") return ShiftHsv{field<std::array<int, 3>>(op, "shifts")};
   if (name == "Fill") return Fill{field<std::vector<std::array<int, 4>>>(op, "boxes"), at("paint")};

@@ -67,10 +67,9 @@ StepRecord record_of(const Step& step) {
   return record;
 }
 
-py::tuple draw_plans(const py::sequence& operations, uint64_t key, const Array<uint64_t>& positions,
+py::tuple make_plans(const Program& program, const std::optional<py::list>& params,
                      const Array<int32_t>& sizes, const Array<int32_t>& stored_sizes) {
-  const std::vector<Operation> recipe = operations_of(operations);
-  const py::ssize_t count = positions.size();
+  const py::ssize_t count = sizes.shape(0);
   Array<bool> fits(count);
   std::vector<StepRecord> records;
   py::ssize_t drawn = 0;
@@ -81,13 +80,13 @@ py::tuple draw_plans(const py::sequence& operations, uint64_t key, const Array<u
     fits.mutable_at(i) = false;
     if (std::min({size.width, size.height, stored.width, stored.height}) <= 0) continue;
     try {
-      draw(recipe, key, positions.at(i), size, plan);
+      make_plan({}, program.operations, params ? bytes_of((*params)[i]) : Bytes{}, size, plan);
       read_copy(plan, size, stored);
     } catch (const Unfit&) {
       continue;
     }
     if (drawn && records.size() != drawn * plan.steps.size()) {
-      throw py::value_error("these plans differ in length, so they must be drawn one at a time");
+      throw py::value_error("these plans differ in length, so they must be made one at a time");
     }
     for (const Step& step : plan.steps) records.push_back(record_of(step));
     fits.mutable_at(i) = true;
@@ -114,7 +113,7 @@ void bind_programs(py::module_& module) {
       .def(py::init(&make_program), py::arg("operations"), py::arg("levels"), py::kw_only(),
            py::arg("channels"), py::arg("channels_last"), py::arg("reduction_margin"),
            py::arg("tile_quality") = 0, py::arg("reads_once") = false);
-  module.def("draw", &draw_plans);
+  module.def("plans", &make_plans);
   module.def("nearest_inputs", &nearest_inputs);
 }
 

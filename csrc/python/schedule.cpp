@@ -11,14 +11,16 @@ py::tuple make_schedule(const std::vector<std::shared_ptr<Program>>& programs,
                         const std::vector<float>& lines, const py::object& work,
                         const Array<Pixels>& table, std::array<int, 2> size, int channels,
                         bool channels_last) {
-  const auto key = field<uint64_t>(work, "key");
   const auto rows = field<Array<int64_t>>(work, "rows");
-  const auto positions = field<Array<uint64_t>>(work, "positions");
   const auto parts = field<Array<int32_t>>(work.attr("sources"), "parts");
   const auto own_parts = field<std::optional<Array<int32_t>>>(work, "parts");
-  std::vector<std::vector<Operation>> steps;
+  std::vector<std::vector<Operation>> steps(rows.size());
   if (const auto given = field<std::optional<py::list>>(work, "steps")) {
-    for (const py::handle each : *given) steps.push_back(operations_of(each));
+    for (size_t i = 0; i < steps.size(); ++i) steps[i] = operations_of((*given)[i]);
+  }
+  std::vector<Bytes> params(rows.size());
+  if (const auto given = field<std::optional<py::list>>(work, "params")) {
+    for (size_t i = 0; i < params.size(); ++i) params[i] = bytes_of((*given)[i]);
   }
   if (table.size() != rows.size()) throw py::value_error("each sample needs a row of pixels");
   Schedule schedule({size[1], size[0]}, channels, channels_last, lines);
@@ -33,14 +35,9 @@ py::tuple make_schedule(const std::vector<std::shared_ptr<Program>>& programs,
       const int recipe = programs.size() == 1 ? 0
                          : own_parts          ? own_parts->at(i)
                                               : parts.at(rows.at(i));
-      const std::vector<Operation>* operations = &programs.at(recipe)->operations;
-      if (!steps.empty()) {
-        steps.at(i).insert(steps[i].end(), operations->begin(), operations->end());
-        operations = &steps[i];
-      }
       const Size original{pixels.original_size[1], pixels.original_size[0]};
       try {
-        draw(*operations, key, positions.at(i), original, plan);
+        make_plan(steps[i], programs.at(recipe)->operations, params[i], original, plan);
         read_copy(plan, original, {pixels.size[1], pixels.size[0]}, pixels.reduction);
       } catch (const Unfit&) {
         unfit.push_back(i);
@@ -63,9 +60,9 @@ py::tuple make_schedule(const std::vector<std::shared_ptr<Program>>& programs,
 
 void bind_schedule(py::module_& module) {
   PYBIND11_NUMPY_DTYPE(Pixels, address, strides, original_size, size, reduction, steps_done);
-  PYBIND11_NUMPY_DTYPE(Pass, source, target, seed, source_strides, source_size, target_strides,
+  PYBIND11_NUMPY_DTYPE(Pass, source, target, source_strides, source_size, target_strides,
                        target_size, sample, line, floats, origin, box, mode, backend, border,
-                       option, extras, matrix, amount, fill, zero, deviation);
+                       option, extras, matrix, amount, fill, zero);
   module.attr("PIXELS") = py::dtype::of<Pixels>();
   module.attr("PASS") = py::dtype::of<Pass>();
   module.def("schedule", &make_schedule);

@@ -119,6 +119,8 @@ bool filters(const Step& step) {
 
 bool mirrors(const Step& step) { return step.kind == StepKind::kFlip && step.flip_x; }
 
+bool computes_floats(const Step& step) { return step.computes_floats(); }
+
 bool erases_with_floats(const Step& step) {
   return step.kind == StepKind::kErase && step.paint.floats;
 }
@@ -187,11 +189,11 @@ Image Renderer::erased(const Step& step, const Image& in) {
     std::iota(rows_.begin(), rows_.end(), 0);
     image = gather(in, {BorderMode::kConstant, {}, true});
   }
-  erase(step, [&](const std::array<float, 3>& levels, int x, int y) {
+  erase(step, [&](const Painted& painted, int x, int y) {
     if (image.floats) {
-      std::copy_n(levels.begin(), 3, image.float_row(y) + x * kLanes);
+      std::copy_n(painted.levels.begin(), 3, image.float_row(y) + x * kLanes);
     } else {
-      std::copy_n(levels.begin(), 3, image.row(y) + x * kLanes);
+      std::copy_n(painted.levels.begin(), 3, image.row(y) + x * kLanes);
     }
   });
   return image;
@@ -303,7 +305,9 @@ void Renderer::write_from_pixels(const Program& program, const Plan& plan, size_
   }
   if (!image.data) image = source.packed().value_or(image);
   load();
-  program.writer.write(image, mirror, hints, spare(), out);
+  const bool is_filled =
+      image.floats && std::none_of(plan.steps.begin(), plan.steps.end(), computes_floats);
+  program.writer.write(image, mirror, is_filled, hints, spare(), out);
 }
 
 void Renderer::render(const Program& program, const Plan& plan, RowReader& source,
@@ -316,8 +320,11 @@ void Renderer::render(const Program& program, const Plan& plan, RowReader& sourc
     write_from_pixels(program, plan, end, source, hints, out);
   }
   for (size_t i = end; i < plan.steps.size(); ++i) {
-    erase(plan.steps[i], [&](const std::array<float, 3>& levels, int x, int y) {
-      program.writer.put(levels, x, y, plan.size, out);
+    const Writer& writer = program.writer;
+    const bool is_final = writer.has_line(plan.steps[i].paint.scale, plan.steps[i].paint.bias);
+    erase(plan.steps[i], [&](const Painted& painted, int x, int y) {
+      writer.put(is_final ? painted.values : writer.values_of(painted.levels), x, y, plan.size,
+                 out);
     });
   }
   resizer_.trim();

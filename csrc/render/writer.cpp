@@ -84,8 +84,28 @@ void Writer::write_floats(const Image& image, bool mirror, float* out) const {
   }
 }
 
-void Writer::write(const Image& image, bool mirror, MemoryHints hints, Scratch& scratch,
-                   uint8_t* out) const {
+// The line is a rounding error from the table, which has the transform's own values.
+void Writer::write_filled(const Image& image, bool mirror, float* out) const {
+  const auto* table = reinterpret_cast<const float*>(levels_.table.data());
+  const auto [width, height] = image.size;
+  for (int y = 0; y < height; ++y) {
+    for (int x = 0; x < width; ++x) {
+      const float* levels = image.float_row(y) + (mirror ? width - 1 - x : x) * kLanes;
+      Triple values;
+      for (int c = 0; c < 3; ++c) {
+        const int whole = static_cast<int>(std::clamp(levels[c], 0.f, 255.f));
+        values[c] = whole == levels[c] ? table[c * 256 + whole] : value_of(levels[c], c);
+      }
+      put(values, x, y, image.size, reinterpret_cast<uint8_t*>(out));
+    }
+  }
+}
+
+void Writer::write(const Image& image, bool mirror, bool is_filled, MemoryHints hints,
+                   Scratch& scratch, uint8_t* out) const {
+  if (image.floats && is_filled && !levels_.table.empty()) {
+    return write_filled(image, mirror, reinterpret_cast<float*>(out));
+  }
   if (image.floats) return write_floats(image, mirror, reinterpret_cast<float*>(out));
   const auto lay_out = channels_last_ ? kernels_.pack : kernels_.split;
   if (levels_.table.empty() && channels_ == 3) return lay_out(image, mirror, out);

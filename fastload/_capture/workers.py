@@ -4,12 +4,16 @@ import builtins
 import dis
 import functools
 import inspect
+import random
+import re
 import sys
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from numbers import Number
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from fastload._capture import patches, reach
 from fastload._capture.identity import is_function
@@ -26,7 +30,6 @@ _KNOWN_SEEDERS = (
 _SEEDING_CALLS = {
     "builtins": ("int", "abs"),
     "random": ("seed",),
-    "os": ("getpid",),
     "time": ("time", "time_ns"),
     "numpy": ("uint32",),
     "numpy.random": ("seed", "get_state", "SeedSequence"),
@@ -36,6 +39,14 @@ _SEEDING_CALLS = {
     "torch.utils.data": ("get_worker_info",),
     "cv2": ("setRNGSeed", "setNumThreads"),
 }
+# What they set lasts as long as the process. By module and name.
+LASTING_CALLS = (
+    *((f"torch.{x}", "manual_seed") for x in ("cuda", "mps", "xpu", "mtia")),
+    *((f"torch.{x}", "manual_seed_all") for x in ("cuda", "xpu", "mtia")),
+    ("torch.random", "_seed_custom_device"),
+    ("torch", "set_num_threads"),
+    *(("cv2", x) for x in ("setRNGSeed", "setNumThreads")),
+)
 # Of what those calls return.
 _FIELDS = {"id", "seed", "num_workers", "generate_state"}
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
@@ -43,18 +54,46 @@ _COMPUTED, _UNKNOWN = object(), object()
 _DEEPEST_CALL = 3
 
 _WORKER_QUERIES = {"get_worker_info", "_worker_info", "current_process", "parent_process", "getpid"}
-_GENERAL_LIBRARIES = {"torch", "torchvision", "numpy", "pandas", "PIL", *sys.stdlib_module_names}
+_DRAWING_NAMES = re.compile("rand|sample|shuffle|choice|uniform|normal_|bernoulli|nomial|dropout")
+_GENERAL_LIBRARIES = {
+    *("torch", "torchvision", "numpy", "pandas", "PIL", "fastai", "fastcore", "fasttransform"),
+    *("plum", *sys.stdlib_module_names),
+}
 
 
 def sets_up_workers(worker_init_fn: Any) -> bool:
     """Whether it may do more than seed random numbers."""
-    return worker_init_fn is not None and not _only_seeds(worker_init_fn, _DEEPEST_CALL)
+    if worker_init_fn is None:
+        return False
+    return _is_lasting(worker_init_fn) or not _only_seeds(worker_init_fn, _DEEPEST_CALL)
+
+
+def may_draw(function: Any) -> bool:
+    """Whether it, or any code that it refers to, may draw from a global generator."""
+    return _reaches(function, _is_a_draw)
 
 
 def asks_for_worker(function: Any) -> bool:
     """Whether it, or any code that it refers to, may ask which process it runs in."""
+    return _reaches(function, _is_worker_query)
+
+
+def _reaches(function: Any, is_wanted: Callable[[Any], bool]) -> bool:
     found = [*reach.reachable([function], lambda x: x.partition(".")[0] not in _GENERAL_LIBRARIES)]
-    return len(found) >= reach.MOST_OBJECTS or any(map(_is_worker_query, found))
+    return len(found) >= reach.MOST_OBJECTS or any(map(is_wanted, found))
+
+
+def _is_a_draw(value: Any) -> bool:
+    if type(value) is CodeType:
+        return any(_DRAWING_NAMES.search(name) for name in value.co_names)
+    return type(value) in (random.Random, np.random.RandomState)  # A bound method leads to one.
+
+
+def _is_lasting(value: Any) -> bool:
+    """Such a call is left out only where it is made as an attribute of its module."""
+    value = value.func if type(value) is functools.partial else value
+    modules = ((sys.modules.get(module), name) for module, name in LASTING_CALLS)
+    return any(module and vars(module).get(name, _UNKNOWN) is value for module, name in modules)
 
 
 def _is_worker_query(value: Any) -> bool:
@@ -110,14 +149,17 @@ def _values_used(function: FunctionType, local: dict[str, Any]) -> Iterator[Any]
     """What each dotted name in its code stands for, and _UNKNOWN for what cannot be followed."""
     outer = ChainMap(function.__globals__, vars(builtins))
     value: Any = _COMPUTED
+    is_attribute = False
     for instruction in dis.get_instructions(function):
         action, name = instruction.opname, instruction.argval
         if action in _ATTRIBUTE_LOADS:
-            value = _attribute(value, name)
+            value, is_attribute = _attribute(value, name), True
             continue
         is_import = action == "STORE_FAST" and isinstance(value, ModuleType)
         if not (is_import and local.setdefault(name, value) is value):
-            yield value
+            is_called = is_attribute and not action.startswith("STORE_")
+            yield value if is_called or not _is_lasting(value) else _UNKNOWN
+        is_attribute = False
         value = _COMPUTED
         if action == "LOAD_GLOBAL":
             value = outer.get(name, _UNKNOWN)

@@ -15,6 +15,7 @@ from fastload._engines.engine import OutputSpec, Promise, Rendered
 from fastload._model.operations import Size
 from fastload._model.recipe import Recipe
 from fastload._model.request import Request
+from fastload._model.sources import have_pixels
 from fastload._runtime.buffers import BufferPool, as_images
 from fastload._runtime.threads import ThreadPools
 
@@ -71,7 +72,11 @@ class CpuEngine:
         job, memory = self._begin(request, pools)
         finish = functools.partial(self._finish, job, memory, request, pools)
         records = request.sources.records
-        if self._ends_natively and records is not None and records["kind"][request.rows].all():
+        if (
+            self._ends_natively
+            and records is not None
+            and have_pixels(records.take(request.rows)).all()
+        ):
             return jobs.OnDemand(job, finish)
         return pools.finishers.submit(finish)
 

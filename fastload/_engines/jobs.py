@@ -4,7 +4,6 @@ import concurrent.futures
 import contextlib
 import copy
 import ctypes
-import io
 import itertools
 import math
 import time
@@ -18,7 +17,7 @@ from fastload._engines.engine import Rendered, SizeMismatch
 from fastload._model.errors import without_frames
 from fastload._model.operations import reads_indices
 from fastload._model.request import Request
-from fastload._model.sources import RecordKind
+from fastload._model.sources import RecordKind, have_pixels
 from fastload._runtime.memory import DoesNotFitInMemory
 from fastload._runtime.threads import ThreadPools
 
@@ -114,10 +113,7 @@ def _decode(
     """`samples` share their source."""
     sample, sources = samples[0], request.sources
     row = int(request.rows[sample])
-    file, record = sources.path(row), None if sources.records is None else sources.records[row]
-    if record is not None and record["kind"] == RecordKind.ENCODED:
-        file = io.BytesIO(ctypes.string_at(int(record["address"]), int(record["length"])))
-    elif record is not None and record["kind"] != RecordKind.FILE:
+    if sources.records is not None and have_pixels(sources.records[row]):
         for sample in samples:
             _decode_record(job, sample, request)
         return
@@ -134,7 +130,9 @@ def _decode(
     try:
         with contextlib.ExitStack() as reserved:
             start = time.perf_counter()
-            pixels = pillow.decode(file, admit, reads_indices(request.steps_of(sample)))
+            pixels = pillow.decode(
+                pillow.opened_file(sources, row), admit, reads_indices(request.steps_of(sample))
+            )
             seconds.append(time.perf_counter() - start)
             for each in samples:
                 job.render_pixels(each, pixels.rgb, pixels.height, pixels.width)

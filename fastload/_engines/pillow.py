@@ -1,14 +1,16 @@
 """Decodes what the native decoder leaves alone, as torchvision's pil_loader does."""
 
+import ctypes
 import io
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 from PIL import Image, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
 from fastload._capture import patches
+from fastload._model.sources import RecordKind, Sources
 
 TILE_HEIGHT, TILE_WIDTH = 16, 32
 BYTES_PER_PIXEL = 10  # Its own image, and two copies on the way to packed RGB.
@@ -28,12 +30,20 @@ def max_pixels(room: int = 2**62) -> int:
     return int(min(room // BYTES_PER_PIXEL, room if limit is None else limit))
 
 
-def decode(file: Any, admit: Callable[[int, int], None], indices: bool = False) -> Pixels:
-    """`file` is a path or a stream. `admit` gets the width and the height first, and may wait.
+def opened_file(sources: Sources, row: int) -> BinaryIO:
+    """For a row that is a file, or a file's contents."""
+    record = None if sources.records is None else sources.records[row]
+    if record is not None and record["kind"] == RecordKind.ENCODED:
+        return io.BytesIO(ctypes.string_at(int(record["address"]), int(record["length"])))
+    return open(sources.path(row), "rb")
+
+
+def decode(stream: BinaryIO, admit: Callable[[int, int], None], indices: bool = False) -> Pixels:
+    """Closes the stream. `admit` gets the width and the height first, and may wait.
 
     With `indices`, a palette image gives those as grey levels.
     """
-    with file if isinstance(file, io.BytesIO) else open(file, "rb") as stream:
+    with stream:
         image = open_unpatched(stream)
         admit(*image.size)
         image.load()

@@ -12,6 +12,7 @@ from fastload._engines.cpu import CpuEngine
 from fastload._engines.engine import Rendered
 from fastload._engines.gpu.passes import Pixels
 from fastload._engines.gpu.renderer import GpuRenderer
+from fastload._model import draws
 from fastload._model import operations as ops
 from fastload._model.recipe import Recipe, every_operation
 from fastload._model.request import Request
@@ -95,13 +96,11 @@ def covering(renderer: GpuRenderer, request: Request, pixels: Pixels) -> Request
 
     So a random policy's rare operations are checked before the first batch.
     """
-    if request.steps:  # Nothing is left to chance. Each new kind of step is checked as it comes.
+    if request.params is None:  # A traced batch's steps are checked as each new kind comes.
         return request
     samples = np.resize(np.arange(len(request.rows)), _DRAWS)
-    many = Request(
-        request.sources, request.rows[samples], np.arange(_DRAWS, dtype=np.uint64), request.key
-    )
     pixels = pixels[samples]
+    many = draws.with_examples(request.select(samples), renderer.programs, pixels["original_size"])
     pixels["steps_done"] = 0
     schedule = renderer.schedule(many, pixels)
     drawn = np.setdiff1d(np.flatnonzero(pixels["size"][:, 0]), schedule.unfit)

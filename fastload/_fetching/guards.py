@@ -73,7 +73,7 @@ class SourceGuards:
                 guards.append(copy.is_current)
         files = [*map(sources.files.__getitem__, rows.tolist())]
         batch = Sources(files, sources.parts[rows], records, memories, folder=sources.folder)
-        return Request(batch, np.arange(len(rows)), request.positions, request.key)
+        return Request(batch, np.arange(len(rows)))
 
 
 class _Array:

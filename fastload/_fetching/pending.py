@@ -1,5 +1,6 @@
 """What a fetcher is asked for, and the batch on its way that it gives back."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,17 +11,12 @@ from fastload._engines.engine import Promise, Rendered
 from fastload._model.errors import naming_its_file, without_frames
 from fastload._model.sources import Rows
 
-# Separate random streams for the user's functions.
-LABELS, COLLATE, STOCK = range(3)
-
 
 class Order(NamedTuple):
-    """One batch of an epoch. Its random choices follow from this alone."""
+    """One batch of an epoch."""
 
     indices: list[Any]
-    position: int  # The samples of the epoch before it.
-    number: int  # The batches of the epoch up to it, from 1.
-    key: int
+    number: int = 1  # The batches of the epoch up to it, from 1.
 
 
 @dataclass
@@ -67,6 +63,13 @@ class PendingBatch:
     def is_stale(self) -> bool:
         """Whether what it is made from has been overwritten since it was started."""
         return False
+
+    def begin_turn(self) -> None:
+        """It has been asked for, and is about to be waited for."""
+
+    def turn(self) -> contextlib.AbstractContextManager[None]:
+        """Surrounds its collation, in which the user's code may draw."""
+        return contextlib.nullcontext()
 
     def prepare(self) -> None:
         """Runs what must wait for the batch's turn."""

@@ -1,26 +1,46 @@
 """The fetcher of known datasets. It looks a batch up in a table, with no Python for each sample."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate
+from torch.utils.data import default_collate, default_convert
 
+from fastload import _core
 from fastload._cache.read.freshness import Freshness, check_all
 from fastload._capture.datasets.leaves import Captured, SelfCollating
 from fastload._capture.datasets.table import Part, Table
 from fastload._config import Config
 from fastload._engines.engine import Engine, Rendered, SizeMismatch
+from fastload._fetching import generators
+from fastload._fetching.generators import GeneratorSet, SavedGenerators, WorkerGenerators
 from fastload._fetching.guards import Guard, SourceGuards
-from fastload._fetching.pending import LABELS, STOCK, Failure, Field, Order, PendingBatch
+from fastload._fetching.pending import Failure, Field, Order, PendingBatch
 from fastload._fetching.read_ahead import ReadAhead
-from fastload._model import holes
+from fastload._fetching.reading import Reading
+from fastload._fetching.speculation import Lane, Speculation
+from fastload._model import draws, holes
 from fastload._model.request import Request
 from fastload._model.sources import Rows
-from fastload._runtime import seeds
 from fastload._runtime.threads import ThreadPools
+
+_AUDIT_FAILED = (
+    "The installed library no longer gives the random choices or the pixels that fastload "
+    "computes for this transform, so the dataset's own code runs from here on."
+)
+
+
+@dataclass
+class SeenDraws:
+    """What a loader's epochs have shown of the user's code."""
+
+    # Whether a target_transform draws from the transform's generators. Then no batch can be drawn
+    # before its turn, and real workers are faster.
+    between_images: bool = False
 
 
 class TableFetcher:
@@ -32,81 +52,175 @@ class TableFetcher:
         read_ahead: ReadAhead | None,
         freshness: Sequence[tuple[int, Freshness]],
         config: Config,
+        buffers: "_core.FileBuffers",
+        seen: SeenDraws,
     ) -> None:
         """`image_bytes` is the size of each result, if that is known."""
         self.dataset = dataset = config.dataset
         self.skips_errors = config.options.skips_errors
         self.table = table
         self.transforms_labels = any(part.target_transform is not None for part in table.parts)
+        self.seen = seen
+        is_captured = isinstance(dataset, Captured)
+        has_collate_fn = not is_captured and config.collate_fn not in (
+            default_collate,
+            default_convert,
+        )
+        self.runs_user_code = self.transforms_labels or has_collate_fn
+        self.workers: int = dataset.num_workers if is_captured else config.workers.num_workers
+        self._initial_states = (
+            dataset.initial_states
+            if is_captured
+            else functools.partial(
+                generators.initial_states, config.workers.worker_init_fn, self.workers
+            )
+        )
+        recipes = [part.transform.recipe for part in table.parts]
+        self._which = [*map(any, zip(*(recipe.generators for recipe in recipes), strict=True))]
+        self._programs = [recipe.program for recipe in recipes] if any(self._which) else []
+        self._lanes: list[Lane] = []
         self._engine = engine
         self._image_bytes = image_bytes
         self._read_ahead = read_ahead
         self._freshness = freshness
-        has_workers = (
-            dataset.has_workers if isinstance(dataset, Captured) else config.workers.num_workers
-        )
-        self._guards = None if has_workers or config.options.resident else SourceGuards(table)
+        self._buffers = buffers
+        self._guards = None if self.workers or config.options.resident else SourceGuards(table)
+
+    @property
+    def may_draw(self) -> bool:
+        return bool(self._programs) or self.runs_user_code
+
+    def start_epoch(self, saved: SavedGenerators, base_seed: int) -> None:
+        """`saved` has the workers' generators if they go on from earlier, and is kept up to date."""
+        sets = [GeneratorSet()]
+        if self.workers and self.may_draw:
+            sets = [
+                WorkerGenerators(
+                    saved,
+                    generators.name_of_worker(worker, self.workers),
+                    functools.partial(self._initial_states, base_seed, worker),
+                )
+                for worker in range(self.workers)
+            ]
+        self._lanes = [Lane(each, self._which) for each in sets]
 
     def fetch(self, order: Order, pools: ThreadPools) -> PendingBatch:
         rows = self.table.indexing.resolve(order.indices)
-        places = np.flatnonzero(rows >= 0)
-        batch = _TableBatch(order, self, rows, places)
+        is_sound = all(part.audit.passes() for part in self.table.parts)
+        places = np.flatnonzero(rows >= 0) if is_sound else np.arange(0)
+        lane = self._lanes[(order.number - 1) % len(self._lanes)]
+        batch = _TableBatch(order, self, rows, places, lane)
         batch.nbytes = self._image_bytes and self._image_bytes * len(places)
-        if len(places):
-            positions = (places + order.position).view(np.uint64)
-            request = Request(self.table.sources, rows[places], positions, order.key)
-            if self._freshness and (records := request.sources.records) is not None:
-                notices = check_all(self._freshness, records, request.rows, pools)
-                batch.report = Rendered([], notices=notices) if notices else None
-            if self._read_ahead:
-                self._read_ahead.request(request.sources, request.rows, pools, order.indices)
-            if self._guards:
-                request, batch.guards = self._guards.guard(request, pools)
+        if not is_sound:
+            batch.report = Rendered([], notices={"audit": _AUDIT_FAILED})
+        if not len(places):
+            return batch
+        request = Request(self.table.sources, rows[places])
+        if self._freshness and (records := request.sources.records) is not None:
+            notices = check_all(self._freshness, records, request.rows, pools)
+            batch.report = Rendered([], notices=notices) if notices else None
+        if self._read_ahead:
+            self._read_ahead.request(request.sources, request.rows, pools, order.indices)
+        if self._guards:
+            request, batch.guards = self._guards.guard(request, pools)
+        if self._programs:
+            reading = Reading(request, pools, self._buffers)
+            batch.result = batch.speculation = Speculation(
+                reading, self._programs, self._engine, pools
+            )
+            lane.add(order.number, batch.speculation)
+        else:
             batch.result = self._engine.submit(request, pools)
         return batch
 
 
-def _from_the_dataset(dataset: Any, order: Order, place: int) -> Any:
-    with seeds.for_user_code(seeds.derive(order.key, order.position, STOCK)):
-        return dataset[order.indices[place]]
-
-
 class _TableBatch(PendingBatch):
-    def __init__(self, order: Order, fetcher: TableFetcher, rows: Rows, places: Rows) -> None:
+    def __init__(
+        self, order: Order, fetcher: TableFetcher, rows: Rows, places: Rows, lane: Lane
+    ) -> None:
         super().__init__(order)
         self.fields = [Field(places)]
         self.guards: list[Guard] = []
+        self.speculation: Speculation | None = None
         self._fetcher = fetcher
         self._table = fetcher.table
         self._rows = rows
+        self._lane = lane
         self._labels: dict[int, Any] = {}  # From target_transform, by place.
         self._finished: dict[int, Any] = {}  # Samples that the dataset itself has made.
 
     def is_stale(self) -> bool:
         return not all(holds() for holds in self.guards)
 
+    def begin_turn(self) -> None:
+        if self.speculation:
+            self._lane.begin_turn()
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        try:
+            if self._fetcher.runs_user_code:
+                with self._lane.generators.installed():
+                    yield
+            else:
+                yield
+        finally:
+            if self.speculation:
+                self._lane.end_turn(self.order.number)
+
     def prepare(self) -> None:
-        """Runs the user's code as torch would: in order, for sound images, and up to an error."""
-        owners, rendered = self.fields[0].owners, self.rendered()
+        """Moves the generators on, and runs the user's code, as torch would for this batch."""
+        owners, rendered, lane = self.fields[0].owners, self.rendered(), self._lane
         failed = rendered[0].failures if rendered else {}
-        if not (failed or self._fetcher.transforms_labels or len(owners) < self.count):
+        is_regular = not (failed or self._fetcher.transforms_labels or len(owners) < self.count)
+        if not self.speculation:
+            if not is_regular:
+                self._run_in_order({int(owners[x]): error for x, error in failed.items()})
             return
-        errors = {int(owners[image]): error for image, error in failed.items()}
-        with seeds.for_user_code(seeds.derive(self.order.key, self.order.position, LABELS)):
-            for place, row in enumerate(self._rows.tolist()):
-                try:
-                    # The dataset has its own error for a bad index or too small an image, or it
-                    # takes them.
-                    if row < 0 or isinstance(errors.get(place), SizeMismatch):
-                        self._finished[place] = self.spare(place)()
-                    elif place in errors:
-                        self.fail(place, errors[place])
-                    elif (transform := self._part(place).target_transform) is not None:
-                        self._labels[place] = transform(self._label(place))
-                except Exception as error:
-                    self.fail(place, error)
-                if self.failures and not self._fetcher.skips_errors:
-                    break
+        drawn, is_private = self.speculation.outcome(), lane.generators.is_private
+        # Another thread may have drawn while this one waited for the images.
+        if is_regular and (is_private or lane.generators.read(lane.which) == lane.assumed):
+            lane.generators.write(drawn.after)
+        else:
+            redrawn = self._run_in_order({int(owners[x]): error for x, error in failed.items()})
+            params = [
+                redrawn.get(*pair) for pair in zip(owners.tolist(), drawn.params, strict=True)
+            ]
+            if params != drawn.params and (self._fetcher.skips_errors or not self.failures):
+                self._fetcher.seen.between_images |= not (failed or self._finished or self.failures)
+                self.speculation.render_with(params)
+        seconds = self.rendered()[0].seconds
+        seconds["read"] = seconds.get("read", 0) + self.speculation.reading.seconds
+
+    def _run_in_order(self, errors: dict[int, Exception]) -> dict[int, bytes]:
+        """Goes sample by sample, up to an error. Returns what it has drawn for each, by place."""
+        lane, owners, params = self._lane, self.fields[0].owners.tolist(), {}
+        known = self.speculation.reading.result()[1].tolist() if self.speculation else owners
+        sizes = dict(zip(owners, known, strict=True))
+        for place in range(self.count):
+            try:
+                # The dataset has its own error for a bad index or too small an image, or it takes
+                # them.
+                if place not in sizes or isinstance(errors.get(place), SizeMismatch):
+                    self._finished[place] = self.spare(place)()
+                elif place in errors:
+                    self.fail(place, errors[place])
+                else:
+                    part = self._part(place)
+                    if self.speculation:
+                        program, states = (
+                            part.transform.recipe.program,
+                            lane.generators.read(lane.which),
+                        )
+                        params[place], states, _ = draws.draw_one(program, sizes[place], states)
+                        lane.generators.write(states)
+                    if part.target_transform is not None:
+                        self._labels[place] = part.target_transform(self._label(place))
+            except Exception as error:
+                self.fail(place, error)
+            if self.failures and not self._fetcher.skips_errors:
+                break
+        return params
 
     def fail(self, place: int, error: Exception, file: Any = None) -> None:
         if place not in self._finished and place not in self.failures:
@@ -129,7 +243,10 @@ class _TableBatch(PendingBatch):
         return image if kind is torch.Tensor else image.as_subclass(kind), self._label(place)
 
     def spare(self, place: int) -> Callable[[], Any]:
-        return functools.partial(_from_the_dataset, self._fetcher.dataset, self.order, place)
+        index = self.order.indices[place]
+        return functools.partial(
+            _from_the_dataset, self._fetcher.dataset, index, self._lane.generators
+        )
 
     def _label(self, place: int) -> Any:
         if place in self._labels:
@@ -142,3 +259,8 @@ class _TableBatch(PendingBatch):
 
     def _file(self, place: int) -> Any:
         return self._table.sources.files[self._rows[place]] if self._rows[place] >= 0 else None
+
+
+def _from_the_dataset(dataset: Any, index: Any, generators: GeneratorSet) -> Any:
+    with generators.installed():
+        return dataset[index]

@@ -8,11 +8,13 @@ from typing import Any, Protocol
 
 from torch._utils import ExceptionWrapper
 
+from fastload._fetching.generators import HERE
 from fastload._fetching.pending import Order, PendingBatch
+from fastload._fetching.table import TableFetcher
 from fastload._iteration.collate import Collated, Collator
 from fastload._iteration.prefetch import Prefetcher
 from fastload._iteration.skipping import Skipper
-from fastload._iteration.state.cursor import HERE, EpochState
+from fastload._iteration.state.cursor import EpochState
 from fastload._iteration.traced import BatchMaker
 from fastload._iteration.workers import (
     FinishedBatch,
@@ -26,7 +28,6 @@ from fastload._model.sources import as_integers
 from fastload._pipeline.builder import PipelineBuilder
 from fastload._pipeline.pipeline import Pipeline
 from fastload._runtime import seeds
-from fastload._runtime.cores import rank_and_world
 from fastload._runtime.slots import Slots
 from fastload._runtime.stats import Meter
 from fastload._runtime.threads import ThreadPools
@@ -77,8 +78,6 @@ class Batches:
         self._meter = meter
         self._sampling = sampling
         self._workers = workers or WorkerPool()
-        # Many scripts give all ranks one seed, and their augmentations must still differ.
-        self._key = seeds.derive(place.seed or 0, place.epoch, rank_and_world()[0])
         self._skipper = Skipper(builder.notices) if pipeline.config.options.skips_errors else None
         self._orders: Iterator[Order] | None = None
         self._queue: Prefetcher | None = None
@@ -97,21 +96,19 @@ class Batches:
             return
         pipeline, place = self._pipeline, self._place
         settings = pipeline.config.workers
-        self._orders = _Orders(self._indices, pipeline.config.batched, place, self._key)
+        self._orders = _Orders(self._indices, pipeline.config.batched, place.batches)
+        fetcher = pipeline.fetcher
+        if pipeline.tracing or (isinstance(fetcher, TableFetcher) and fetcher.may_draw):
+            self._resume_generators(
+                fetcher.workers if isinstance(fetcher, TableFetcher) else settings.num_workers
+            )
         if not pipeline.tracing:
-            assert not isinstance(pipeline.fetcher, TracingFetcher | None)
             ahead = settings.num_workers * (settings.prefetch_factor or 2)
             self._queue = self._new_queue(self._orders, self._fetch(), ahead)
             if ahead:
                 self._queue.refill()
         elif settings.num_workers:
             self._start_workers(self._orders)
-        else:
-            saved = place.streams.get(HERE)
-            if saved and not seeds.are_shared():
-                seeds.set_states(saved)
-            self._warn_unless(bool(saved))
-            place.streams = {HERE: None}
 
     def next(self) -> Any:
         if self._pools and self._pools.inherited:
@@ -144,7 +141,6 @@ class Batches:
             config.batched,
             config.stacks,
             config.options.skips_errors,
-            has_own_seed=not tracing,
             placement=pipeline.placement,
             profile=pipeline.collation,
         )
@@ -157,6 +153,8 @@ class Batches:
 
     def _fetch(self) -> Callable[[Order], PendingBatch]:
         fetcher: Any = self._pipeline.fetcher
+        if isinstance(fetcher, TableFetcher):
+            fetcher.start_epoch(self._place.generators, self._place.seed or 0)
         return functools.partial(fetcher.fetch, pools=self._pools)
 
     def _new_queue(
@@ -171,15 +169,20 @@ class Batches:
             items, start, may_read_ahead, pipeline.threads, ahead, pipeline.room, self._meter
         )
 
-    def _warn_unless(self, has_generators: bool) -> None:
-        if self._place.delivered and not has_generators:
+    def _resume_generators(self, workers: int) -> None:
+        """Keeps those of the saved generators that are for this many workers."""
+        place, ending = self._place, f" of {workers}" if workers else HERE
+        saved = {name: x for name, x in place.generators.items() if name.endswith(ending)}
+        if place.delivered and not saved:
             self._builder.notices.once(DRAWN_ANEW)
+        if (own := saved.get(HERE)) and not seeds.are_shared():
+            seeds.set_states(own)
+        place.generators = saved if workers else {HERE: None}
 
     def _start_workers(self, orders: Iterator[Order]) -> None:
         pipeline, place, pool, maker = self._pipeline, self._place, self._workers, self._maker
         config, tracing = pipeline.config, pipeline.tracing
         assert tracing
-        count = config.workers.num_workers
         if pool.workers is None or pool.purpose != config.options:
             pool.shut_down()
             if maker.fetcher.when is not When.NEVER:
@@ -193,12 +196,10 @@ class Batches:
                 place.seed or 0,
                 pipeline.placement.pins,
             )
-            saved = {x: states for x, states in place.streams.items() if x.endswith(f" of {count}")}
-            place.streams, pool.saved = dict(saved), saved
-            self._warn_unless(bool(saved))
+            pool.saved = dict(place.generators)
         with pipeline.placement.on_own_device():
             self._results = WorkerResults(pool, orders, config.workers, place.batches)
-        retry = RetryInAWorker(config.workers, maker)
+        retry = RetryInAWorker(config.workers, maker, place.seed or 0)
         submit = functools.partial(_submit, tracing.renderer, retry, self._pools)
         self._queue = self._new_queue(self._results, submit, 0)
 
@@ -246,7 +247,7 @@ class Batches:
         results.note_delivery()
         if result is None:
             return
-        self._place.streams.update(result.streams)
+        self._place.generators.update(result.generators)
         if self._sampling is not None and not self._pipeline.config.workers.in_order:
             self._sampling.note_arrival(result.task)
         if stats := getattr(result.content, "stats", None):
@@ -270,8 +271,7 @@ class Batches:
         self.start()
 
     def _batch_of(self, sample: Any) -> Any:
-        order = Order([], self._place.position, self._place.batches, self._key)
-        return self._collator.of_samples([sample], order)
+        return self._collator.of_samples([sample])
 
     def _account(self, collated: Collated) -> None:
         report, meter, tracing = collated.report, self._meter, self._pipeline.tracing
@@ -303,13 +303,10 @@ def _submit(
 class _Orders(Iterator[Order]):
     """Unlike a generator, it survives an error in the sampler."""
 
-    def __init__(self, indices: Iterator[Any], batched: bool, place: EpochState, key: int) -> None:
-        self._indices = indices
-        self._batched = batched
-        self._position, self._number, self._key = place.position, place.batches, key
+    def __init__(self, indices: Iterator[Any], batched: bool, done: int) -> None:
+        self._indices, self._batched, self._number = indices, batched, done
 
     def __next__(self) -> Order:
         indices = list(next(self._indices)) if self._batched else [next(self._indices)]
         self._number += 1
-        self._position += len(indices)
-        return Order(indices, self._position - len(indices), self._number, self._key)
+        return Order(indices, self._number)

@@ -1,6 +1,5 @@
 """Puts a batch together from the engine's images and the samples' other fields."""
 
-import contextlib
 import dataclasses
 import functools
 import time
@@ -10,14 +9,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate, default_convert
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from fastload._engines.engine import Rendered
-from fastload._fetching.pending import COLLATE, Field, Order, PendingBatch
+from fastload._fetching.pending import Field, PendingBatch
 from fastload._model import holes
 from fastload._model.sources import Rows
-from fastload._runtime import seeds
 from fastload._runtime.placement import Placement
 from fastload._tracing import guard, lazy_collate
 from fastload._tracing.pending import PendingCollation, PendingSamples
@@ -46,20 +43,23 @@ class Collator:
     batched: bool
     stacks: bool  # Whether it is as good as default_collate, so that the engine's stacks will do.
     skips_errors: bool
-    has_own_seed: bool  # Whether collate_fn gets generators that are seeded for its batch.
     placement: Placement | None  # None leaves the batch on the host, for another process.
     # With one, collate_fn gets proxies for the engine's images, until it is seen to need pixels.
     profile: TraceProfile | None = None
 
     def collate(self, pending: PendingBatch) -> Collated:
         """Raises the error of the first bad sample, unless those are skipped."""
+        with pending.turn():
+            return self._collate(pending)
+
+    def _collate(self, pending: PendingBatch) -> Collated:
+        pending.prepare()
         fields = pending.rendered()
         result = Collated(
             None, None, {}, _report([*fields, pending.report] if pending.report else fields)
         )
         if isinstance(pending, PendingCollation):
             return self._filled(pending, fields, result)
-        pending.prepare()
         owners = [*map(self._survivors, [pending] * len(fields), pending.fields, fields)]
         places = np.arange(pending.count)
         if pending.failures:
@@ -81,8 +81,8 @@ class Collator:
         result.report.seconds["collate"] = time.perf_counter() - start
         return result
 
-    def of_samples(self, samples: list[Any], order: Order) -> Any:
-        return self._placed(self._call(samples, order), set())
+    def of_samples(self, samples: list[Any]) -> Any:
+        return self._placed(self._call(samples), set())
 
     def _by_collate_fn(
         self, pending: PendingBatch, samples: Callable[[bool], list[Any]], has_fields: bool
@@ -91,7 +91,7 @@ class Collator:
         images = pending.traced.images if isinstance(pending, PendingSamples) else []
         is_lazy = bool(has_fields and self.profile and not self.profile.collate_needs_pixels)
         if not (is_lazy or images):
-            return self.of_samples(samples(False), pending.order)
+            return self.of_samples(samples(False))
         trace = Trace(defers=False)
         trace.can_retry = False
         with trace.running():
@@ -101,18 +101,15 @@ class Collator:
                 is_lazy = False
                 trace.materialize_live()
             try:
-                batch, received = lazy_collate.resolved(self._call(samples(is_lazy), pending.order))
+                batch, received = lazy_collate.resolved(self._call(samples(is_lazy)))
             finally:
                 trace.materialize_kept()
         if self.profile:
             self.profile.collate_needs_pixels |= trace.stats.collate_needs_pixels
         return self._placed(batch, received)
 
-    def _call(self, samples: list[Any], order: Order) -> Any:
-        is_seeded = self.has_own_seed and self.collate_fn not in (default_collate, default_convert)
-        seed = seeds.derive(order.key, order.position, COLLATE) if is_seeded else 0
-        with seeds.for_user_code(seed) if is_seeded else contextlib.nullcontext():
-            return guard.call_watched(self.collate_fn, samples if self.batched else samples[0])
+    def _call(self, samples: list[Any]) -> Any:
+        return guard.call_watched(self.collate_fn, samples if self.batched else samples[0])
 
     def _placed(self, batch: Any, received: set[int]) -> Any:
         return self.placement.place(batch, received) if self.placement else batch

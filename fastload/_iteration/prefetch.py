@@ -82,6 +82,8 @@ class Prefetcher:
             self._started[0] = item, self._try_to_start(item)
         if not self._started:
             self._start_one()
+        if not isinstance(self._started[0][1], Exception):
+            self._started[0][1].begin_turn()
         if len(self._started) < min(self._depth, self._fitting):
             self.refill()
         if isinstance(self._started[0][1], Exception):

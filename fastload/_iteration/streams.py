@@ -41,7 +41,7 @@ class _Batched(data.IterableDataset[Any]):
         )
         maker = BatchMaker(fetcher, self.renderer, self.collator, self.threads)
         # Unlike a generator, it survives an error. The fetcher ends it.
-        return iter(lambda: maker.make(Order([], 0, 1, 0)), None)
+        return iter(lambda: maker.make(Order([])), None)
 
 
 def _start(worker: int) -> None:
@@ -83,7 +83,7 @@ class StreamBatches(StockBatches):
             options.approximate_decode,
             pipeline.tracing.profile,
             pipeline.tracing.renderer,
-            Collator(config.collate_fn, config.batched, config.stacks, False, False, placement),
+            Collator(config.collate_fn, config.batched, config.stacks, False, placement),
             pipeline.threads,
         )
         vars(loader).update(

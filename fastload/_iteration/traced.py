@@ -8,7 +8,6 @@ from torch.utils.data import get_worker_info
 
 from fastload._fetching.pending import Order
 from fastload._iteration.collate import Collated, Collator
-from fastload._runtime import seeds
 from fastload._runtime.threads import ThreadPools
 from fastload._tracing.batch import TracedBatch
 from fastload._tracing.fetcher import TracingFetcher, When
@@ -43,14 +42,12 @@ class BatchMaker:
         collated.stats = batch.stats
         return collated
 
-    def sample(self, index: Any, seed: int) -> Any:
-        with seeds.for_user_code(seed):
-            return self.fetcher.fetch_eagerly(index)
+    def sample(self, order: Order, place: int) -> Any:
+        return self.fetcher.fetch_eagerly(order.indices[place])
 
-    def batch(self, order: Order, seed: int) -> Collated:
+    def batch(self, order: Order) -> Collated:
         eager = dataclasses.replace(self.fetcher, when=When.NEVER)
-        with seeds.for_user_code(seed):
-            return self.finish(eager.fetch(order, self.collator.collate_fn))
+        return self.finish(eager.fetch(order, self.collator.collate_fn))
 
     def _own_pools(self) -> ThreadPools:
         if self._pools is None or self._pools.inherited:

@@ -14,16 +14,16 @@ from typing import Any, NamedTuple
 from torch._utils import ExceptionWrapper
 from torch.utils.data import get_worker_info
 
+from fastload._fetching.generators import SavedGenerators, name_of_worker
 from fastload._fetching.pending import Order, PendingBatch
 from fastload._iteration.collate import Collated
 from fastload._iteration.traced import BatchMaker
+from fastload._model.draws import States
 from fastload._runtime import seeds
 from fastload._runtime.slots import Lease, Message, Slots
 from fastload._runtime.workers import Task, Workers, WorkerSettings, in_new_workers
 from fastload._tracing.batch import TracedBatch
 from fastload._tracing.lazy_collate import LEAST_AREA
-
-Streams = dict[str, seeds.States | None]  # Each worker's generators, after its last batch.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +74,7 @@ class _Reply:
         return dataclasses.replace(self, content=self.content.pin_memory()) if is_batch else self  # type: ignore[union-attr]
 
 
-def _work(order: Order, slot: int, states: seeds.States | None, server: Server) -> _Reply:
+def _work(order: Order, slot: int, states: States | None, server: Server) -> _Reply:
     if states:
         seeds.set_states(states)
     worker = get_worker_info()
@@ -97,30 +97,32 @@ class RetryInAWorker:
 
     settings: WorkerSettings
     maker: BatchMaker
+    base_seed: int
 
-    def sample(self, index: Any, seed: int) -> Any:
-        return pickle.loads(self._run(functools.partial(_sample, index, seed))).samples[0]
+    def sample(self, order: Order, place: int) -> Any:
+        return pickle.loads(self._run(functools.partial(_sample, order, place), order)).samples[0]
 
-    def batch(self, order: Order, seed: int) -> Any:
-        return self._run(functools.partial(_batch, order, seed))
+    def batch(self, order: Order) -> Any:
+        return self._run(functools.partial(_batch, order), order)
 
-    def _run(self, task: Task) -> Any:
-        return in_new_workers(self.settings, self.maker.fetcher.dataset, self.maker, [task])[0]
-
-
-def _sample(index: Any, seed: int, maker: BatchMaker) -> bytes:
-    return TracedBatch(Order([], 0, 0, 0), [maker.sample(index, seed)]).pickled()
+    def _run(self, task: Task, order: Order) -> Any:
+        dataset, seed = self.maker.fetcher.dataset, self.base_seed ^ (order.number << 16)
+        return in_new_workers(self.settings, dataset, self.maker, [task], seed)[0]
 
 
-def _batch(order: Order, seed: int, maker: BatchMaker) -> Collated:
-    return _for_sending(maker.batch(order, seed))
+def _sample(order: Order, place: int, maker: BatchMaker) -> bytes:
+    return TracedBatch(Order([]), [maker.sample(order, place)]).pickled()
+
+
+def _batch(order: Order, maker: BatchMaker) -> Collated:
+    return _for_sending(maker.batch(order))
 
 
 class FinishedBatch(PendingBatch):
     """One that a worker has finished."""
 
     def __init__(self, collated: Collated) -> None:
-        super().__init__(Order([], 0, 0, 0))
+        super().__init__(Order([]))
         self.collated, self.nbytes, self.count = collated, 0, 1 << 20
 
 
@@ -132,7 +134,9 @@ class WorkerPool:
     workers: Workers | None = None
     server: Server | None = None
     results: Any = None  # torch's iterator.
-    saved: Streams = dataclasses.field(default_factory=dict)  # Until a task takes them along.
+    saved: SavedGenerators = dataclasses.field(
+        default_factory=dict
+    )  # Until a task takes them along.
 
     def shut_down(self) -> None:
         if self.results is not None:
@@ -143,14 +147,14 @@ class WorkerPool:
 class Result(NamedTuple):
     task: int  # How many orders were read before its own.
     content: TracedBatch | Collated | ExceptionWrapper
-    streams: Streams
+    generators: SavedGenerators
 
 
 class _Tasks(Iterator[Task]):
     """Gives torch's iterator a task only where torch's own loader would have read the sampler."""
 
     def __init__(
-        self, orders: Iterator[Order], slots: Slots, count: int, idle: int, saved: Streams
+        self, orders: Iterator[Order], slots: Slots, count: int, idle: int, saved: SavedGenerators
     ) -> None:
         self.allowed, self.idle = idle, idle
         self.leases: dict[int, Lease] = {}  # By the order's number.
@@ -165,7 +169,9 @@ class _Tasks(Iterator[Task]):
             return _idle
         order = next(self._orders)
         lease = self.leases[order.number] = self._slots.lease()
-        states = self._saved.pop(f"{(order.number - 1) % self._count} of {self._count}", None)
+        states = self._saved.pop(
+            name_of_worker((order.number - 1) % self._count, self._count), None
+        )
         return functools.partial(_work, order, lease.number, states)
 
 
@@ -214,5 +220,7 @@ class WorkerResults(Iterator[Result]):
             content = self._slots.receive(content, lease)
         states = pickle.loads(reply.states)
         return Result(
-            reply.number - 1 - self._done, content, {f"{reply.worker} of {self._count}": states}
+            reply.number - 1 - self._done,
+            content,
+            {name_of_worker(reply.worker, self._count): states},
         )

@@ -1,8 +1,13 @@
-"""The operations. csrc/plan/operations.h mirrors them, and csrc/plan/draw*.cpp draw them."""
+"""The operations. csrc/plan/operations.h mirrors them.
+
+A random one is a template. csrc/draw draws its parameters, and csrc/plan applies it with those.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+
+from fastload._model.chance import Amount, Coin, Library, Selection
 
 Size = tuple[int, int]  # Height, width.
 Range = tuple[float, float]
@@ -102,7 +107,7 @@ class RandomCrop:
     border: Border
     padding: tuple[int, int, int, int]  # Left, top, right, bottom.
     pad_if_needed: bool
-    pads_twice: bool  # A reflection of a reflection differs from one wide reflection.
+    library: Library
 
 
 @dataclass(frozen=True)
@@ -111,13 +116,15 @@ class RandomResizedCrop:
     resampler: Resampler
     scale: Range
     ratio: Range
-    truncates: bool = False  # The sides of the fallback box, as fastai does.
+    log_ratio: Range  # As the library computes it.
+    library: Library
+    filters: tuple[Filter, ...] = ()  # If there are any, random.choice() picks the resampler's.
 
 
 @dataclass(frozen=True)
-class RandomFlip:
+class Flip:
     horizontal: bool
-    probability: float
+    coin: Coin | None = None
 
 
 @dataclass(frozen=True)
@@ -129,6 +136,19 @@ class Pad:
 @dataclass(frozen=True)
 class Transpose:
     pass
+
+
+MIRROR, UPSIDE_DOWN, SWAP = Flip(True), Flip(False), Transpose()
+# By the number of a method of Pillow's transpose().
+TRANSPOSITIONS: dict[int, tuple[Flip | Transpose, ...]] = {
+    0: (MIRROR,),
+    1: (UPSIDE_DOWN,),
+    2: (SWAP, UPSIDE_DOWN),
+    3: (MIRROR, UPSIDE_DOWN),
+    4: (SWAP, MIRROR),
+    5: (SWAP,),
+    6: (SWAP, MIRROR, UPSIDE_DOWN),
+}
 
 
 @dataclass(frozen=True)
@@ -171,18 +191,7 @@ class KeepRatio:
     zooms_area: bool
     stretch_probability: float
     stretch: Range
-
-
-@dataclass(frozen=True)
-class Amount:
-    """A random number: one of `values`, or if `continuous`, with those as its quantiles."""
-
-    values: tuple[float, ...] = (0.0,)
-    continuous: bool = False
-
-    @classmethod
-    def between(cls, low: float, high: float) -> "Amount":
-        return cls((float(low), float(high)), continuous=True)
+    filters: tuple[Filter, ...] = ()  # As for a RandomResizedCrop.
 
 
 class Backend(IntEnum):
@@ -203,40 +212,31 @@ class Sampling:
     exact: bool = False  # On every engine. See exactly().
 
 
-class Rounding(IntEnum):
-    NONE = 0
-    NEAREST = 1
-    TOWARD_ZERO = 2
-
-
 class MatrixFormula(IntEnum):
     """How parameters become a matrix. Its last bit can change a pixel of Pillow's warps."""
 
-    TORCHVISION_V1 = 0
-    TORCHVISION_V2 = 1
-    SLOPES = 2  # The shears are terms of the matrix, as timm's are. There is no angle or scale.
+    ROTATION = 0  # Pillow's rotate(), which turns anticlockwise, and has only an angle.
+    TORCHVISION_V1 = 1  # These two are affine(), which turns clockwise.
+    TORCHVISION_V2 = 2
+    TERMS = 3  # The shears and the shifts are terms of Pillow's matrix, as timm's are.
 
 
 @dataclass(frozen=True)
 class Affine:
-    """As torchvision's affine(). Angles are in degrees, and clockwise.
-
-    With nothing but an angle, and no `rounding`, it is Pillow's rotate(), whatever the `formula`.
-    """
+    """Angles are in degrees. The amounts are drawn in their order, and the filter last."""
 
     sampling: Sampling
-    angle: Amount = Amount()
-    scale: Amount = Amount((1.0,))
-    shear_x: Amount = Amount()
-    shear_y: Amount = Amount()
-    shift_x: Amount = Amount()
-    shift_y: Amount = Amount()
-    relative: bool = False  # Whether the shifts are shares of the image's sides.
-    rounding: Rounding = Rounding.NONE  # Of the shifts.
+    formula: MatrixFormula
+    angle: Amount = 0.0
+    shift_x: Amount = 0.0
+    shift_y: Amount = 0.0
+    scale: Amount = 1.0
+    shear_x: Amount = 0.0
+    shear_y: Amount = 0.0
     centre: tuple[float, float] | None = None  # x, y.
     expands: bool = False
     turns_exactly: bool = False  # Whether an expanded quarter turn just swaps the sides.
-    formula: MatrixFormula = MatrixFormula.TORCHVISION_V1
+    filters: tuple[Filter, ...] = ()  # As for a RandomResizedCrop.
 
 
 @dataclass(frozen=True)
@@ -274,7 +274,8 @@ class Adjustment(IntEnum):
 class Adjust:
     adjustment: Adjustment
     backend: Backend
-    amount: Amount = Amount()
+    amount: Amount = 0.0
+    is_idle: bool = False  # It only draws its amount, as a change of hue does for a grey image.
 
 
 TO_GREY = Adjust(Adjustment.SATURATION, Backend.PILLOW)  # Pillow's convert("L").
@@ -311,12 +312,15 @@ class Noise(IntEnum):
 
 @dataclass(frozen=True)
 class Paint:
-    """`fill` plus `deviation` times a normal deviate, in levels."""
+    """A colour, or torch's normal noise."""
 
-    fill: Triple
-    deviation: Triple = (0.0, 0.0, 0.0)
+    fill: Triple  # In levels.
     noise: Noise = Noise.NONE
-    grey: bool = False  # One deviate serves all channels.
+    grey: bool = False  # The noise has one channel.
+    # For a tensor of floats: the colour in its own values, and its line from levels to those.
+    values: Triple = (0.0, 0.0, 0.0)
+    scale: Triple = (0.0, 0.0, 0.0)
+    bias: Triple = (0.0, 0.0, 0.0)
 
     @property
     def floats(self) -> bool:
@@ -326,8 +330,9 @@ class Paint:
 @dataclass(frozen=True)
 class Erase:
     scale: Range
-    ratio: Range
+    log_ratio: Range
     paint: Paint
+    library: Library
     count: tuple[int, int] = (1, 1)  # Of boxes, which share the area.
 
 
@@ -339,18 +344,26 @@ class Fill:
 
 @dataclass(frozen=True)
 class Choice:
-    """Runs `count` of the branches, drawn by their weights."""
+    """Runs some of the branches."""
 
     branches: "tuple[tuple[Operation, ...], ...]"
-    weights: tuple[float, ...]
-    count: int = 1
-    repeats: bool = True
+    selection: Selection
+    count: int = 1  # Of the branches that it runs, at most.
+    weights: tuple[float, ...] = ()
+    coin: Coin | None = None
+
+
+@dataclass(frozen=True)
+class Params:
+    """Among an image's steps: what was drawn for the random operations that follow."""
+
+    values: bytes = field(repr=False)  # See csrc/plan/params.h.
 
 
 Operation = (
-    Resize | CenterCrop | RandomCrop | RandomResizedCrop | RandomFlip | Pad | Transpose | Frame
+    Resize | CenterCrop | RandomCrop | RandomResizedCrop | Flip | Pad | Transpose | Frame
     | Fit | KeepRatio | Affine | Perspective | Adjust | Blur | Erase | Choice | Crop | Warp
-    | LookUp | ShiftHsv | Fill | Indices
+    | LookUp | ShiftHsv | Fill | Indices | Params
 )  # fmt: skip
 
 
@@ -367,10 +380,15 @@ def exactly(operations: Sequence[Operation]) -> tuple[Operation, ...]:
 
 
 def _marked_exact(op: Operation) -> Operation:
-    if isinstance(op, Resize) and op.resampler.on_pillow and not op.resampler.nearest:
-        return replace(op, resampler=replace(op.resampler, arithmetic=Arithmetic.EXACT_BYTES))
-    if isinstance(op, Warp) and op.sampling.backend == Backend.PILLOW and _rounds_on_gpu(op):
-        return replace(op, sampling=replace(op.sampling, exact=True))
+    if isinstance(op, Choice):
+        return replace(op, branches=tuple(map(exactly, op.branches)))
+    if isinstance(op, Resize | RandomResizedCrop | Fit | KeepRatio):
+        rounds = op.resampler.on_pillow and not op.resampler.nearest
+        exact = replace(op.resampler, arithmetic=Arithmetic.EXACT_BYTES)
+        return replace(op, resampler=exact) if rounds else op
+    if isinstance(op, Warp | Affine | Perspective) and op.sampling.backend == Backend.PILLOW:
+        rounds = not isinstance(op, Warp) or _rounds_on_gpu(op)
+        return replace(op, sampling=replace(op.sampling, exact=True)) if rounds else op
     return replace(op, exact=True) if isinstance(op, Blur) and not op.kernel else op
 
 
@@ -387,22 +405,19 @@ def _rounds_on_gpu(warp: Warp) -> bool:
 
 
 def any_of(
+    selection: Selection,
     branches: Sequence[Sequence[Operation]],
-    weights: Sequence[float] | None = None,
     count: int = 1,
-    repeats: bool = True,
-) -> list[Operation]:
-    if len(branches) == count == 1:
-        return list(branches[0])
-    chances = (1.0,) * len(branches) if weights is None else tuple(map(float, weights))
-    if len(chances) != len(branches) or not all(0 <= x < float("inf") for x in chances):
+    weights: Sequence[float] | None = None,
+) -> Choice:
+    """Raises ValueError where the library would raise."""
+    chances = () if weights is None else tuple(map(float, weights))
+    if not branches or not all(0 <= x < float("inf") for x in chances):
+        raise ValueError(f"no choices, or the weights {weights!r}")
+    if weights is not None and (len(chances) != len(branches) or sum(map(bool, chances)) < count):
         raise ValueError(f"the weights {weights!r}")
-    if sum(map(bool, chances)) < (min(count, 1) if repeats else count):
-        raise ValueError("too few choices")
-    return [Choice(tuple(map(tuple, branches)), chances, count, repeats)] if any(branches) else []
+    return Choice(tuple(map(tuple, branches)), selection, count, chances)
 
 
-def sometimes(probability: float, operations: Sequence[Operation]) -> list[Operation]:
-    if not 0 < probability < 1:
-        return list(operations) if probability >= 1 else []
-    return any_of([operations, []], [probability, 1 - probability])
+def either(coin: Coin, first: Sequence[Operation], second: Sequence[Operation] = ()) -> Choice:
+    return Choice((tuple(first), tuple(second)), Selection.COIN, coin=coin)

@@ -12,11 +12,13 @@ import torch
 from numpy.typing import NDArray
 
 from fastload import _core
+from fastload._model import draws
 from fastload._model import operations as ops
+from fastload._model.chance import Amount, Library, Magnitude, Selection
 from fastload._model.operations import Operation, Size
 from fastload._model.values import ValueTable
 
-Plans = NDArray[np.void]  # A row for each image and a column for each step; see _core.draw.
+Plans = NDArray[np.void]  # A row for each image and a column for each step; see _core.plans.
 
 
 class StepKind(IntEnum):
@@ -73,6 +75,21 @@ class Recipe:
         """Whether the operations give levels that a byte cannot hold."""
         return self.floats or any(map(_gives_floats, every_operation(self.operations)))
 
+    @functools.cached_property
+    def generators(self) -> tuple[bool, bool, bool]:
+        """Whether it draws from torch's generator, from Python's and from NumPy's."""
+        used = {*_generators_of(self.operations)}
+        return _TORCH in used, _PYTHON in used, _NUMPY in used
+
+    @property
+    def is_random(self) -> bool:
+        return any(self.generators)
+
+    @functools.cached_property
+    def program(self) -> "_core.Program":
+        """To draw with."""
+        return _program(self.operations)
+
     def levels_as(self, dtype: torch.dtype) -> ValueTable | None:
         if dtype == torch.uint8 and not self.levels:
             return None
@@ -86,8 +103,41 @@ def _unpickled(contents: bytes) -> Recipe:
 
 def plan_for(operations: Sequence[Operation], size: Size) -> Plans:
     """The plan, as a batch of one, for some image of this size. Empty if it does not fit."""
-    sizes = np.array([size])
-    return _core.draw(operations, 0, np.zeros(1, np.uint64), sizes, sizes)[0]
+    program, sizes = _program(operations), np.array([size])
+    params = draws.draw_one(program, size, draws.seeded_states(0))[0]
+    return _core.plans(program, [params], sizes, sizes)[0]
+
+
+def _program(operations: Sequence[Operation]) -> "_core.Program":
+    return _core.Program(operations, None, channels=3, channels_last=False, reduction_margin=0)
+
+
+_TORCH, _PYTHON, _NUMPY = range(3)
+_OF_PYTHON = Selection.PYTHON_CHOICE, Selection.PYTHON_CHOICES, Selection.PYTHON_SHUFFLE
+
+
+def _generators_of(operations: Sequence[Operation]) -> Iterator[int]:
+    for op in operations:
+        if coin := getattr(op, "coin", None):
+            yield _PYTHON if coin.is_pythons else _TORCH
+        if isinstance(op, ops.Choice):
+            if op.selection == Selection.NUMPY_CHOICE:
+                yield _NUMPY
+            elif not op.coin:
+                yield _PYTHON if op.selection in _OF_PYTHON else _TORCH
+            for branch in op.branches:
+                yield from _generators_of(branch)
+        elif isinstance(op, ops.Affine | ops.Adjust | ops.Blur):
+            for amount in vars(op).values():
+                if isinstance(amount, Amount) and not isinstance(amount, float):
+                    yield _PYTHON if isinstance(amount, Magnitude) else _TORCH
+        if (library := getattr(op, "library", None)) is not None:
+            yield _PYTHON if library >= Library.TIMM else _TORCH
+        if isinstance(op, ops.Perspective) or (isinstance(op, ops.Erase) and op.paint.noise):
+            yield _TORCH
+        is_zoomed = isinstance(op, ops.KeepRatio) and _has_a_random_size(op)
+        if is_zoomed or getattr(op, "random", False) or getattr(op, "filters", ()):
+            yield _PYTHON
 
 
 def every_operation(operations: Sequence[Operation]) -> Iterator[Operation]:
@@ -111,8 +161,7 @@ def _size_after(operations: Sequence[Operation], size: Size | None) -> Size | No
         elif _has_a_random_size(op):
             size = None
         elif size and isinstance(op, ops.Resize | ops.KeepRatio | ops.Pad | ops.Transpose):
-            plan = plan_for([op], size)
-            size = tuple(plan["out_size"][0, -1].tolist()) if len(plan) else None
+            size = draws.draw_one(_program([op]), size, draws.seeded_states(0))[2]
     return size
 
 

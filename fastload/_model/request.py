@@ -12,15 +12,14 @@ from fastload._model.sources import Rows, Sources
 
 @dataclass(frozen=True)
 class Request:
-    """The images of one batch, in columns. Random choices follow from `key` and `positions` alone.
+    """The images of one batch, in columns. Every random choice has been made: no engine draws.
 
     A sample may have several images, or none. With `fields`, a row is decoded only once.
     """
 
     sources: Sources
     rows: Rows
-    positions: NDArray[np.uint64]
-    key: int
+    params: list[bytes] | None = None  # What was drawn for each image's recipe.
     parts: NDArray[np.int32] | None = None  # Each image's recipe, in place of its source's.
     steps: list[tuple[Operation, ...]] | None = None  # What is done to each before its recipe.
     fields: NDArray[np.int32] | None = None  # Which of the batch's tensors each goes into.
@@ -29,8 +28,7 @@ class Request:
         return Request(
             self.sources,
             self.rows[images],
-            self.positions[images],
-            self.key,
+            None if self.params is None else [self.params[i] for i in images],
             None if self.parts is None else self.parts[images],
             None if self.steps is None else [self.steps[i] for i in images],
             None if self.fields is None else self.fields[images],
@@ -41,3 +39,6 @@ class Request:
 
     def steps_of(self, image: int) -> tuple[Operation, ...]:
         return self.steps[image] if self.steps else ()
+
+    def recipe_numbers(self) -> NDArray[np.int32]:
+        return self.sources.parts[self.rows] if self.parts is None else self.parts

@@ -25,6 +25,11 @@ class RecordKind(IntEnum):
     ENCODED = 4  # The contents of an image file.
 
 
+def have_pixels(records: Any) -> Any:
+    """Whether each is an array or a cache's copy, whose size is known, and not an image file."""
+    return (records["kind"] != RecordKind.FILE) & (records["kind"] != RecordKind.ENCODED)
+
+
 class CacheError(RuntimeError):
     """A cache cannot be used. It is never a bad sample, so on_error="skip" does not hide it."""
 

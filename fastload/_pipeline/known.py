@@ -5,7 +5,9 @@ import functools
 from typing import Any
 
 import numpy as np
+from torch.utils.data import default_collate, default_convert
 
+from fastload import _core
 from fastload._cache.format.catalog import Maps
 from fastload._cache.read.binding import Binder
 from fastload._capture import workers
@@ -17,14 +19,17 @@ from fastload._capture.identity import Unsupported
 from fastload._config import Config, current_folder
 from fastload._engines.gpu.resident import ResidentRows
 from fastload._fetching.read_ahead import Blocks, ReadAhead
-from fastload._fetching.table import TableFetcher
+from fastload._fetching.reading import Reading
+from fastload._fetching.table import SeenDraws, TableFetcher
 from fastload._fetching.tensors import TensorFetcher
+from fastload._model import draws
 from fastload._model.operations import Size
 from fastload._model.recipe import Recipe
 from fastload._model.request import Request
 from fastload._model.sources import Indexing, RecordKind, Sources
 from fastload._pipeline.choices import Choices, ask_for_workers
 from fastload._pipeline.pipeline import Pipeline
+from fastload._runtime import seeds
 from fastload._runtime.buffers import BufferPool
 from fastload._runtime.resident import ResidentTensors
 
@@ -38,6 +43,8 @@ class KnownDatasets:
         self.folder = current_folder()  # Where relative paths start.
         self._buffers, self._choices = buffers, choices
         self._binder = Binder()
+        self._files = _core.FileBuffers()
+        self._seen = SeenDraws()
         self.obstacle = ""  # What kept the transform of a known dataset from being compiled.
         self._at_start: _Reading | None = None
         self._tensors: ResidentTensors | None = None
@@ -48,8 +55,6 @@ class KnownDatasets:
         """The pipeline of a dataset that fits into a table. None for any other."""
         config = pipeline.config
         dataset, options = config.dataset, config.options
-        if config.follows_stock:
-            return None
         if tensors := capture.capture_tensors(dataset):
             return _watching(self._gathered(pipeline, tensors), None)
         # Persistent workers would have the dataset as it was when they started.
@@ -63,7 +68,7 @@ class KnownDatasets:
             config.collate_fn,
             *{id(x.target_transform): x.target_transform for x in parts}.values(),
         ]
-        if _sets_up_workers(config) or ask_for_workers(config, functions):
+        if self._needs_workers(config, functions):
             return None
 
         freshness = []
@@ -87,10 +92,30 @@ class KnownDatasets:
             read_ahead = ReadAhead(Blocks.of(getattr(config.sampler, "sampler", None), indexing))
         pixel = recipes[0].channels * pipeline.form_for(recipes[0]).dtype.itemsize
         image_bytes = None if (0, 0) in sizes else pixel * max(h * w for h, w in sizes)
-        fetcher = TableFetcher(table, pipeline.engine, image_bytes, read_ahead, freshness, config)
+        fetcher = TableFetcher(
+            table,
+            pipeline.engine,
+            image_bytes,
+            read_ahead,
+            freshness,
+            config,
+            self._files,
+            self._seen,
+        )
         return _watching(
             dataclasses.replace(pipeline, fetcher=fetcher, listing=listing), same_samples
         )
+
+    def _needs_workers(self, config: Config, functions: list[Any]) -> bool:
+        """Whether the user's functions cannot run here as they would in a worker."""
+        if _sets_up_workers(config) or ask_for_workers(config, functions):
+            return True
+        if not config.workers.num_workers or config.has_workers:
+            return False
+        own = {*map(id, (*functions, config.workers.worker_init_fn))}
+        own -= {*map(id, (None, default_collate, default_convert))}
+        # They get a worker's generators in place of the global ones, which a thread may be using.
+        return bool(own) and (self._seen.between_images or seeds.are_shared())
 
     def _read(self, dataset: Any, same_samples: Pipeline | None) -> _Reading | None:
         listing, self.obstacle = same_samples.listing if same_samples else None, ""
@@ -131,7 +156,11 @@ def some_samples(table: Table, count: int) -> Request:
     length = table.indexing.length
     rows = table.indexing.resolve(np.arange(0, length, max(-(-length // count), 1)))
     rows = rows[rows >= 0]  # A bad index is for its own batch to raise.
-    return Request(table.sources, rows, np.arange(len(rows), dtype=np.uint64), key=0)
+    request, recipes = Request(table.sources, rows), [x.transform.recipe for x in table.parts]
+    if not any(recipe.is_random for recipe in recipes):
+        return request
+    sizes = Reading(request, None, None).result()[1]
+    return draws.with_examples(request, [recipe.program for recipe in recipes], sizes)
 
 
 def _common_size(sources: Sources, recipes: tuple[Recipe, ...]) -> Size | None:

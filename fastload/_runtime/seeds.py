@@ -1,31 +1,22 @@
-"""Randomness that leaves the global generators alone."""
+"""Reads, sets and seeds the global generators of torch, Python and NumPy."""
 
 import contextlib
 import functools
-import hashlib
 import os
-import pickle
 import random
 import sys
 import sysconfig
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import torch
 
+from fastload._model import draws
+from fastload._model.draws import States
+
 GENERATORS = (torch.Generator, random.Random, np.random.Generator, np.random.RandomState)
-States = tuple[Any, Any, Any]  # Of the global generators: torch's, Python's and NumPy's.
-
-# Past the tracer's hooks, which are for the user's calls.
-_PYTHON, _NUMPY_STATE = random.random.__self__, np.random.get_state  # type: ignore[attr-defined]
-
-
-def derive(*numbers: int) -> int:
-    """64 bits that depend on every one of `numbers`."""
-    digest = hashlib.blake2b(repr(numbers).encode(), digest_size=8).digest()
-    return int.from_bytes(digest, "little")
+ALL = (True, True, True)
 
 
 def seed_all(seed: int) -> None:
@@ -36,51 +27,50 @@ def seed_all(seed: int) -> None:
 
 def seed_as_torch(base_seed: int, worker: int) -> None:
     """As torch's loader seeds that worker."""
-    seed_all(base_seed + worker)
+    set_states(worker_states(base_seed, worker))
+
+
+def worker_states(base_seed: int, worker: int) -> States:
     words = [worker, base_seed % 2**32, base_seed >> 32, 0]
-    np.random.seed(np.random.SeedSequence(words).generate_state(4))
+    return draws.states_from(base_seed + worker, np.random.SeedSequence(words).generate_state(4))
 
 
-def get_states(which: Sequence[bool] = (True, True, True)) -> States:
+def get_states(which: Sequence[bool] = ALL) -> States:
     return (
-        torch.default_generator.get_state().numpy().tobytes() if which[0] else None,
-        _PYTHON.getstate() if which[1] else None,
-        _NUMPY_STATE() if which[2] else None,
+        draws.torch_state(torch.default_generator) if which[0] else None,
+        random.getstate() if which[1] else None,
+        draws.numpy_state(np.random.get_state()) if which[2] else None,
     )
 
 
-def differ(first: States, second: States) -> list[bool]:
-    """Which of the generators have moved."""
-    return [pickle.dumps(a) != pickle.dumps(b) for a, b in zip(first, second, strict=True)]
-
-
 def set_states(states: States) -> None:
-    if states[0]:
-        torch.set_rng_state(torch.frombuffer(bytearray(states[0]), dtype=torch.uint8))
-    if states[1]:
-        random.setstate(states[1])
-    if states[2]:
-        np.random.set_state(states[2])
+    of_torch, of_python, of_numpy = states
+    if of_torch:
+        draws.set_torch_state(torch.default_generator, of_torch)
+    if of_python:
+        random.setstate(of_python)
+    if type(of_numpy) is tuple:  # NumPy reads a list of words much faster than an array.
+        of_numpy = of_numpy[0], memoryview(of_numpy[1]).cast("I").tolist(), *of_numpy[2:]
+    if of_numpy:
+        np.random.set_state(of_numpy)
 
 
 @contextlib.contextmanager
-def as_in_a_worker(seed: int) -> Iterator[None]:
-    """Seeds the global generators, and puts them back afterwards."""
+def preserved() -> Iterator[None]:
+    """Puts the global generators back afterwards."""
     states = get_states()
-    seed_all(seed)
     try:
         yield
     finally:
         set_states(states)
 
 
-def for_user_code(seed: int) -> contextlib.AbstractContextManager[None]:
-    """Gives user code generators of its own, so that its draws do not change the next shuffle.
-
-    The generators belong to the whole process. So while another thread may be drawing from them,
-    the code draws from them as they are, as it would under torch's loader.
-    """
-    return contextlib.nullcontext() if are_shared() else as_in_a_worker(seed)
+@contextlib.contextmanager
+def as_in_a_worker(seed: int) -> Iterator[None]:
+    """Seeds the global generators, and puts them back afterwards."""
+    with preserved():
+        seed_all(seed)
+        yield
 
 
 def are_shared() -> bool:

@@ -89,10 +89,17 @@ class ThreadPools:
         # the pool still keep the decoders busy.
         self.finishers = Threads(min(threads + 1, 8))
         self.gpu_decoder = Threads(1)
+        self.drawer = Threads(1)  # Draws for one batch after another, as their sizes arrive.
+        self._reading: _core.Pool | None = None
         self._read_ahead: _core.Pool | None = None
         self._stamps: _core.Pool | None = None
         self._threads = threads
         self._process = os.getpid()
+
+    def reading_pool(self) -> _core.Pool:
+        """Apart from the decoders, or a batch's files would wait for all the batches before it."""
+        self._reading = self._reading or _core.Pool(self._threads)
+        return self._reading
 
     def read_ahead_pool(self) -> _core.Pool:
         """Apart from the others, because it must run well ahead of them."""
@@ -112,10 +119,10 @@ class ThreadPools:
     def close(self) -> None:
         if self.inherited:
             return
-        groups = (self.gpu_decoder, self.finishers, self.decoders)
+        groups = (self.drawer, self.gpu_decoder, self.finishers, self.decoders)
         for group in groups:
             group.stop()
-        for pool in filter(None, (self.pool, self._read_ahead, self._stamps)):
+        for pool in filter(None, (self.pool, self._reading, self._read_ahead, self._stamps)):
             pool.close()
         deadline = time.monotonic() + _PATIENCE_SECONDS
         for group in groups:

@@ -105,11 +105,11 @@ class Workers:
 
 
 def in_new_workers(
-    settings: WorkerSettings, dataset: Any, served: Any, tasks: Sequence[Task]
+    settings: WorkerSettings, dataset: Any, served: Any, tasks: Sequence[Task], base_seed: int = 0
 ) -> list[Any]:
     """The results, from no more workers than there are tasks."""
     count = min(len(tasks), settings.num_workers)
     settings = dataclasses.replace(
         settings, num_workers=count, persistent_workers=False, in_order=True
     )
-    return list(Workers(settings, dataset, served).run(tasks)) if tasks else []
+    return list(Workers(settings, dataset, served, base_seed).run(tasks)) if tasks else []

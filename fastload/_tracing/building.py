@@ -85,7 +85,7 @@ def _images_of(dataset: Any) -> Iterator[tuple[Sighting, bytes]]:
     fetcher = IterableFetcher(iter(dataset), 16, False, When.ALWAYS, cache=witness)
     while True:
         try:
-            outputs = fetcher.fetch(Order([], 0, 1, 0)).outputs
+            outputs = fetcher.fetch(Order([])).outputs
         except StopIteration:
             return
         for output in outputs:

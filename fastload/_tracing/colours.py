@@ -24,7 +24,7 @@ def _adjusting(kind: Adjustment, least: float = 0, most: float = math.inf) -> De
         (amount,) = (*amounts, *named.values())
         if not isinstance(amount, int | float) or not least <= amount <= most:
             return None
-        return ops.Adjust(kind, backend, ops.Amount((float(amount),)))
+        return ops.Adjust(kind, backend, float(amount))
 
     return describe
 

@@ -8,10 +8,10 @@ import torch
 from torch.nn import functional
 
 from fastload._model import operations as ops
-from fastload._model.operations import Size
+from fastload._model.operations import MIRROR, SWAP, UPSIDE_DOWN, Size
 from fastload._tracing import levels, self_check
 from fastload._tracing.self_check import Check
-from fastload._tracing.steps import MIRROR, SWAP, UPSIDE_DOWN, size_of
+from fastload._tracing.steps import size_of
 
 # Operations, the height and width that they leave, and whether levels may then have fractions.
 Done = tuple[Sequence[ops.Operation], Size, bool]

@@ -116,8 +116,6 @@ def request_for(outputs: Sequence[Output], cache: CacheIndex | None) -> Request:
     return Request(
         Sources(files, parts, records, memories, homes),
         rows,
-        np.zeros(len(outputs), np.uint64),
-        0,
         steps=steps if any(steps) else None,
     )
 

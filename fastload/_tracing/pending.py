@@ -9,10 +9,9 @@ import torch
 from torch.utils.data import default_collate
 
 from fastload._cache.read.index import CacheIndex
-from fastload._fetching.pending import STOCK, Failure, Order, PendingBatch
+from fastload._fetching.pending import Failure, Order, PendingBatch
 from fastload._model import holes
 from fastload._model.sources import CacheError, Rows
-from fastload._runtime import seeds
 from fastload._tracing.batch import TracedBatch
 from fastload._tracing.outputs import Output, as_kind, by_value, finished, shaped, value_of
 from fastload._tracing.tensor import derived_kind
@@ -21,9 +20,9 @@ from fastload._tracing.tensor import derived_kind
 class Retry(Protocol):
     """Runs the user's code again, eagerly, after a late failure to decode."""
 
-    def sample(self, index: Any, seed: int) -> Any: ...
+    def sample(self, order: Order, place: int) -> Any: ...
 
-    def batch(self, order: Order, seed: int) -> Any:
+    def batch(self, order: Order) -> Any:
         """For a batch whose collate_fn has run already. Returns a Collated."""
 
 
@@ -54,7 +53,7 @@ class PendingSamples(PendingBatch):
         del self._outputs[place]
         index = self.order.indices[place]
         try:
-            self.traced.samples[place] = self._retry.sample(index, self._seed(place))
+            self.traced.samples[place] = self._retry.sample(self.order, place)
         except CacheError:
             raise
         except Exception as own:
@@ -87,9 +86,6 @@ class PendingSamples(PendingBatch):
         sample = copy.deepcopy(self.traced.samples[place])  # The batch may be, or may change, it.
         return functools.partial(_finished, sample, self._outputs.get(place, []), self._cache)
 
-    def _seed(self, place: int) -> int:
-        return seeds.derive(self.order.key, self.order.position + place, STOCK)
-
 
 class PendingCollation(PendingSamples):
     """Its collate_fn has run on the proxies. A field's `owners` are the numbers of its holes."""
@@ -108,7 +104,7 @@ class PendingCollation(PendingSamples):
         return holes.fill(self.traced.samples[0], values), {*map(id, values.values())}
 
     def retried(self) -> Any:
-        return self._retry.batch(self.order, self._seed(0))
+        return self._retry.batch(self.order)
 
     def spare(self, place: int) -> Callable[[], Any]:
         spare = self.traced.spare

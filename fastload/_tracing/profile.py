@@ -19,7 +19,16 @@ _COST_OF_A_BATCH, _COST_OF_A_SAMPLE, _COST_OF_AN_ARRAY, _COST_OF_EARLY_PIXELS = 
 _OPENING_IN_PILLOW, _CONVERSION_IN_TORCHVISION = 100, 80
 _DECODING_A_PIXEL = {"JPEG": 0.003, "PNG": 0.015}
 _RESAMPLING_A_PIXEL, _WRITING_A_FLOAT = 0.005, 0.002
-_RESAMPLING = (ops.Resize, ops.Warp, ops.Blur, ops.Adjust)
+_A_STEP_IN_PYTHON = 40  # Of a compiled transform.
+_RESAMPLING = (
+    ops.Resize,
+    ops.RandomResizedCrop,
+    ops.Warp,
+    ops.Affine,
+    ops.Blur,
+    ops.Adjust,
+    ops.Choice,
+)
 
 _SAMPLES_FOR_A_VERDICT = 16
 _FIRST_PAUSE = 64  # In batches.
@@ -62,7 +71,7 @@ class TraceStats:
 def _saving_on(output: Output) -> float:
     recipe, area = output.recipe, output.size[0] * output.size[1]
     steps = sum(isinstance(x, _RESAMPLING) for x in (*output.steps, *recipe.operations))
-    saving = _RESAMPLING_A_PIXEL * area * steps
+    saving = _RESAMPLING_A_PIXEL * area * steps + _A_STEP_IN_PYTHON * len(recipe.operations)
     if recipe.dtype.is_floating_point:
         saving += _WRITING_A_FLOAT * area * recipe.channels
         saving += _CONVERSION_IN_TORCHVISION * (output.kind.__module__ != "numpy")

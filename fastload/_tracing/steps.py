@@ -22,16 +22,6 @@ _FILTERS = {
     Image.Resampling.LANCZOS: ops.Filter.LANCZOS,
 }
 _MATRIX_TERMS: dict[int, int] = {Image.Transform.AFFINE: 6, Image.Transform.PERSPECTIVE: 8}
-MIRROR, UPSIDE_DOWN, SWAP = ops.RandomFlip(True, 1), ops.RandomFlip(False, 1), ops.Transpose()
-_TURNS: dict[int, tuple[ops.Operation, ...]] = {
-    Image.Transpose.FLIP_LEFT_RIGHT: (MIRROR,),
-    Image.Transpose.FLIP_TOP_BOTTOM: (UPSIDE_DOWN,),
-    Image.Transpose.ROTATE_90: (SWAP, UPSIDE_DOWN),
-    Image.Transpose.ROTATE_180: (MIRROR, UPSIDE_DOWN),
-    Image.Transpose.ROTATE_270: (SWAP, MIRROR),
-    Image.Transpose.TRANSPOSE: (SWAP,),
-    Image.Transpose.TRANSVERSE: (SWAP, MIRROR, UPSIDE_DOWN),
-}
 
 
 def size_of(value: Any) -> tuple[int, int] | None:
@@ -91,8 +81,8 @@ def resize(
 
 
 def transpose(image: Image.Image, method: Any) -> Steps | None:
-    steps = _TURNS.get(method) if isinstance(method, int) else None
-    return (steps, image.size[::-1] if steps[0] is SWAP else image.size) if steps else None
+    steps = ops.TRANSPOSITIONS.get(method) if isinstance(method, int) else None
+    return (steps, image.size[::-1] if steps[0] is ops.SWAP else image.size) if steps else None
 
 
 def transform(
@@ -121,7 +111,7 @@ def filter(image: Image.Image, filter: Any) -> Steps | None:
         return None
     if image.mode == "P":  # Pillow raises.
         return None
-    return (ops.Blur(None, ops.Amount((float(radius),))),), image.size
+    return (ops.Blur(None, float(radius)),), image.size
 
 
 def expand(image: Image.Image, border: Any = 0, fill: Any = 0) -> Steps | None:
@@ -163,7 +153,7 @@ def gaussian_blur(size: tuple[int, int], kernel_size: Any, sigma: Any, floats: b
         return None
     if not all(side % 2 and side // 2 < most for side, most in zip(sides, size, strict=True)):
         return None
-    return ops.Blur(sides[::-1], ops.Amount((float(min(sigmas)),)), floats)
+    return ops.Blur(sides[::-1], float(min(sigmas)), floats)
 
 
 def keeps_labels(op: ops.Operation) -> bool:
@@ -182,4 +172,4 @@ def adjust(
 ) -> Steps | None:
     if not _is_number(amount) or not least <= amount <= most:
         return None
-    return (ops.Adjust(kind, ops.Backend.PILLOW, ops.Amount((float(amount),))),), image.size
+    return (ops.Adjust(kind, ops.Backend.PILLOW, float(amount)),), image.size

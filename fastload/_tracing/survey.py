@@ -76,7 +76,7 @@ def sightings(indices: Sequence[Any], fetcher: TracingFetcher) -> list[list[Sigh
         sources.clear()
         witness: Any = Witness()
         with contextlib.suppress(Exception):  # A bad sample is for its own batch to raise.
-            order = Order([index], number, 1, 0)
+            order = Order([index])
             drafts = dataclasses.replace(fetcher, cache=witness).fetch(
                 order, kind=_noting(sources, None)
             )
@@ -120,7 +120,7 @@ def images_of(indices: Sequence[Any], count: int | None, fetcher: TracingFetcher
     with hooks.installed(), absent.standing_in(fetcher.absences()):  # Once, for all the samples.
         for index in indices:
             with contextlib.suppress(Exception, _Enough):
-                fetcher.fetch(Order([index], 0, 1, 0), kind=kind)
+                fetcher.fetch(Order([index]), kind=kind)
             with absent.standing_in(None):
                 found += _whereabouts(sources, files)
             for each in sources, files, witness.demands:

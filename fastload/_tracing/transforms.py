@@ -1,10 +1,10 @@
-"""Runs a Compose on a traced image, step by step. Its last, fixed steps become one recipe."""
+"""Runs a Compose on a traced image, step by step. Its last known steps are compiled."""
 
 import contextlib
 import dataclasses
 import functools
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,21 +12,23 @@ from PIL import Image
 
 from fastload._capture.identity import Unsupported
 from fastload._capture.transforms import compose
+from fastload._capture.transforms.audit import Audit, audit_of
 from fastload._capture.transforms.compose import CapturedTransform
 from fastload._capture.transforms.settings import TransformSettings
+from fastload._model import draws
 from fastload._model import operations as ops
 from fastload._model.recipe import Recipe
 from fastload._model.values import ValueTable
+from fastload._runtime import seeds
 from fastload._runtime.patching import Function
-from fastload._tracing import guard, self_check, tensor
+from fastload._tracing import guard, tensor
 from fastload._tracing.arrays.array import lazy_array
 from fastload._tracing.arrays.picture import BYTE, Picture
 from fastload._tracing.arrays.views import View
-from fastload._tracing.image import LAZY_MODES, MODES, LazyImage, is_lazy, origin_of
+from fastload._tracing.image import LAZY_MODES, MODES, LazyImage, origin_of
 from fastload._tracing.outputs import Output
 from fastload._tracing.pixels import lazy_tensor
 from fastload._tracing.rules import is_librarys
-from fastload._tracing.self_check import Check
 from fastload._tracing.source import ImageSource
 from fastload._tracing.trace import Trace, deferring, suspended
 
@@ -35,29 +37,32 @@ _MOST_PLANS = 256
 _LEAST_AREA_TO_COPY = 96 * 96
 
 
+class _Compiled(NamedTuple):
+    transform: CapturedTransform
+    audit: Audit
+
+
 class _Plan:
-    """What is understood of a transform. Equal transforms share one, so it holds no step."""
+    """What is understood of a transform. Equal transforms share one."""
 
     def __init__(self, steps: list[Any], is_patched: bool) -> None:
         # Whether each step is the library's own code throughout, and so need not be watched.
         self.are_known = [not is_patched and _is_known(step) for step in steps]
-        self.known_from = self.fixed_from = len(steps)
+        self.known_from = len(steps)
         while self.known_from and self.are_known[self.known_from - 1]:
             self.known_from -= 1
-        # The steps from here on draw nothing, so they can be one recipe.
-        while self.fixed_from and compose.draws_nothing(steps[self.fixed_from - 1]):
-            self.fixed_from -= 1
-        self._ends: dict[tuple[int, str], CapturedTransform | None] = {}
+        self._ends: dict[tuple[int, str], _Compiled | None] = {}
 
     def end(self, steps: list[Any], first: int, mode: str) -> CapturedTransform | None:
+        """The steps from `first` on as one recipe, for a PIL image of this mode."""
         if (first, mode) not in self._ends:
-            end = _captured(steps[first:], mode)
-            if end and mode == "L":  # It may be a mask.
-                operations = ops.exactly(end.recipe.operations)
-                recipe = dataclasses.replace(end.recipe, operations=operations)
-                end = dataclasses.replace(end, recipe=recipe)
-            self._ends[first, mode] = end if end and _agrees(end, steps[first:], mode) else None
-        return self._ends[first, mode]
+            self._ends[first, mode] = _compiled(steps[first:], mode)
+        if not (end := self._ends[first, mode]):
+            return None
+        if end.audit.is_due:
+            with suspended():
+                end.audit.passes()
+        return None if end.audit.has_failed else end.transform
 
 
 _plans: dict[Hashable, _Plan] = {}
@@ -68,35 +73,28 @@ def _is_known(step: Any) -> bool:
     return compose.is_transform(step) and all(map(_is_known, inner))
 
 
-def _captured(steps: list[Any], mode: str) -> CapturedTransform | None:
+def _compiled(steps: list[Any], mode: str) -> _Compiled | None:
     with contextlib.suppress(Unsupported), suspended(), torch.device("cpu"):
-        captured = compose.capture_start(steps, len(mode))
-        return None if captured.obstacle else captured
+        end = compose.capture_steps(steps, len(mode))
+        if mode == "L":  # It may be a mask.
+            recipe = dataclasses.replace(end.recipe, operations=ops.exactly(end.recipe.operations))
+            end = dataclasses.replace(end, recipe=recipe)
+        return _Compiled(end, audit_of(end.recipe, steps, len(mode)))
     return None
 
 
-def _agrees(end: CapturedTransform, steps: list[Any], mode: str) -> bool:
-    """Whether the recipe does what the installed library does, with its first steps at least."""
-
-    def program() -> Any:
-        image = self_check.image().convert(mode)
-        if is_lazy(image):
-            return _by_recipe(end, image)
-        return functools.reduce(lambda value, step: step(value), steps, image)
-
-    # Its conversions are a table that the steps themselves have filled.
-    kinds: Any = tuple((type(x), getattr(x, "resampler", None)) for x in end.recipe.operations)
-    return not kinds or _checks.setdefault((kinds, mode), Check(program, 1)).passes()
-
-
-_checks: dict[Hashable, Check] = {}
-
-
 def _by_recipe(end: CapturedTransform, image: Image.Image) -> Any | None:
-    """None if the steps would raise for an image of this size."""
+    """Draws what the steps would have. None if they would raise for an image of this size."""
     recipe, (width, height) = end.recipe, image.size
-    size = (recipe.size or recipe.size_for((height, width))) if width and height else None
-    return size and lazy_tensor(Output(*origin_of(image), recipe, size, end.image_type))
+    before = seeds.get_states(recipe.generators)
+    params, after, size = draws.draw_one(recipe.program, (height, width), before)
+    if size is None:
+        return None
+    source, steps = origin_of(image)
+    if recipe.is_random:
+        seeds.set_states(after)
+        steps = *steps, ops.Params(params)
+    return lazy_tensor(Output(source, steps, recipe, size, end.image_type))
 
 
 def _plan_for(transform: Any, trace: Trace) -> tuple[_Plan, list[Any]] | None:
@@ -135,13 +133,13 @@ def around(original: Function) -> Function:
 
 def _run(plan: _Plan, steps: list[Any], image: Any, transform: Any) -> Any:
     for number, step in enumerate(steps):
-        if number >= plan.fixed_from and isinstance(image, Image.Image) and image.mode in MODES:
+        if number >= plan.known_from and isinstance(image, Image.Image) and image.mode in MODES:
             end = plan.end(steps, number, image.mode)
             if end and (result := _by_recipe(end, image)) is not None:
                 return result
         if step is transform:  # A preset is its own only step.
             return NotImplemented
-        if plan.known_from <= number < plan.fixed_from and not guard.kind_of(image):
+        if plan.known_from <= number and not guard.kind_of(image):
             image = _lazy_copy(image)
         image = step(image) if plan.are_known[number] else guard.call_watched(step, image)
     return image

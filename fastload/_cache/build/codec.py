@@ -135,7 +135,7 @@ def _request_for(group: list[Original]) -> Request:
     records["address"] = [_core.address_of(x.contents or b"") for x in group]
     records["length"] = [len(x.contents or b"") for x in group]
     sources = Sources([x.path for x in group], np.zeros(len(group), np.int32), records)
-    return Request(sources, rows, rows.astype(np.uint64), key=0)
+    return Request(sources, rows)
 
 
 def _as_it_is(original: Original) -> Record | Exception:

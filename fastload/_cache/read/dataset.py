@@ -58,8 +58,7 @@ class CachedDataset(Dataset[tuple[Any, Any]]):
         super().__setattr__(name, value)
         if name == "transform" and value is not None and "_reader" in vars(self):
             with contextlib.suppress(Unsupported, policy.Unsuitable), torch.device("cpu"):
-                start = compose.capture_start(compose.steps_of(value))
-                need = policy.need_of(start.recipe.operations)
+                need = policy.need_of(compose.first_operations(compose.steps_of(value)))
                 is_smaller = self._settings != need.wanted and self._settings.size[0] < need.side
                 if is_smaller and self._reader.has_shrunk():
                     warn(policy.enlarged_notice(cache_path(self.root), self._settings, need))

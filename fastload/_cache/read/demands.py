@@ -31,7 +31,7 @@ def demand_of(steps: Sequence[Operation], recipe: Recipe, original: Size) -> Dem
             scale = max(step.size[0] / height, step.size[1] / width)
             exact = step if is_first and policy.fits_in_bytes(step) else None
             return Demand(scale, max(step.size), is_cropped, is_nearest, exact, None)
-        if type(step) is ops.RandomFlip:
+        if type(step) is ops.Flip:
             is_flipped = True
         elif type(step) is ops.Crop or type(step) is ops.Warp:
             is_cropped |= type(step) is ops.Crop and step.size != (height, width)

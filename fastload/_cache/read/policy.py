@@ -16,8 +16,8 @@ USUAL_SIZE = 256
 _QUALITY = 90
 _UNCHANGED = bytes(range(256)) * 3
 _AT_ANY_SCALE = (
-    *(ops.RandomFlip, ops.Transpose, ops.Affine, ops.Perspective),
-    *(ops.LookUp, ops.ShiftHsv),
+    *(ops.Flip, ops.Transpose, ops.Affine, ops.Perspective),
+    *(ops.LookUp, ops.ShiftHsv, ops.Params),
 )
 _OVERSHOOTING = ops.Filter.BICUBIC, ops.Filter.LANCZOS
 _NAMES: dict[type, str] = {
@@ -70,8 +70,8 @@ def ignores_scale(op: ops.Operation) -> bool:
 
 
 def only_reorders(op: ops.Operation) -> bool:
-    """Whether it moves whole channels, and so does the same before a resize and after it."""
-    return type(op) is ops.LookUp and op.table == _UNCHANGED
+    """Whether it at most moves whole channels, and so does the same before a resize and after it."""
+    return type(op) is ops.Params or (type(op) is ops.LookUp and op.table == _UNCHANGED)
 
 
 def with_room_to_crop(side: int) -> int:
@@ -87,7 +87,7 @@ def fits_in_bytes(resize: ops.Resize) -> bool:
 def can_hold(resize: ops.Resize, before: Sequence[ops.Operation]) -> bool:
     """Whether a record can be its result. Nearest picks other pixels from a mirror image."""
     flips = not resize.resampler.nearest
-    is_first = all(only_reorders(op) or (flips and isinstance(op, ops.RandomFlip)) for op in before)
+    is_first = all(only_reorders(op) or (flips and isinstance(op, ops.Flip)) for op in before)
     return is_first and fits_in_bytes(resize) and bool(resize.size or resize.short_side)
 
 

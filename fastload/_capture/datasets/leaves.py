@@ -13,7 +13,9 @@ from fastload import _core
 from fastload._capture import patches
 from fastload._capture.datasets.containers import by_position, copied
 from fastload._capture.identity import Unsupported, is_function, reads_like
+from fastload._capture.transforms.audit import Audit
 from fastload._capture.transforms.compose import CapturedTransform
+from fastload._model.draws import States
 from fastload._model.sources import Memory, RecordKind, Records, Rows
 
 _DATASETS = "torchvision.datasets"
@@ -54,7 +56,12 @@ class Captured:
     leaf: Leaf
     transform: CapturedTransform
     target_transform = None
-    has_workers: bool  # Whether that framework's own loader would start any.
+    audit: Audit
+    num_workers: int  # That framework's own loader would start.
+
+    def initial_states(self, base_seed: int, worker: int) -> States:
+        """Those of the generators with which that worker would begin."""
+        raise NotImplementedError
 
 
 def rule_for(dataset: Any) -> Callable[[Any], Leaf]:

@@ -13,7 +13,8 @@ from fastload._capture.datasets.containers import by_position
 from fastload._capture.datasets.leaves import Captured, Labels, Leaf, PixelArray, rule_for
 from fastload._capture.datasets.tree import innermost, unwrap
 from fastload._capture.identity import Unsupported, reads_like
-from fastload._capture.transforms.compose import CapturedTransform, capture_transform
+from fastload._capture.transforms.audit import Audit, audit_of
+from fastload._capture.transforms.compose import CapturedTransform, capture_transform, steps_of
 from fastload._capture.transforms.settings import TransformSettings
 from fastload._model.sources import Indexing, Sources
 
@@ -24,6 +25,7 @@ class Part:
 
     transform: CapturedTransform
     target_transform: Callable[[Any], Any] | None
+    audit: Audit
 
 
 @dataclass(frozen=True)
@@ -54,26 +56,34 @@ def capture_leaves(dataset: Any) -> tuple[Indexing, list[Leaf]]:
 
 def capture_parts(leaves: Sequence[Leaf]) -> list[Part]:
     """One for each leaf. Raises Unsupported."""
-    transforms: dict[tuple[int, int], CapturedTransform] = {}
-    equal: dict[Any, CapturedTransform] = {}
+    transforms: dict[tuple[int, int], tuple[CapturedTransform, Audit]] = {}
+    equal: dict[Any, tuple[CapturedTransform, Audit]] = {}
     parts = []
     for leaf in leaves:
         key = id(leaf.dataset.transform), leaf.channels
         if isinstance(leaf.dataset, Captured):
-            transforms[key] = leaf.dataset.transform
+            transforms[key] = leaf.dataset.transform, leaf.dataset.audit
         elif key not in transforms:
             # The members of a concatenation often have equal transforms of their own.
             settings = TransformSettings(leaf.dataset.transform).key, leaf.channels
             if settings not in equal:
-                equal[settings] = capture_transform(leaf.dataset.transform, leaf.channels)
+                equal[settings] = _audited(leaf.dataset.transform, leaf.channels)
             transforms[key] = equal[settings]
-        parts.append(Part(transforms[key], leaf.dataset.target_transform))
-    if len({(x.recipe.dtype, x.recipe.channels) for x in transforms.values()}) > 1:
+        transform, audit = transforms[key]
+        parts.append(Part(transform, leaf.dataset.target_transform, audit))
+    if len({(x.recipe.dtype, x.recipe.channels) for x, _ in transforms.values()}) > 1:
         raise Unsupported(
             "the datasets of the ConcatDataset give different dtypes or channels. "
             "End their transforms alike."
         )
     return parts
+
+
+def _audited(transform: Any, channels: int) -> tuple[CapturedTransform, Audit]:
+    captured = capture_transform(transform, channels)
+    audit = audit_of(captured.recipe, steps_of(transform), channels)
+    audit.require()
+    return captured, audit
 
 
 def assemble(

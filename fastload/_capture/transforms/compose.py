@@ -1,29 +1,28 @@
 """Turns a transform into a Recipe."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+import torch
 
 from fastload._capture import patches
 from fastload._capture.identity import Unsupported, known_class
 from fastload._capture.naming import described
 from fastload._capture.transforms.probe import Probe
 from fastload._capture.transforms.rules import RULES
-from fastload._capture.transforms.rules.arguments import V1, V2, in_both
+from fastload._capture.transforms.rules.arguments import V1, V2, in_both, is_v2
 from fastload._capture.transforms.values import is_comparable, settings_of
 from fastload._model import operations as ops
-from fastload._model.recipe import Recipe, every_operation
+from fastload._model.chance import Coin, Selection
+from fastload._model.recipe import Recipe
 
 # The steps inside each kind of container.
 _SEQUENCES: dict[str, Callable[[Any], Sequence[Any]]] = {
     f"{V1}.Compose": lambda step: step.transforms,
     f"{V2}._container.Compose": lambda step: step.transforms,
     "torch.nn.modules.container.Sequential": list,
-}
-FIXED_STEPS = {
-    *("Resize", "CenterCrop", "CenterCropOrPad", "Pad", "Grayscale", "ImageClassification"),
-    *("ToTensor", "PILToTensor", "MaybeToTensor", "MaybePILToTensor", "ToImage", "ToPureTensor"),
-    *("ToDtype", "ConvertImageDtype", "Normalize", "RGB", "Identity"),
 }
 
 
@@ -32,45 +31,42 @@ class CapturedTransform:
     recipe: Recipe
     image_type: type[Any]  # Later code may tell a tv_tensors.Image from a Tensor.
     names: tuple[str, ...] = field(compare=False)  # Of the steps that the recipe stands for.
-    obstacle: str = ""  # Why the step after those is not understood, if there is one.
 
 
 def capture_transform(transform: Any, channels: int = 3) -> CapturedTransform:
     """The recipe for all of a transform. Raises Unsupported if there is none."""
-    captured = capture_start(steps_of(transform), channels)
-    if captured.obstacle:
-        raise Unsupported(f"{captured.obstacle}.")
-    return captured
+    return capture_steps(steps_of(transform), channels)
 
 
-def capture_start(steps: Sequence[Any], channels: int = 3) -> CapturedTransform:
-    """The recipe for as many steps as are understood. Raises Unsupported if that saves no time."""
+def capture_steps(steps: Sequence[Any], channels: int = 3) -> CapturedTransform:
+    """The recipe for steps that take a PIL image to a tensor. Raises Unsupported."""
     if patch := patches.in_images() or patches.in_functions():
         raise Unsupported(f"{patch} is patched.")
-    probe, obstacle = Probe(channels), ""
+    probe = Probe(channels)
     operations: list[ops.Operation] = []
     image_type, channels, levels = probe.state()
-    is_pillow, understood = True, 0
-    for step in steps:
+    for number, step in enumerate(steps, 1):
         try:
-            found = _read(step, probe)
+            operations += _read(step, probe)
             image_type, channels, levels = probe.state()
         except Unsupported as cause:
-            obstacle = f"step {understood + 1} of the transform, {described(step)}, {cause}"
-            break
-        operations += found
-        is_pillow, understood = probe.is_pillow, understood + 1
-    if is_pillow and not obstacle:
+            subject = f"step {number} of the transform, {described(step)},"
+            raise Unsupported(f"{subject} {cause}.") from None
+    if probe.is_pillow:
         raise Unsupported("the transform leaves the image as a PIL image. End it with ToTensor().")
-    if is_pillow and all(isinstance(op, ops.RandomFlip) for op in every_operation(operations)):
-        raise Unsupported(f"{obstacle}.")
     recipe = Recipe(tuple(operations), levels, channels)
-    return CapturedTransform(recipe, image_type, tuple(map(_name, steps[:understood])), obstacle)
+    if recipe.generators[0] and torch.get_default_dtype() != torch.float32:
+        raise Unsupported(f"the transform draws its random choices in {torch.get_default_dtype()}.")
+    return CapturedTransform(recipe, image_type, tuple(map(_name, steps)))
 
 
-def draws_nothing(step: Any) -> bool:
-    """Whether it is a known step that leaves the random generators alone."""
-    return (known_class(step, _RULES) or "").rpartition(".")[2] in FIXED_STEPS
+def first_operations(steps: Sequence[Any]) -> list[ops.Operation]:
+    """Those of the steps up to the first that is not understood."""
+    probe, operations = Probe(3), []
+    with contextlib.suppress(Unsupported):
+        for step in steps:
+            operations += _read(step, probe)
+    return operations
 
 
 def is_transform(thing: Any) -> bool:
@@ -124,15 +120,18 @@ def _branches(step: Any, probe: Probe) -> list[list[ops.Operation]]:
 
 
 def _random_apply(step: Any, probe: Probe) -> list[ops.Operation]:
-    return ops.sometimes(step.p, [op for branch in _branches(step, probe) for op in branch])
+    operations = [op for branch in _branches(step, probe) for op in branch]
+    return [ops.either(Coin.of_tensor(step.p, inclusive=not is_v2(step)), operations)]
 
 
 def _random_choice(step: Any, probe: Probe) -> list[ops.Operation]:
-    return ops.any_of(_branches(step, probe), step.p)
+    selection = Selection.TORCH_MULTINOMIAL if is_v2(step) else Selection.PYTHON_CHOICES
+    return [ops.any_of(selection, _branches(step, probe), weights=step.p)]
 
 
 def _random_order(step: Any, probe: Probe) -> list[ops.Operation]:
-    return ops.any_of(_branches(step, probe), count=len(step.transforms), repeats=False)
+    selection = Selection.TORCH_RANDPERM if is_v2(step) else Selection.PYTHON_SHUFFLE
+    return [ops.any_of(selection, _branches(step, probe), len(step.transforms))]
 
 
 def _name(step: Any) -> str:

@@ -24,6 +24,7 @@ class Probe:
             self.image = self.image.convert("RGB")
         self.mean: Triple = (0.0, 0.0, 0.0)
         self.deviation: Triple = (1.0, 1.0, 1.0)
+        self.has_final_values = False  # Whether some pixels have values that no level stands for.
 
     @property
     def is_pillow(self) -> bool:
@@ -70,12 +71,15 @@ class Probe:
 
     def convert(self, step: Callable[[Any], Any]) -> None:
         was_float, was_half = self.is_float, self.is_half
+        final = self.levels() if self.has_final_values else None
         try:
             self.image = step(self.image)
         except Exception as error:
             raise Unsupported(f"fails on such an image ({error})") from None
         if not (self.is_pillow or self.is_float) and (was_float or self.image.dtype != torch.uint8):
             raise Unsupported(f"converts to {self.image.dtype}")
+        if final and final != self.levels():
+            raise Unsupported("changes the values that a box was erased with")
         if was_half and not self.is_half:  # Later steps would take the levels for unrounded.
             raise Unsupported(f"converts back to {self.image.dtype}")
 

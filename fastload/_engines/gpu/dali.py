@@ -89,8 +89,7 @@ class DaliEngine:
 
     def _render(self, job: _core.ReadJob, request: Request, pools: ThreadPools) -> Rendered:
         originals, sizes, origins = job.geometry()[:3]
-        operations = self._recipe.operations
-        plans, taken = _core.draw(operations, request.key, request.positions, originals, sizes)
+        plans, taken = _core.plans(self._recipe.program, request.params, originals, sizes)
         if len(plans):
             followed = self._graph.can_follow(plans)
             plans, taken[taken.copy()] = plans[followed], followed

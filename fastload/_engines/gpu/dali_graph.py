@@ -71,7 +71,7 @@ class Graph(DecodingGraph):
         self._stages = [(column, op) for column, op in enumerate(_stages(recipe)) if op]
         # The operator that normalises can mirror too.
         last = self._stages[-1][1] if self._stages else None
-        fused = isinstance(last, ops.RandomFlip) and last.horizontal
+        fused = isinstance(last, ops.Flip) and last.horizontal
         self._mirror_column = self._stages.pop()[0] if fused else None
         for _, op in self._stages:
             if (
@@ -135,14 +135,16 @@ class Graph(DecodingGraph):
 
 _RESIZES = ops.Resize | ops.RandomResizedCrop | ops.Fit | ops.KeepRatio
 _BORDERED = ops.CenterCrop | ops.RandomCrop | ops.Pad | ops.Frame | ops.Fit
-_Stage = ops.Resampler | ops.Border | ops.RandomFlip
+_Stage = ops.Resampler | ops.Border | ops.Flip
 
 
 def _stages(recipe: Recipe) -> Iterator[_Stage | None]:
     """The settings behind each step of the recipe's plans, and None for a crop."""
     for op in recipe.operations:
-        if not isinstance(op, _RESIZES | _BORDERED | ops.RandomFlip):
+        if not isinstance(op, _RESIZES | _BORDERED | ops.Flip):
             raise CannotServe("the transform does more than crop, pad, flip, resize and normalise")
+        if getattr(op, "filters", ()):
+            raise CannotServe("the transform picks its interpolation at random")
         side = roomy_side([op])
         for kind in plan_for([op], (side, side))["kind"][0]:
             if kind == StepKind.CROP:
@@ -151,7 +153,7 @@ def _stages(recipe: Recipe) -> Iterator[_Stage | None]:
                 yield op.resampler
             elif isinstance(op, _BORDERED):
                 yield op.border
-            elif isinstance(op, ops.RandomFlip):
+            elif isinstance(op, ops.Flip):
                 yield op
 
 
@@ -161,7 +163,7 @@ def _operator(images: Any, op: _Stage, column: int) -> Any:
     def inputs(*names: str) -> dict[str, Any]:
         return {name: fn.external_source(name=f"{name}_{column}") for name in names}
 
-    if isinstance(op, ops.RandomFlip):
+    if isinstance(op, ops.Flip):
         return fn.flip(images, **inputs("horizontal", "vertical"))
     if isinstance(op, ops.Border):
         return fn.slice(
@@ -182,7 +184,7 @@ def _operator(images: Any, op: _Stage, column: int) -> Any:
 
 
 def _arguments(steps: Plans, op: _Stage) -> dict[str, NDArray[Any]]:
-    if isinstance(op, ops.RandomFlip):
+    if isinstance(op, ops.Flip):
         return {"vertical": steps["flip"][:, 0], "horizontal": steps["flip"][:, 1]}
     if isinstance(op, ops.Border):
         start = steps["gives_at"] - steps["origin"] - steps["needs_at"]

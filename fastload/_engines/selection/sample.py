@@ -14,6 +14,7 @@ from fastload import _core
 from fastload._engines.gpu.decoders.cpu import CpuDecoder
 from fastload._engines.gpu.host import Host
 from fastload._engines.gpu.passes import Pixels
+from fastload._model import draws
 from fastload._model.request import Request
 from fastload._model.sources import CacheError, RecordKind, Records, Sources
 from fastload._runtime.threads import ThreadPools
@@ -65,6 +66,8 @@ def shrunk_on_the_cpu(
     records["size"] = records["original_size"] = _LARGE_SIDE
     records["strides"] = 3, 3, 1
     large = _with_sources(request, [None] * len(records), records, [line])
+    if request.params is not None:
+        large = draws.with_examples(large, programs, records["size"])
     pixels = CpuDecoder(programs, Host()).start(large, pools)().pixels
     return large.select(np.flatnonzero(pixels["steps_done"]))
 

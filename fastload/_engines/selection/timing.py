@@ -1,6 +1,5 @@
 """Times an engine on the user's own data, within bounds on the time and on the pixels."""
 
-import dataclasses
 import time
 from collections import deque
 
@@ -32,8 +31,7 @@ def rate(engine: Engine, sample: Request, batch_size: int, pools: ThreadPools) -
         queue: deque[Promise[Rendered]] = deque()
         while queue or not count:
             while len(queue) < depth and (count < depth or time.perf_counter() < start + seconds):
-                positions = np.arange(batch_size, dtype=np.uint64) + count * batch_size
-                queue.append(engine.submit(dataclasses.replace(batch, positions=positions), pools))
+                queue.append(engine.submit(batch, pools))
                 count += 1
             if (ready := queue.popleft().result().ready) is not None:
                 ready.synchronize()

@@ -1,5 +1,6 @@
 """Reads a TfmdDL as a dataset that fastload's own DataLoader can serve."""
 
+import functools
 import inspect
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,13 +14,16 @@ from fastai.vision import core
 from fasttransform import Pipeline
 from PIL import Image
 
-from fastload._capture import patches
+from fastload._capture import patches, workers
 from fastload._capture.datasets.leaves import Captured, Leaf
 from fastload._capture.identity import Unsupported
+from fastload._capture.transforms.audit import audit_of
 from fastload._capture.transforms.compose import CapturedTransform
 from fastload._fastai.data.columns import Files, Target, Targets
 from fastload._fastai.data.geometry import capture_items
-from fastload._fastai.data.steps import steps_of
+from fastload._fastai.data.steps import function_of, is_pure, steps_of
+from fastload._model import draws
+from fastload._model.draws import States
 
 _BATCHING = ("chunkify", "create_batches")
 _HOOKS = ("wif", "create_item", "do_item", "create_batch", "do_batch", "retain")
@@ -82,13 +86,25 @@ def _patch() -> str | None:
     return next(filter(None, found), None) or patches.in_opening()
 
 
+def _transformed(steps: list[Any], split_idx: int | None, is_grey: bool, image: Image.Image) -> Any:
+    item = (core.PILImageBW(image.convert("L")) if is_grey else core.PILImage(image),)
+    return functools.reduce(lambda x, step: step(x, split_idx=split_idx), steps, item)[0]
+
+
 class Items(Captured, torch.utils.data.Dataset[Any]):
     """Indexing it runs fastai's own image pipeline, for the error or the spare of a bad sample."""
 
     def __init__(self, dl: Any, reading: Reading, last: Reading | None) -> None:
         """`last` is from an earlier pass, whose values may still hold. Raises Unsupported."""
         self._dl = dl
-        self.has_workers = vars(dl.fake_l)["num_workers"] > 0
+        self.num_workers = vars(dl.fake_l)["num_workers"]
+        getters = [function_of(step) for tl in dl.dataset.tls for step in tl.tfms.fs]
+        if any(workers.may_draw(getter) for getter in getters if not is_pure(getter)):
+            raise Unsupported("a getter may draw random numbers.")
+        steps = steps_of(dl.after_item, dl.dataset.split_idx)
+        run = functools.partial(_transformed, steps, dl.dataset.split_idx, reading.files.is_grey)
+        self.audit = audit_of(reading.transform.recipe, [run], 3)
+        self.audit.require()
         if last and last.files.serves_as(reading.files):
             reading.files = last.files
         else:
@@ -113,9 +129,13 @@ class Items(Captured, torch.utils.data.Dataset[Any]):
         (image,) = self._dl.after_item((self._dl.dataset.tls[0][index],))
         return image.as_subclass(torch.Tensor), self.leaf.labels[index]
 
+    def initial_states(self, base_seed: int, worker: int) -> States:
+        """As fastai's set_seed() leaves them."""
+        return draws.states_from(base_seed + worker, (base_seed + worker) % (2**32 - 1))
+
     def may_read_ahead(self) -> bool:
         """Without workers, fastai runs a getter only when its batch is asked for."""
-        return self.has_workers or all(target.is_pure for target in self.reading.targets)
+        return self.num_workers > 0 or all(target.is_pure for target in self.reading.targets)
 
     def regroup(self) -> bool:
         return False

@@ -19,6 +19,7 @@ from fastload._capture.transforms.rules.arguments import (
 )
 from fastload._fastai.data.steps import is_unchanged, name_of, steps_of
 from fastload._model import operations as ops
+from fastload._model.chance import Coin, Library, Selection
 from fastload._model.recipe import Recipe
 
 _BORDERS = {
@@ -49,16 +50,26 @@ def _random_resized_crop(step: Any, training: bool) -> list[ops.Operation]:
     if training:
         scale = range_of((step.min_scale, step.max_scale), "scale", 0)
         ratio = range_of(step.ratio, "ratio", 1e-9)
-        return [ops.RandomResizedCrop((height, width), resampler, scale, ratio, truncates=True)]
+        log_ratio = math.log(ratio[0]), math.log(ratio[1])
+        return [
+            ops.RandomResizedCrop(
+                (height, width), resampler, scale, ratio, log_ratio, Library.FASTAI
+            )
+        ]
     extra = math.ceil(max(height, width) * step.val_xtra / 8) * 8
     resize = ops.Resize((height + extra, width + extra), resampler)
     return [resize, ops.Frame((height, width), ops.Border())]
 
 
+def _coin(step: Any) -> Coin | None:
+    return None if step.p == 1 else Coin(True, float(step.p))
+
+
 def _dihedral(step: Any, training: bool) -> list[ops.Operation]:
-    # These three coin tosses give each of the square's eight symmetries equally often.
-    tosses = [ops.RandomFlip(True, 0.5), ops.RandomFlip(False, 0.5)]
-    return ops.sometimes(step.p, [*ops.sometimes(0.5, [ops.Transpose()]), *tosses])
+    turns = [(), *(ops.TRANSPOSITIONS[method] for method in range(7))]
+    turn = ops.any_of(Selection.PYTHON_CHOICE, turns)
+    unused = ops.any_of(Selection.PYTHON_CHOICE, [()] * len(turns))  # It is drawn in any case.
+    return [ops.either(coin, [turn], [unused]) if (coin := _coin(step)) else turn]
 
 
 _RULES: dict[type, Callable[[Any, bool], list[ops.Operation]]] = {
@@ -66,7 +77,7 @@ _RULES: dict[type, Callable[[Any, bool], list[ops.Operation]]] = {
     augment.RandomResizedCrop: _random_resized_crop,
     augment.CropPad: lambda step, _: [ops.Frame(_size(step), _BORDERS[step.pad_mode])],
     augment.RandomCrop: lambda step, training: [ops.Frame(_size(step), ops.Border(), training)],
-    augment.FlipItem: lambda step, _: [ops.RandomFlip(True, float(step.p))],
+    augment.FlipItem: lambda step, _: [ops.Flip(True, _coin(step))],
     augment.DihedralItem: _dihedral,
 }
 

@@ -20,7 +20,7 @@ from fastload._iteration.batches import Batches
 from fastload._iteration.state.cursor import EpochState
 from fastload._pipeline.builder import PipelineBuilder, fallback_notice
 from fastload._pipeline.traced import NoGain
-from fastload._runtime import installation, seeds
+from fastload._runtime import installation
 from fastload._runtime.notices import Notices
 from fastload._runtime.stats import Meter
 
@@ -112,22 +112,19 @@ class Service:
 
     def before_pass(self) -> None:
         """fastai's iterator is about to draw the seed of its workers, which ours are to have."""
-        self._base_seed = _first_draw(torch.Generator().set_state(torch.get_rng_state()))
+        self._base_seed = _next_base_seed()
 
     def batches(self, dl: Any, items: Items | TracedItems, indices: Iterable[Any]) -> Iterator[Any]:
         pipeline, notices = self.builder.build(self._config(dl, items)), self.builder.notices
         for warning in pipeline.warnings:
             notices.once(warning)
-        # fastai's iterator has just drawn from torch's generator, so this differs for each pass
-        # and follows set_seed. Drawing again, or from dl.rng, would shift what comes after.
-        state = seeds.derive(*torch.get_rng_state().view(torch.int64).tolist())
-        seed = _first_draw(torch.Generator().manual_seed(state))
+        seed = self._base_seed or _next_base_seed()
         if isinstance(items, Items):
             chunks = iter(
                 _Chunks(dl, items, indices, notices if self.checked.skips_errors else None)
             )
         else:
-            chunks, seed = items.orders(indices), self._base_seed or seed
+            chunks = items.orders(indices)
         self._base_seed = None
         sampling = items if isinstance(items, Items) else None
         batches = Batches(pipeline, self.builder, chunks, EpochState(seed), self.meter, sampling)
@@ -152,7 +149,7 @@ class Service:
             return Config(items, options, dl.bs, collate_fn=items.collate)
         # The loader's do_item skips a bad item, so that the next takes its place.
         options = Options.of({**given, "on_error": "raise"}, folder=self._folder)
-        rest: Any = {"stacks": False, "workers": items.workers(), "follows_stock": True}
+        rest: Any = {"stacks": False, "workers": items.workers()}
         return Config(items, options, dl.bs, collate_fn=traced.Collation(dl), **rest)
 
 
@@ -161,7 +158,8 @@ def has_pipelines(dl: Any) -> bool:
     return isinstance(dl, TfmdDL) and isinstance(dl.dataset, FilteredBase)
 
 
-def _first_draw(generator: torch.Generator) -> int:
+def _next_base_seed() -> int:
+    generator = torch.Generator().set_state(torch.get_rng_state())
     return int(torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator))
 
 

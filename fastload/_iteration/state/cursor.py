@@ -11,12 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.utils.data import BatchSampler
 
+from fastload._fetching.generators import SavedGenerators
 from fastload._iteration.state import snapshot
 from fastload._iteration.state.snapshot import Snapshot
 from fastload._runtime.notices import Notices
-from fastload._runtime.seeds import States
-
-HERE = "here"  # Among the streams, the generators of the loader's own process.
 
 _FIXED_ITERATORS = (type(iter([0])), type(iter((0,))), type(iter(range(0))))
 _FIXED_GENERATORS = ("torch.utils.data.sampler", "fastload._cache.read.sampler")
@@ -28,16 +26,13 @@ class EpochState:
     """All that is needed to go on from here. Its fields are those of a saved state."""
 
     seed: int | None = None  # torch's base seed, once it has been drawn.
-    epoch: int = 0  # Counts the epochs that share a base seed, under persistent_workers.
     batches: int = 0
-    position: int = 0  # The samples in those batches.
-    checksum: int | None = 0  # Of their indices. None if it is another rank's.
+    checksum: int | None = 0  # Of those batches' indices. None if it is another rank's.
     finished: bool = False
     opened: Snapshot | None = None  # From when the sampler was opened, and was first read.
     started: Snapshot | None = None
-    # Where the user's code draws as under torch's loader, its generators by worker. Optional.
-    streams: dict[str, States | None] = field(default_factory=dict)
-    # Under in_order=False. Both are optional.
+    generators: SavedGenerators = field(default_factory=dict)  # That the transforms draw from.
+    # Under in_order=False. A state of version 1 may lack both.
     early: tuple[int, ...] = ()  # The batches past `batches` that were delivered, counted from 0.
     by_worker: tuple[
         int, ...
@@ -132,7 +127,6 @@ class Cursor:
             place.early = tuple(number for number in place.early if number != place.batches)
             place.checksum = self._delivered_checksum = batch.checksum
             place.batches += 1
-            place.position += self._size_of(batch)
 
     def may_read_ahead(self) -> bool:
         """Whether nothing that the loop does can change the indices that are yet to come."""

@@ -6,14 +6,14 @@ import math
 from collections.abc import Mapping, Sized
 from typing import Any
 
+from fastload._fetching.generators import HERE
 from fastload._iteration.state import snapshot
-from fastload._iteration.state.cursor import HERE, EpochState, Visit
+from fastload._iteration.state.cursor import EpochState, Visit
 from fastload._runtime import seeds
 from fastload._runtime.cores import rank_and_world
 from fastload._runtime.notices import Notices
 
-VERSION = 1
-_NUMBERS = ("epoch", "batches", "position")
+VERSION = 2
 _UNORDERED = ("early", "by_worker")
 
 
@@ -50,9 +50,9 @@ class Progress:
                 self._loaded, self.awaits_set_epoch = None, False
         last = self._loaded or newest.place
         if self._loaded and not last.finished:
-            place = dataclasses.replace(last, streams=dict(last.streams))
+            place = dataclasses.replace(last, generators=dict(last.generators))
         elif last.seed is not None and (loader.persistent_workers if self._loaded else keeps_seed):
-            place = EpochState(last.seed, last.epoch + 1, streams=dict(last.streams))
+            place = EpochState(last.seed, generators=dict(last.generators))
         else:
             place = EpochState()
         if self._loaded and last.finished and last.opened:
@@ -77,14 +77,18 @@ class Progress:
             place.finished or _has_reached(place, loader, stops_after)
         ) and place is not self._loaded:
             now = snapshot.take(loader._index_sampler, loader.generator)
-            streams = {name: x for name, x in place.streams.items() if name != HERE}
-            place = EpochState(place.seed, place.epoch, finished=True, opened=now, streams=streams)
+            kept = {name: x for name, x in place.generators.items() if name != HERE}
+            place = EpochState(place.seed, finished=True, opened=now, generators=kept)
         about = {"version": VERSION, "rank": rank_and_world()[0], "lengths": _shape(loader)}
-        state = {**about, "engine": self._engine, **copy.deepcopy({**vars(place), "streams": None})}
+        state = {
+            **about,
+            "engine": self._engine,
+            **copy.deepcopy({**vars(place), "generators": None}),
+        }
         state |= {name: list(getattr(place, name)) for name in _UNORDERED}
         now_here = seeds.get_states()
-        state["streams"] = {
-            name: snapshot.plain_states(x or now_here) for name, x in place.streams.items()
+        state["generators"] = {
+            name: snapshot.plain_states(x or now_here) for name, x in place.generators.items()
         }
         return state
 
@@ -98,9 +102,9 @@ class Progress:
             )
             return
         if state["rank"] != rank_and_world()[0]:  # Lightning gives every rank the first one's.
-            place.checksum, place.streams = None, {}
+            place.checksum, place.generators = None, {}
         if not place.finished and _has_reached(place, loader, stops_after):
-            place = EpochState(place.seed, place.epoch, finished=True)
+            place = EpochState(place.seed, finished=True, generators=place.generators)
         self._visits, self._loaded = [Visit(place, place.delivered, is_open=False)], place
         self._engine = self.pinned_engine = state.get("engine")
         self._forgives_a_peek = stops_after is None and not place.finished
@@ -115,11 +119,12 @@ def _parse(state: Any) -> EpochState:
     version = state.get("version") if isinstance(state, Mapping) else None
     if type(version) is int and version > VERSION:
         raise ValueError(f"The state has version {version}, from a newer fastload. Upgrade.")
-    names = {field.name for field in dataclasses.fields(EpochState)} - {"streams", *_UNORDERED}
-    is_whole = version == VERSION and state.keys() >= {*names, "rank", "lengths"}
-    if not is_whole or not all(type(state[name]) is int and state[name] >= 0 for name in _NUMBERS):
+    names = {field.name for field in dataclasses.fields(EpochState)} - {"generators", *_UNORDERED}
+    is_whole = version in (1, VERSION) and state.keys() >= {*names, "rank", "lengths"}
+    if not is_whole or type(state["batches"]) is not int or state["batches"] < 0:
         raise ValueError("This is not a loader's state. Give what state_dict() returned.")
     place = EpochState(**{name: copy.deepcopy(state[name]) for name in names})
-    place.streams = {name: snapshot.states_from(x) for name, x in state.get("streams", {}).items()}
+    saved = state.get("generators", {})  # Version 1 has none, so its transforms are drawn anew.
+    place.generators = {name: snapshot.states_from(x) for name, x in saved.items()}
     place.early, place.by_worker = (tuple(state.get(name, ())) for name in _UNORDERED)
     return place

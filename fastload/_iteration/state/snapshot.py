@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from fastload._model.draws import States
 from fastload._runtime import seeds
 
 Snapshot = dict[str, Any]
@@ -97,20 +98,24 @@ def restore_epochs(snapshot: Snapshot, sampler: Any) -> None:
             getattr(each, "__dict__", {})["epoch"] = saved["epoch"]
 
 
-def plain_states(states: seeds.States) -> list[Any]:
+def plain_states(states: States) -> list[Any]:
     of_torch, (version, words, spare), of_numpy = states
-    return [of_torch.hex(), [version, list(words), spare], [*map(_plain, of_numpy)]]
+    is_twister = type(of_numpy) is tuple
+    of_numpy = [of_numpy[0], of_numpy[1].hex(), *of_numpy[2:]] if is_twister else _plain(of_numpy)
+    return [of_torch.hex(), [version, list(words), spare], of_numpy]
 
 
-def states_from(plain: list[Any]) -> seeds.States:
+def states_from(plain: list[Any]) -> States:
     of_torch, (version, words, spare), of_numpy = plain
-    return bytes.fromhex(of_torch), (version, tuple(words), spare), tuple(of_numpy)
+    if not isinstance(of_numpy, dict):
+        of_numpy = of_numpy[0], bytes.fromhex(of_numpy[1]), *of_numpy[2:]
+    return bytes.fromhex(of_torch), (version, tuple(words), spare), of_numpy
 
 
 @contextlib.contextmanager
 def as_it_was(snapshot: Snapshot, sampler: Any, generator: Any) -> Iterator[None]:
     """The global generators are put back afterwards, because they are the script's to restore."""
-    with seeds.as_in_a_worker(0):
+    with seeds.preserved():
         for each, state in zip(_GLOBAL, snapshot["global"], strict=True):
             _set(each, state)
         restore_generators(snapshot, sampler, generator)

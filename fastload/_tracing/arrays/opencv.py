@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from fastload._model import operations as ops
-from fastload._model.operations import Size, Triple
+from fastload._model.operations import MIRROR, SWAP, UPSIDE_DOWN, Size, Triple
 from fastload._tracing import self_check
 from fastload._tracing.arrays.array import lazy_array, pending
 from fastload._tracing.arrays.picture import BGR, BYTE, Picture
 from fastload._tracing.arrays.views import View
 from fastload._tracing.self_check import Check
-from fastload._tracing.steps import MIRROR, SWAP, UPSIDE_DOWN, size_of
+from fastload._tracing.steps import size_of
 
 # OpenCV's constants.
 _NEAREST, _LINEAR, _CUBIC, _AREA, _INVERSE_MAP = 0, 1, 2, 3, 16

@@ -12,7 +12,7 @@ from PIL.PngImagePlugin import PngImageFile
 
 from fastload import _core
 from fastload._engines import pillow
-from fastload._model.operations import Operation
+from fastload._model.operations import MIRROR, SWAP, UPSIDE_DOWN, Operation
 from fastload._tracing.absent import StandInFile
 from fastload._tracing.arrays.array import lazy_array
 from fastload._tracing.arrays.conversions import array_of
@@ -22,7 +22,6 @@ from fastload._tracing.image import is_lazy
 from fastload._tracing.pixels import lazy_tensor
 from fastload._tracing.profile import LEAST_ARRAY_AREA
 from fastload._tracing.source import ImageSource, path_of
-from fastload._tracing.steps import MIRROR, SWAP, UPSIDE_DOWN
 from fastload._tracing.trace import Trace
 
 _UPRIGHT: dict[int, tuple[Operation, ...]] = {

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastload._model import operations as ops
+from fastload._model.operations import MIRROR, SWAP, UPSIDE_DOWN
 from fastload._tracing.arrays.picture import Picture
-from fastload._tracing.steps import MIRROR, SWAP, UPSIDE_DOWN
 
 _ALL = slice(None)
 _SWAPPED = str.maketrans("hw", "wh")

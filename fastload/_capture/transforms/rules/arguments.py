@@ -15,6 +15,7 @@ from fastload._capture.identity import Unsupported
 from fastload._capture.transforms import pillow_resize
 from fastload._capture.transforms.probe import Probe
 from fastload._model import operations as ops
+from fastload._model.chance import Library
 
 V1 = "torchvision.transforms.transforms"
 V2 = "torchvision.transforms.v2"
@@ -27,6 +28,22 @@ _PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 
 def is_v2(step: Any) -> bool:
     return any(base.__module__.startswith(V2) for base in type(step).__mro__)
+
+
+def library_of(step: Any) -> Library:
+    return Library.TORCHVISION_V2 if is_v2(step) else Library.TORCHVISION_V1
+
+
+def formula_of(step: Any) -> ops.MatrixFormula:
+    return ops.MatrixFormula[library_of(step).name]
+
+
+def log_ratio_of(step: Any) -> ops.Range:
+    """torchvision takes the logarithms in float32, and v2 does so only once."""
+    logarithms = step._log_ratio if is_v2(step) else torch.tensor(step.ratio, device="cpu").log()
+    if logarithms.dtype != torch.float32:
+        raise Unsupported(f"has a ratio of {logarithms.dtype}")
+    return range_of(logarithms.tolist(), "logarithms of the ratio", -100)
 
 
 def whole_numbers(value: Any, what: str, least: int, lengths: tuple[int, ...]) -> list[int]:
@@ -129,6 +146,8 @@ def sampling_of(step: Any, probe: Probe) -> ops.Sampling:
 def sampling_named(name: Any, fill: Any, probe: Probe) -> ops.Sampling:
     if name not in ("nearest", "bilinear") and not (name == "bicubic" and probe.is_pillow):
         raise Unsupported(f"warps such an image with {name} interpolation")
+    if name == "nearest" and not probe.is_pillow:
+        raise Unsupported("picks a tensor's nearest pixels, and torch's rounding decides the ties")
     kind = ops.Filter.NEAREST_PILLOW if name == "nearest" else ops.Filter[name.upper()]
     zero = levels_of(0, probe)
     return ops.Sampling(kind, probe.backend, levels_of(fill, probe), zero, fill is not None)

@@ -1,25 +1,33 @@
 """The rules for torchvision's warps, colour changes, blur and erasing, v1 and v2."""
 
 import math
+from dataclasses import replace
 from typing import Any
+
+import torch
 
 from fastload._capture.identity import Unsupported
 from fastload._capture.transforms.probe import Probe
 from fastload._capture.transforms.rules.arguments import (
     Rule,
+    formula_of,
     in_both,
     is_v2,
     levels_of,
+    library_of,
+    log_ratio_of,
     range_of,
     sampling_of,
+    triple_of,
     whole_numbers,
 )
 from fastload._model import operations as ops
-from fastload._model.operations import Adjustment, Amount
+from fastload._model.chance import Amount, Coin, Selection, Uniform, UniformShift
+from fastload._model.operations import Adjustment
 
 
 def _uniform(value: Any, what: str, least: float = -math.inf) -> Amount:
-    return Amount.between(*range_of(value, what, least))
+    return Uniform(*range_of(value, what, least))
 
 
 def _centre(step: Any) -> tuple[float, float] | None:
@@ -29,35 +37,29 @@ def _centre(step: Any) -> tuple[float, float] | None:
 def _rotation(step: Any, probe: Probe) -> list[ops.Operation]:
     if step.expand and step.center is not None:
         raise Unsupported("has both expand and a center")
-    low, high = range_of(step.degrees, "degrees", -math.inf)
-    angle, sampling = Amount.between(-high, -low), sampling_of(step, probe)
+    angle, sampling = _uniform(step.degrees, "degrees"), sampling_of(step, probe)
     growth: Any = {"expands": bool(step.expand), "turns_exactly": probe.is_pillow or is_v2(step)}
-    return [ops.Affine(sampling, angle, centre=_centre(step), **growth)]
+    return [ops.Affine(sampling, ops.MatrixFormula.ROTATION, angle, centre=_centre(step), **growth)]
 
 
 def _affine(step: Any, probe: Probe) -> list[ops.Operation]:
-    across, down = step.translate or (0, 0)
-    shear = [*(step.shear or (0, 0)), 0, 0]
-    warp = ops.Affine(
-        sampling_of(step, probe),
-        _uniform(step.degrees, "degrees"),
-        _uniform(step.scale or (1, 1), "scale", 1e-6),
-        _uniform(shear[:2], "shear"),
-        _uniform(shear[2:4], "shear"),
-        _uniform((-across, across), "translate"),
-        _uniform((-down, down), "translate"),
-        relative=True,
-        rounding=ops.Rounding.NEAREST,
-        centre=_centre(step),
-    )
-    return [warp]
+    amounts: dict[str, Any] = {"angle": _uniform(step.degrees, "degrees")}
+    if step.translate is not None:
+        for axis, share in zip("xy", step.translate, strict=True):
+            amounts[f"shift_{axis}"] = UniformShift(range_of((0, share), "translate", 0)[1])
+    if step.scale is not None:
+        amounts["scale"] = _uniform(step.scale, "scale", 1e-6)
+    if step.shear is not None:
+        amounts["shear_x"] = _uniform(step.shear[:2], "shear")
+        amounts["shear_y"] = _uniform(step.shear[2:], "shear") if len(step.shear) == 4 else 0.0
+    return [ops.Affine(sampling_of(step, probe), formula_of(step), centre=_centre(step), **amounts)]
 
 
 def _perspective(step: Any, probe: Probe) -> list[ops.Operation]:
     if not 0 <= step.distortion_scale <= 1:
         raise Unsupported(f"has the distortion_scale {step.distortion_scale!r}")
     warp = ops.Perspective(sampling_of(step, probe), float(step.distortion_scale))
-    return ops.sometimes(step.p, [warp])
+    return [ops.either(Coin.of_tensor(step.p), [warp])]
 
 
 def adjusting(
@@ -66,25 +68,28 @@ def adjusting(
     backend = probe.colour_backend()
     if kind in (Adjustment.POSTERIZE, Adjustment.EQUALIZE) and probe.is_float and not v2:
         raise Unsupported("needs bytes, and is given floats")
-    if kind in (Adjustment.SATURATION, Adjustment.HUE) and probe.channels == 1:
-        return []
-    return [ops.Adjust(kind, backend, amount)]
+    is_idle = kind in (Adjustment.SATURATION, Adjustment.HUE) and probe.channels == 1
+    return (
+        []
+        if is_idle and isinstance(amount, float)
+        else [ops.Adjust(kind, backend, amount, is_idle)]
+    )
 
 
 def _jitter(step: Any, probe: Probe) -> list[ops.Operation]:
-    changes = []
-    for name in ("brightness", "contrast", "saturation", "hue"):
+    changes: list[list[ops.Operation]] = [[], [], [], []]
+    for number, name in enumerate(("brightness", "contrast", "saturation", "hue")):
         if (bounds := getattr(step, name)) is not None:
             amount = _uniform(bounds, name, -0.5 if name == "hue" else 0)
-            changes.append(adjusting(Adjustment[name.upper()], amount, probe))
-    return ops.any_of(changes, count=len(changes), repeats=False)
+            changes[number] = adjusting(Adjustment[name.upper()], amount, probe)
+    return [ops.any_of(Selection.COLOR_JITTER, changes, len(changes))]
 
 
 def _grey(step: Any, probe: Probe) -> list[ops.Operation]:
     channels = step.num_output_channels
     if channels not in (1, 3):
         raise Unsupported(f"asks for {channels!r} channels")
-    operations = adjusting(Adjustment.SATURATION, Amount(), probe)
+    operations = adjusting(Adjustment.SATURATION, 0.0, probe)
     probe.set_channels(channels)
     return operations
 
@@ -100,7 +105,9 @@ def _sometimes(kind: Adjustment, argument: str | None = None, most: float = math
             <= (math.inf if probe.is_pillow and kind == Adjustment.SOLARIZE else most)
         ):
             raise Unsupported(f"has a {argument} that is out of range")
-        return ops.sometimes(step.p, adjusting(kind, Amount((value,)), probe, is_v2(step)))
+        has_tensor = is_v2(step) or kind == Adjustment.SATURATION  # The others compare an item().
+        coin = Coin.of_tensor(step.p) if has_tensor else Coin(False, float(step.p))
+        return [ops.either(coin, adjusting(kind, value, probe, is_v2(step)))]
 
     return rule
 
@@ -117,18 +124,23 @@ def paint_of(value: Any, noise: ops.Noise, probe: Probe) -> ops.Paint:
     levels = probe.levels()
     if probe.backend == ops.Backend.PILLOW or (noise and not levels):
         raise Unsupported("cannot erase in such an image")
-    if not (noise and levels):
-        return ops.Paint(levels_of(value, probe))
-    red, green, blue = (1 / scale for scale in levels.scale)
-    return ops.Paint(levels_of(0, probe), (red, green, blue), noise, probe.channels == 1)
+    if levels and levels.dtype != torch.float32:
+        raise Unsupported(f"erases in {levels.dtype}")
+    value = 0 if noise else value
+    paint = ops.Paint(levels_of(value, probe), noise, probe.channels == 1)
+    if levels and paint.floats:
+        probe.has_final_values = True
+        return replace(
+            paint, values=triple_of(value, "value"), scale=levels.scale, bias=levels.bias
+        )
+    return paint
 
 
 def _erasing(step: Any, probe: Probe) -> list[ops.Operation]:
     is_random = step.value is None or isinstance(step.value, str)
     paint = paint_of(step.value, ops.Noise.FOR_EACH_PIXEL if is_random else ops.Noise.NONE, probe)
-    ratio = step._log_ratio.exp().tolist() if is_v2(step) else step.ratio
-    erase = ops.Erase(range_of(step.scale, "scale", 0), range_of(ratio, "ratio", 1e-9), paint)
-    return ops.sometimes(step.p, [erase])
+    erase = ops.Erase(range_of(step.scale, "scale", 0), log_ratio_of(step), paint, library_of(step))
+    return [ops.either(Coin.of_tensor(step.p), [erase])]
 
 
 RULES: dict[str, Rule] = {

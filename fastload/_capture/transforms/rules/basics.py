@@ -13,6 +13,8 @@ from fastload._capture.transforms.rules.arguments import (
     border_of,
     in_both,
     is_v2,
+    library_of,
+    log_ratio_of,
     range_of,
     resampler_of,
     size_of,
@@ -20,6 +22,7 @@ from fastload._capture.transforms.rules.arguments import (
     whole_numbers,
 )
 from fastload._model import operations as ops
+from fastload._model.chance import Coin
 
 
 def _resize_to(size: Any, max_size: Any, resampler: ops.Resampler) -> ops.Resize:
@@ -53,11 +56,8 @@ def _random_crop(step: Any, probe: Probe) -> list[ops.Operation]:
         top, right = right, top
     pads = step.pad_if_needed or any(sides)
     border = border_of(step, probe) if pads else ops.Border()
-    twice = step.pad_if_needed and border.mode >= ops.BorderMode.REFLECT and not is_v2(step)
-    padding = (left, top, right, bottom)
-    return [
-        ops.RandomCrop(size_of(step.size), border, padding, bool(step.pad_if_needed), bool(twice))
-    ]
+    size, padding = size_of(step.size), (left, top, right, bottom)
+    return [ops.RandomCrop(size, border, padding, bool(step.pad_if_needed), library_of(step))]
 
 
 def _pad(step: Any, probe: Probe) -> list[ops.Operation]:
@@ -68,15 +68,16 @@ def _pad(step: Any, probe: Probe) -> list[ops.Operation]:
 
 def _random_resized_crop(step: Any, probe: Probe) -> list[ops.Operation]:
     scale, ratio = range_of(step.scale, "scale", 0), range_of(step.ratio, "ratio", 1e-9)
-    if is_v2(step) and not torch.allclose(step._log_ratio.exp(), step._log_ratio.new_tensor(ratio)):
-        raise Unsupported("has had its ratio changed, which it only partly obeys")
     if isinstance(step.size, Integral):
         raise Unsupported("has had its size changed to one number, which means the short side")
-    return [ops.RandomResizedCrop(size_of(step.size), resampler_of(step, probe), scale, ratio)]
+    size, resampler = size_of(step.size), resampler_of(step, probe)
+    return [
+        ops.RandomResizedCrop(size, resampler, scale, ratio, log_ratio_of(step), library_of(step))
+    ]
 
 
 def _flip(horizontal: bool) -> Rule:
-    return lambda step, probe: [ops.RandomFlip(horizontal, float(step.p))]
+    return lambda step, probe: [ops.Flip(horizontal, Coin.of_tensor(step.p))]
 
 
 def _convert(step: Any, probe: Probe) -> list[ops.Operation]:

@@ -1,15 +1,18 @@
 """The rules for AutoAugment, RandAugment and TrivialAugmentWide, from the step's own tables."""
 
+import functools
 import math
-from collections.abc import Sequence
 from typing import Any
+
+import torch
 
 from fastload._capture.identity import Unsupported
 from fastload._capture.transforms.probe import Probe
-from fastload._capture.transforms.rules.arguments import V2, Rule, is_v2, sampling_of
+from fastload._capture.transforms.rules.arguments import V2, Rule, formula_of, is_v2, sampling_of
 from fastload._capture.transforms.rules.augmentations import adjusting
 from fastload._model import operations as ops
-from fastload._model.operations import Adjustment, Amount
+from fastload._model.chance import Amount, BinShift, Coin, Selection
+from fastload._model.operations import Adjustment
 
 _FACTORS = {
     "Brightness": Adjustment.BRIGHTNESS,
@@ -18,71 +21,101 @@ _FACTORS = {
     "Sharpness": Adjustment.SHARPNESS,
 }
 _OTHERS = ("Posterize", "Solarize", "AutoContrast", "Equalize", "Invert")
+_SHARE_OF_SIDE = 150.0 / 331.0  # The largest translation, where that depends on the image.
+Operations = list[ops.Operation]
 
 
 class _Space:
     """A policy's operations, with their magnitudes for an image whose sides are 1."""
 
     def __init__(self, step: Any, bins: int, probe: Probe, relative: bool = True) -> None:
-        self._step, self._probe, self._relative = step, probe, relative
+        self._step, self._bins, self._probe, self._relative = step, bins, probe, relative
         if is_v2(step):
-            table = step._AUGMENTATION_SPACE.items()
-            self.table = {name: (row(bins, 1, 1), signed) for name, (row, signed) in table}
+            table = {
+                x: (row(bins, 1, 1), signed)
+                for x, (row, signed) in step._AUGMENTATION_SPACE.items()
+            }
         else:
-            self.table = step._augmentation_space(bins, *([(1, 1)] if relative else []))
+            table = step._augmentation_space(bins, *([(1, 1)] if relative else []))
+        self.magnitudes: dict[str, list[float]] = {
+            name: [] if row is None or not row.ndim else [*map(float, row.tolist())]
+            for name, (row, _) in table.items()
+        }
+        self._signed = {name for name, (_, signed) in table.items() if signed}
 
-    def operations(self, name: str, bins: Any) -> list[ops.Operation]:
-        """With any of the magnitudes in `bins`, which is an index or a slice."""
-        row, signed = self.table[name]
-        values = [0.0] if row is None or not row.ndim else row[bins].reshape(-1).tolist()
-        return self._named(name, [*values, *(-value for value in values if signed)])
+    @functools.cached_property
+    def _sampling(self) -> ops.Sampling:
+        return sampling_of(self._step, self._probe)
 
-    def _named(self, name: str, values: Sequence[float]) -> list[ops.Operation]:
-        v2 = is_v2(self._step)
+    def with_signs(self, name: str, index: int | None) -> tuple[Operations, Operations]:
+        """The operation with this magnitude negated, if it has a sign, and as it is."""
+        negated = self._operation(name, index, -1 if name in self._signed else 1)
+        return negated, self._operation(name, index, 1) if name in self._signed else negated
+
+    def with_random_sign(self, name: str, index: int | None) -> Operations:
+        negated, plain = self.with_signs(name, index)
+        if name not in self._signed:
+            return plain
+        if is_v2(self._step):
+            return [ops.either(Coin.of_tensor(0.5, inclusive=True), negated, plain)]
+        return [ops.any_of(Selection.TORCH_RANDINT, [plain, negated])]
+
+    def _operation(self, name: str, index: int | None, sign: int) -> Operations:
+        row, v2 = self.magnitudes[name], is_v2(self._step)
+        value = sign * row[index] if row and index is not None else 0.0
         if name == "Identity":
             return []
         if name in _FACTORS:
-            return adjusting(_FACTORS[name], Amount(tuple(1 + x for x in values)), self._probe)
+            return adjusting(_FACTORS[name], 1 + value, self._probe)
         if name in _OTHERS:
-            scale = 255 if name == "Solarize" and v2 else 1
-            amount = Amount(tuple(float(x * scale) for x in values))
+            amount = 255 * value if name == "Solarize" and v2 else value
             return adjusting(Adjustment[name.upper()], amount, self._probe, v2)
-        sampling, axis = sampling_of(self._step, self._probe), name[-1].lower()
         if name == "Rotate":
-            return [ops.Affine(sampling, Amount(tuple(-x for x in values)))]
+            return [ops.Affine(self._sampling, ops.MatrixFormula.ROTATION, value)]
+        given: Any
         if name in ("ShearX", "ShearY"):
-            return [shearing(axis, Amount(tuple(values)), sampling)]
-        if name in ("TranslateX", "TranslateY"):
-            shift: Any = {f"shift_{axis}": Amount(tuple(values))}
-            rounding = ops.Rounding.TOWARD_ZERO
-            return [ops.Affine(sampling, relative=self._relative, rounding=rounding, **shift)]
-        raise Unsupported(f"has the operation {name}")
+            given = {f"shear_{name[-1].lower()}": math.degrees(math.atan(value)), "centre": (0, 0)}
+        elif name in ("TranslateX", "TranslateY"):
+            given = {f"shift_{name[-1].lower()}": self._shift(row, index or 0, sign)}
+        else:
+            raise Unsupported(f"has the operation {name}")
+        return [ops.Affine(self._sampling, formula_of(self._step), **given)]
+
+    def _shift(self, row: list[float], index: int, sign: int) -> Amount:
+        if not self._relative:
+            return float(int(sign * row[index]))
+        if row != torch.linspace(0.0, _SHARE_OF_SIDE, self._bins, device="cpu").tolist():
+            raise Unsupported("has translations of its own")
+        return BinShift(_SHARE_OF_SIDE, range(self._bins)[index], self._bins, sign)
 
 
-def shearing(axis: str, slope: Amount, sampling: ops.Sampling) -> ops.Affine:
-    degrees = tuple(math.degrees(math.atan(value)) for value in slope.values)
-    shear: Any = {f"shear_{axis}": Amount(degrees, slope.continuous)}
-    return ops.Affine(sampling, centre=(0, 0), **shear)
+def _auto_augment(step: Any, probe: Probe) -> Operations:
+    space, v2 = _Space(step, 10, probe), is_v2(step)
+
+    def sometimes(name: str, probability: float, index: int | None) -> ops.Choice:
+        coin = Coin.of_tensor(probability, inclusive=True)
+        if v2:
+            return ops.either(coin, space.with_random_sign(name, index))
+        return ops.either(coin, *space.with_signs(name, index))
+
+    branches = [[sometimes(*x) for x in row] for row in (step._policies if v2 else step.policies)]
+    if not v2 and any(len(branch) > 2 for branch in branches):
+        raise Unsupported("has a policy of more than two operations")
+    return [ops.any_of(Selection.TORCH_RANDINT if v2 else Selection.AUTO_AUGMENT, branches)]
 
 
-def _auto_augment(step: Any, probe: Probe) -> list[ops.Operation]:
-    space = _Space(step, 10, probe)
-    branches = [
-        [op for name, p, index in policy for op in ops.sometimes(p, space.operations(name, index))]
-        for policy in (step._policies if is_v2(step) else step.policies)
-    ]
-    return ops.any_of(branches)
-
-
-def _rand_augment(step: Any, probe: Probe) -> list[ops.Operation]:
+def _rand_augment(step: Any, probe: Probe) -> Operations:
     space = _Space(step, step.num_magnitude_bins, probe)
-    branches = [space.operations(name, step.magnitude) for name in space.table]
-    return ops.any_of(branches, count=step.num_ops)
+    branches = [space.with_random_sign(name, step.magnitude) for name in space.magnitudes]
+    return [ops.any_of(Selection.TORCH_RANDINT, branches, step.num_ops)]
 
 
-def _trivial_augment(step: Any, probe: Probe) -> list[ops.Operation]:
-    space = _Space(step, step.num_magnitude_bins, probe, relative=False)
-    return ops.any_of([space.operations(name, slice(None)) for name in space.table])
+def _trivial_augment(step: Any, probe: Probe) -> Operations:
+    space, branches = _Space(step, step.num_magnitude_bins, probe, relative=False), []
+    for name, row in space.magnitudes.items():
+        bins = [space.with_random_sign(name, index) for index in range(len(row) or 1)]
+        branches.append([ops.any_of(Selection.TORCH_RANDINT, bins)] if row else bins[0])
+    return [ops.any_of(Selection.TORCH_RANDINT, branches)]
 
 
 RULES: dict[str, Rule] = {

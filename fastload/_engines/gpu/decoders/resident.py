@@ -54,7 +54,7 @@ class ResidentDecoder:
         while start < len(whole):
             end = max(int(np.searchsorted(ends, offset + CHUNK_BYTES, "right")), start + 1)
             chunk = np.arange(start, end)
-            request = Request(sources, chunk, chunk.view(np.uint64), key=0)
+            request = Request(sources, chunk)
             pixels = copier.start(request, pools, self._memory[offset:])().pixels
             pixels["original_size"] = records["original_size"][chunk]
             self._pixels[held.rows[chunk]] = pixels

@@ -4,7 +4,7 @@ import triton.language as tl
 
 from fastload import _core
 from fastload._engines.gpu.passes import PASS_WORDS
-from fastload._model.operations import Adjustment, Arithmetic, Backend, BorderMode, Filter, Noise
+from fastload._model.operations import Adjustment, Arithmetic, Backend, BorderMode, Filter
 
 
 def _word(name: str) -> tl.constexpr:
@@ -19,16 +19,15 @@ def _constants(*values: int) -> list[tl.constexpr]:
 WORDS = tl.constexpr(PASS_WORDS)
 SOURCE, SOURCE_STRIDES, SOURCE_SIZE = map(_word, ("source", "source_strides", "source_size"))
 TARGET, TARGET_STRIDES, TARGET_SIZE = map(_word, ("target", "target_strides", "target_size"))
-LINE, FLOATS, ORIGIN, BOX, SEED = map(_word, ("line", "floats", "origin", "box", "seed"))
+LINE, FLOATS, ORIGIN, BOX = map(_word, ("line", "floats", "origin", "box"))
 MODE, BACKEND, BORDER, OPTION = map(_word, ("mode", "backend", "border", "option"))
 EXTRAS, MATRIX, AMOUNT = map(_word, ("extras", "matrix", "amount"))
-FILL, ZERO, DEVIATION = map(_word, ("fill", "zero", "deviation"))
+FILL, ZERO = map(_word, ("fill", "zero"))
 
 BILINEAR, BICUBIC, AREA = _constants(Filter.BILINEAR, Filter.BICUBIC, Filter.AREA)
 ROUNDED_FLOATS, UNROUNDED = _constants(Arithmetic.ROUNDED_FLOATS, Arithmetic.FLOATS)
 CONSTANT, EDGE, REFLECT, SYMMETRIC = _constants(*BorderMode)
 ON_PILLOW, ON_BYTES, ON_FLOATS = _constants(*Backend)
-NO_NOISE, NOISE_FOR_EACH_BOX, NOISE_FOR_EACH_PIXEL = _constants(*Noise)
 (
     BRIGHTNESS, CONTRAST, SATURATION, HUE, SHARPNESS, INVERT, POSTERIZE, SOLARIZE, LIFT_SHADOWS,
     AUTOCONTRAST, EQUALIZE, LOOK_UP, SHIFT_HSV,

@@ -14,26 +14,11 @@ Size shortfall(Size have, Size want) {
   return {std::max(want.width - have.width, 0), std::max(want.height - have.height, 0)};
 }
 
-Window random_box(const RandomResizedCrop& op, Random& random, Size in) {
-  const double log_low = std::log(op.ratio[0]), log_high = std::log(op.ratio[1]);
-  for (int attempt = 0; attempt < 10; ++attempt) {
-    const double area = static_cast<double>(in.area()) * random.uniform(op.scale[0], op.scale[1]);
-    const double ratio = std::exp(random.uniform(log_low, log_high));
-    const int width = round_even(std::sqrt(area * ratio));
-    const int height = round_even(std::sqrt(area / ratio));
-    if (width > 0 && width <= in.width && height > 0 && height <= in.height) {
-      const int top = random.up_to(in.height - height);
-      return {{random.up_to(in.width - width), width}, {top, height}};
-    }
-  }
-  Size box = in;
-  const double ratio = static_cast<double>(in.width) / in.height;
-  const auto whole = [&](double side) {
-    return round_even(op.truncates ? std::trunc(side) : side);
-  };
-  if (ratio < op.ratio[0]) box.height = whole(in.width / op.ratio[0]);
-  if (ratio > op.ratio[1]) box.width = whole(in.height * op.ratio[1]);
-  return {{(in.width - box.width) / 2, box.width}, {(in.height - box.height) / 2, box.height}};
+template <typename Op>
+Resampler resampler_of(const Op& op, Builder& image) {
+  Resampler resampler = op.resampler;
+  if (!op.filters.empty()) resampler.filter = op.filters.at(image.params.next_int());
+  return resampler;
 }
 
 // Pads wherever the box, whose corner may be negative, reaches past the image, and crops to it.
@@ -45,7 +30,7 @@ void frame(int left, int top, Size size, const Border& border, Builder& image) {
 
 }  // namespace
 
-void apply(const Resize& op, Random&, Builder& image) {
+void apply(const Resize& op, Builder& image) {
   Size size = op.size;
   if (size.width == 0) {
     const auto [width, height] = image.size();
@@ -64,64 +49,72 @@ void apply(const Resize& op, Random&, Builder& image) {
   image.resize(size, op.resampler);
 }
 
-void apply(const Crop& op, Random&, Builder& image) { frame(op.left, op.top, op.size, {}, image); }
+void apply(const Crop& op, Builder& image) { frame(op.left, op.top, op.size, {}, image); }
 
-void apply(const CenterCrop& op, Random&, Builder& image) {
+void apply(const CenterCrop& op, Builder& image) {
   const auto [x, y] = shortfall(image.size(), op.size);
   image.pad({x / 2, y / 2, (x + 1) / 2, (y + 1) / 2}, op.border);
   image.crop(round_even((image.size().width - op.size.width) / 2.0),
              round_even((image.size().height - op.size.height) / 2.0), op.size);
 }
 
-void apply(const RandomCrop& op, Random& random, Builder& image) {
+Size padded_size(const RandomCrop& op, Size in) {
   const auto [left, top, right, bottom] = op.padding;
-  const Size padded{image.size().width + left + right, image.size().height + top + bottom};
+  const Size padded{in.width + left + right, in.height + top + bottom};
   const auto [x, y] = op.pad_if_needed ? shortfall(padded, op.size) : Size{};
-  if (op.pads_twice) {
+  return {padded.width + 2 * x, padded.height + 2 * y};
+}
+
+void apply(const RandomCrop& op, Builder& image) {
+  const auto [left, top, right, bottom] = op.padding;
+  const Size in = image.size(), padded = padded_size(op, in);
+  const int x = (padded.width - in.width - left - right) / 2;
+  const int y = (padded.height - in.height - top - bottom) / 2;
+  // A reflection of a reflection differs from one wide reflection.
+  const bool reflects = op.border.mode >= BorderMode::kReflect;
+  if (op.pad_if_needed && reflects && op.library == Library::kTorchvisionV1) {
     image.pad(op.padding, op.border);
     image.pad({x, y, x, y}, op.border);
   } else if (op.pad_if_needed || left || top || right || bottom) {
     image.pad({left + x, top + y, right + x, bottom + y}, op.border);
   }
-  const auto [free_x, free_y] = shortfall(op.size, image.size());
-  const int crop_top = random.up_to(free_y);
-  image.crop(random.up_to(free_x), crop_top, op.size);
+  const int crop_left = image.params.next_int();
+  image.crop(crop_left, image.params.next_int(), op.size);
 }
 
-void apply(const RandomResizedCrop& op, Random& random, Builder& image) {
-  const Window box = random_box(op, random, image.size());
-  image.crop(box.x.begin, box.y.begin, box.size());
-  image.resize(op.size, op.resampler);
+void apply(const RandomResizedCrop& op, Builder& image) {
+  const int left = image.params.next_int(), top = image.params.next_int();
+  image.crop(left, top, {image.params.next_int(), image.params.next_int()});
+  image.resize(op.size, resampler_of(op, image));
 }
 
-void apply(const RandomFlip& op, Random& random, Builder& image) {
-  const bool flips = random.uniform() < op.probability;
+void apply(const Flip& op, Builder& image) {
+  const bool flips = !op.coin || image.params.next();
   image.flip(flips && op.horizontal, flips && !op.horizontal);
 }
 
-void apply(const Pad& op, Random&, Builder& image) { image.pad(op.padding, op.border); }
+void apply(const Pad& op, Builder& image) { image.pad(op.padding, op.border); }
 
-void apply(const Transpose&, Random&, Builder& image) {
+void apply(const Transpose&, Builder& image) {
   image.add(StepKind::kTranspose, {image.size().height, image.size().width});
 }
 
-void apply(const Frame& op, Random& random, Builder& image) {
+void apply(const Frame& op, Builder& image) {
   const auto corner = [&](int spare) {
-    if (!op.random) return static_cast<int>(std::floor(spare / 2.0));
-    return spare < 0 ? -1 - random.up_to(-spare - 1) : random.up_to(spare);
+    return op.random ? image.params.next_int() : static_cast<int>(std::floor(spare / 2.0));
   };
   const int left = corner(image.size().width - op.size.width);
   frame(left, corner(image.size().height - op.size.height), op.size, op.border, image);
 }
 
-void apply(const Fit& op, Random& random, Builder& image) {
+void apply(const Fit& op, Builder& image) {
   const auto [width, height] = image.size();
   const double across = 1.0 * width / op.size.width, down = 1.0 * height / op.size.height;
   const double scale = op.pads ? std::max(across, down) : std::min(across, down);
   const Size box{round_even(std::trunc(scale * op.size.width)),
                  round_even(std::trunc(scale * op.size.height))};
   const auto corner = [&](int spare) {
-    return static_cast<int>((op.random ? random.uniform() : 0.5) * spare);
+    return static_cast<int>((op.random ? image.params.next() : 0.5) * spare);
   };
   const int left = corner(width - box.width), top = corner(height - box.height);
   if (op.pads) {
@@ -132,22 +125,16 @@ void apply(const Fit& op, Random& random, Builder& image) {
   image.resize(op.size, op.resampler);
 }
 
-void apply(const KeepRatio& op, Random& random, Builder& image) {
+void apply(const KeepRatio& op, Builder& image) {
   const auto [width, height] = image.size();
   const double across = 1.0 * width / op.box.width, down = 1.0 * height / op.box.height;
   const double scale =
       std::max(across, down) * op.longest + std::min(across, down) * (1 - op.longest);
-  double zoom = 1, stretch = 1;
-  if (random.uniform() < op.zoom_probability) {
-    zoom = random.uniform(op.zoom[0], op.zoom[1]);
-    if (op.zooms_area) zoom = 1 / std::sqrt(zoom);
-  }
-  if (random.uniform() < op.stretch_probability) {
-    stretch = std::exp(random.uniform(std::log(op.stretch[0]), std::log(op.stretch[1])) / 2);
-  }
-  image.resize(
-      {round_even(width * (zoom * stretch) / scale), round_even(height * (zoom / stretch) / scale)},
-      op.resampler);
+  const auto side = [&](int length) {
+    return round_even(length * (op.is_random() ? image.params.next() : 1.0) / scale);
+  };
+  const Size size{side(width), side(height)};
+  image.resize(size, resampler_of(op, image));
 }
 
 }  // namespace fastload
