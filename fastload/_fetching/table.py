@@ -91,7 +91,7 @@ class TableFetcher:
         return bool(self._programs) or self.runs_user_code
 
     def start_epoch(self, saved: SavedGenerators, base_seed: int) -> None:
-        """`saved` has the workers' generators if they go on from earlier, and is kept up to date."""
+        """`saved` has any of the workers' generators that go on, and is kept up to date."""
         sets = [GeneratorSet()]
         if self.workers and self.may_draw:
             sets = [

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "check.h"
-#include "plan/plan.h"
+#include "draws.h"
 
 using namespace fastload;
 using check::between;
@@ -27,7 +27,7 @@ inline Resampler some_resampler() {
           static_cast<DownFirst>(between(0, 2)), between(0, 1) == 1};
 }
 
-inline Amount some_amount(double low, double high) { return {{low, high}, true}; }
+inline Amount some_amount(double low, double high) { return Uniform{low, high}; }
 
 // One that only scales, that shears, that is too steep for fixed point, or that has a horizon.
 inline std::vector<double> some_matrix() {
@@ -47,16 +47,17 @@ inline Operation some_augmentation(bool in_floats) {
   switch (between(0, in_floats ? 7 : 10)) {
     case 0:
       return Affine{sampling,
+                    static_cast<MatrixFormula>(between(1, 3)),
                     some_amount(-180, 180),
+                    UniformShift{2},
+                    BinShift{0.45, between(0, 9), 10, -1},
                     some_amount(0.01, 3),
                     some_amount(-89, 89),
-                    {},
-                    some_amount(-2, 2),
-                    {},
-                    true};
+                    Magnitude{5, 3, 10, 30, false, true, 0, -30, 30}};
     case 1:
-      return Affine{sampling, some_amount(-180, 180), {{1}}, {},  {}, {}, {},
-                    false,    Rounding::kNone,        {},    true};
+      return Affine{
+          sampling, MatrixFormula::kRotation, some_amount(-180, 180), 0.0, 0.0, 1.0, 0.0, 0.0, {},
+          true};
     case 2:
       if (between(0, 1)) return Perspective{sampling, 1};
       return Warp{some_matrix(), some_size(), sampling};
@@ -64,7 +65,16 @@ inline Operation some_augmentation(bool in_floats) {
       return Blur{between(0, 1) ? Size{} : Size{2 * between(0, 5) + 1, 3}, some_amount(0.01, 9),
                   in_floats};
     case 4:
-      return Erase{{0, 0.5}, {0.3, 3}, {1, 3}, {{9, 99, 199}, {}, Noise::kNone, in_floats}};
+      return Erase{{0, 0.5},
+                   {-1, 1},
+                   {1, 3},
+                   {{9, 99, 199},
+                    static_cast<Noise>(between(0, in_floats ? 2 : 0)),
+                    in_floats,
+                    between(0, 1) == 1,
+                    {},
+                    {0.1, 0.2, 0.3}},
+                   between(0, 1) ? Library::kTimm : Library::kTorchvisionV1};
     case 5:
       return Transpose{};
     case 8: {
@@ -94,19 +104,26 @@ inline Operation some_operation() {
       return RandomCrop{some_size(),
                         {between(0, 9), between(0, 9), between(0, 40), 2},
                         true,
-                        between(0, 1) == 1,
-                        border};
-    case 4:
-      return RandomResizedCrop{some_size(), {0.08, 1}, {0.75, 1.33}, some_resampler()};
+                        border,
+                        static_cast<Library>(between(0, 1))};
+    case 4: {
+      RandomResizedCrop crop = random_crop(some_size(), some_resampler());
+      crop.library = static_cast<Library>(between(0, 3));
+      return crop;
+    }
     case 5:
       return Fit{some_size(), some_resampler(), border, between(0, 1) == 1, true};
     case 6:
       return Frame{some_size(), border, between(0, 1) == 1};
     case 7:
-      return Choice{{{some_operation()}, {some_augmentation(false)}, {}}, {2, 1, 1}, 2, false};
+      return Choice{{{some_operation()}, {some_augmentation(false)}, {}},
+                    static_cast<Selection>(between(0, 7)),
+                    2,
+                    {2, 1, 1},
+                    Coin{}};
     case 8:
     case 9:
-      return RandomFlip{between(0, 1) == 1, 0.7};
+      return Flip{between(0, 1) == 1, Coin{between(0, 1) == 1, 0.7}};
     default:
       return some_augmentation(false);
   }
@@ -125,7 +142,7 @@ void for_many_plans(Check check) {
     const std::vector<Operation> recipe = some_recipe();
     Plan plan;
     try {
-      draw(recipe, 7, position, size, plan);
+      draw_plan(recipe, position, size, plan);
     } catch (const Unfit&) {
       continue;
     }

@@ -74,8 +74,7 @@ TEST(planes_resize_to_the_bits_that_pixels_do) {
     Resampler resampler{static_cast<Filter>(int(Filter::kBilinear) + round % 3), round % 5 > 0};
     resampler.on_pillow = round % 2;
     Plan plan;
-    draw({RandomResizedCrop{out, {0.3, 1}, {0.1, 10}, resampler}, RandomFlip{true, 0.5}}, 0, round,
-         size, plan);
+    draw_plan({random_crop(out, resampler, 10, 0.3), random_flip()}, round, size, plan);
     const int planes = between(0, 3) ? 3 : 1;
     std::vector<uint8_t> rgb = check::noise(3 * size.area());
     for (size_t i = 0; planes == 1 && i < rgb.size(); ++i) rgb[i] = rgb[i - i % 3];
@@ -109,8 +108,8 @@ TEST(split_weights_give_the_sums_of_whole_ones) {
     }
     // The same levels as one row and as one column.
     Plan row, column;
-    draw({Resize{{outputs, 1}, 0, 0, resampler}}, 0, 0, {length, 1}, row);
-    draw({Resize{{1, outputs}, 0, 0, resampler}}, 0, 0, {1, length}, column);
+    draw_plan({Resize{{outputs, 1}, 0, 0, resampler}}, 0, {length, 1}, row);
+    draw_plan({Resize{{1, outputs}, 0, 0, resampler}}, 0, {1, length}, column);
     for (const Kernels* kernels : usable_kernels()) {
       for (const int planes : {0, 3}) {
         CHECK(run(row, rgb, length, *kernels, {}, true, planes) == expected);
@@ -125,8 +124,9 @@ TEST(augmentations_of_floats_stay_in_range_and_inside_their_memory) {
     const Size size = some_size();
     Plan plan;
     try {
-      draw({some_augmentation(true), RandomFlip{}, some_augmentation(true), CenterCrop{{9, 5}, {}}},
-           7, position, size, plan);
+      draw_plan(
+          {some_augmentation(true), random_flip(), some_augmentation(true), CenterCrop{{9, 5}, {}}},
+          position, size, plan);
     } catch (const Unfit&) {
       continue;
     }
@@ -159,7 +159,7 @@ TEST(a_flat_image_stays_flat_at_any_scale) {
   for (int round = 0; round < 300; ++round) {
     const Size size{between(1, 2000), between(1, 60)};
     Plan plan;
-    draw({Resize{some_size(), 0, 0, some_resampler()}}, 0, 0, size, plan);
+    draw_plan({Resize{some_size(), 0, 0, some_resampler()}}, 0, size, plan);
     const uint8_t level = between(0, 1) ? 255 : between(0, 255);
     const auto out = run(plan, std::vector<uint8_t>(3 * size.area(), level), size.width, fastest());
     CHECK(std::all_of(out.begin(), out.end(), [&](uint8_t value) { return value == level; }));
@@ -191,7 +191,7 @@ TEST(floats_give_what_bytes_give_but_for_rounding) {
     const auto resized = [&](Arithmetic arithmetic, const Levels& levels) {
       Plan plan;
       const Resize resize{out, 0, 0, {Filter::kBilinear, true, arithmetic}};
-      draw({RandomFlip{true, 0.5}, resize, RandomFlip{true, 0.5}}, 0, round, size, plan);
+      draw_plan({random_flip(), resize, random_flip()}, round, size, plan);
       return run(plan, rgb, size.width, fastest(), levels, round % 2);
     };
     if (size == out) continue;

@@ -2,57 +2,37 @@
 
 import contextlib
 import random
-from unittest import mock
 
-import numpy as np
 import pytest
 import torch
-from PIL import Image
-from scipy import stats
 from torchvision import transforms as v1
-from torchvision.datasets import ImageFolder
+from torchvision.datasets import MNIST, ImageFolder
 from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
 
-from support import augmentations, distributions
+from support import augmentations
 from support.augmentations import TYPES, composed
 from support.common import (
     MEAN,
     PILLOW_SIMD,
     STD,
+    StockLoader,
+    assert_same,
     dataset_of,
     epoch,
     images_of,
     levels_apart,
     needs_dali,
-    plans_of,
+    next_draws,
 )
+from support.pipelines import arrays
+from support.private.cli import photo_like
 from support.private.decoding import _core
-from support.private.model import StepKind
-from support.private.runtime import seeds as _seeds
 
 from fastload import DataLoader
 
 timm_data = pytest.importorskip("timm.data")
 timm_policies = pytest.importorskip("timm.data.auto_augment")
-
-
-@pytest.fixture(scope="module")
-def subject(tmp_path_factory):
-    return distributions.save_subject(tmp_path_factory.mktemp("subject") / "subject.png")
-
-
-def ours(file, transform, count, **options):
-    dataset = dataset_of([file] * count, transform, file.parent)
-    loader = DataLoader(dataset, 100, engine="cpu", **options)
-    assert "Python" not in str(loader.explain())
-    return images_of(epoch(loader))
-
-
-def theirs(file, transform, count):
-    image = Image.open(file).convert("RGB")
-    with _seeds.as_in_a_worker(1):
-        return torch.stack([transform(image).as_subclass(torch.Tensor) for _ in range(count)])
 
 
 def in_levels(images):
@@ -77,8 +57,6 @@ def promise_for(kind, name):
     """The most levels that a value may be off by."""
     if is_pillows(kind) and "blur" not in name:  # torchvision blurs a PIL image as a tensor.
         return 0
-    if "nearest" in name:  # torch's float32 grid decides between two pixels that are equally near.
-        return 255
     if "floats" in kind:
         return 0.02
     return 0 if name in ("invert", "solarize", "Pad", "posterize", "equalize") else 1
@@ -136,105 +114,74 @@ def test_a_warp_after_normalize_fills_with_normalised_values(folder):
     assert_close(few(folder, transform), 0.1, mean=0.05)
 
 
-def drawn(file, transform, count):
-    """Each image with its plan."""
-    torch.manual_seed(0)
-    iterator = iter(DataLoader(dataset_of([file] * count, transform, file.parent), count))
-    key, source = _seeds.derive(iterator._base_seed, 0, 0), Image.open(file).convert("RGB")
-    for position, image in enumerate(next(iterator)[0]):
-        yield source, image, plans_of(transform, source.size[::-1], key, [position])[0]
-
-
-@pytest.mark.parametrize("kind", TYPES)
-@pytest.mark.parametrize("mode", [Mode.NEAREST, Mode.BILINEAR])
-def test_a_perspective_is_torchvisions_for_the_same_corners(subject, kind, mode):
-    transform = composed(kind, TYPES[kind][0].RandomPerspective(0.7, 1, mode, fill=1))
-    for source, image, (step,) in drawn(subject, transform, 8):
-        right, bottom = source.width - 1, source.height - 1
-        corners = np.array([[0, 0, 1], [right, 0, 1], [right, bottom, 1], [0, bottom, 1]])
-        moved = corners @ np.linalg.inv(step["matrix"].reshape(3, 3)).T
-        draws = map(torch.tensor, (moved[:, :2] / moved[:, 2:]).round().astype(int).reshape(8, 1))
-        with mock.patch("torch.randint", lambda *_, draws=draws, **__: next(draws)):
-            apart = (in_levels(image) - in_levels(transform(source))).abs()
-        assert apart.mean() <= (0 if is_pillows(kind) else 0.3)
-
-
-@pytest.mark.parametrize("value", [0, (0.5, -1, 2)])
-@pytest.mark.parametrize("flips", [0, 1])
-def test_erasing_paints_its_box_and_nothing_else(subject, value, flips):
-    before = v1.Compose([v1.ToTensor(), v1.Normalize(MEAN, STD)])
-    transform = v1.Compose([before, v1.RandomErasing(1, value=value), v1.RandomVerticalFlip(flips)])
-    for source, image, plan in drawn(subject, transform, 8):
-        step = plan[plan["kind"] == StepKind.ERASE][0]
-        box = [*step["erased_at"], *step["erased_size"]]
-        expected = v1.functional.erase(before(source), *box, torch.tensor(value).view(-1, 1, 1))
-        torch.testing.assert_close(
-            image, expected.flip(1) if flips else expected, atol=1e-5, rtol=0
-        )
-        assert flips or torch.equal(image == 0, expected == 0)
-
-
-def test_erasing_noise_is_normal(subject):
-    erasing = v1.RandomErasing(1, (0.5, 0.6), (0.8, 0.9), "random")
-    images = ours(subject, v1.Compose([v1.ToTensor(), v1.Normalize(-99, 1), erasing]), 200)
-    noise = images[images < 50].double()
-    assert stats.kstest(noise, "norm").pvalue > 1e-3
-    assert (noise.abs() > 3.6).sum() == pytest.approx(2 * stats.norm.sf(3.6) * len(noise), rel=0.3)
-
-
-@pytest.mark.parametrize("kind", [kind for kind in TYPES if kind != "v1 on floats"])
-@pytest.mark.parametrize("policy", ["RandAugment", "TrivialAugmentWide"])
-def test_a_policy_gives_the_very_results_that_torchvisions_can(subject, kind, policy):
-    options = (
-        {"num_ops": 1, "magnitude": 13} if policy == "RandAugment" else {"num_magnitude_bins": 3}
-    )
-    transform = composed(
-        kind, getattr(TYPES[kind][0], policy)(**options, interpolation=Mode.BILINEAR)
-    )
-    most = 0 if is_pillows(kind) else 0.6
-    assert_same_sets(ours(subject, transform, 900), theirs(subject, transform, 900), most)
-
-
-def assert_same_sets(first, second, most):
-    first, second = (in_levels(x).flatten(1).unique(dim=0) for x in (first, second))
-    apart = torch.cdist(first, second, p=1) / first.shape[1]
-    assert max(apart.amin(0).max(), apart.amin(1).max()) <= most
-
-
-@pytest.mark.parametrize("name", [x for x in timm_policies.NAME_TO_OP if x != "GaussianBlurRand"])
-def test_each_of_timms_operations(subject, name):
-    hparams = {"translate_const": 11, "img_mean": (124, 116, 104)}
-    transform = v1.Compose([timm_policies.AugmentOp(name, 1, 7.3, hparams), v1.PILToTensor()])
-    most = 0.4 if PILLOW_SIMD or "Shear" in name else 0  # A shear's slope goes by way of an angle.
-    assert_same_sets(ours(subject, transform, 60), theirs(subject, transform, 60), most)
+def assert_torchs_batches(dataset, mean=0, count=120):
+    """For one seed, within `mean` levels on average, and with the generators left alike."""
+    sampler = [index % len(dataset) for index in range(count)]
+    loader = DataLoader(dataset, sampler=sampler, engine="cpu")
+    assert "no worker processes" in str(loader.explain())
+    ours, after = epoch(loader), next_draws()
+    theirs = epoch(StockLoader(dataset, sampler=sampler))
+    assert after == next_draws()
+    for (found, _), (expected, _) in zip(ours, theirs, strict=True):
+        assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+        if mean:
+            assert (in_levels(found) - in_levels(expected)).abs().mean() <= mean
+        else:
+            assert torch.equal(found, expected)
 
 
 @pytest.mark.parametrize(
-    ("kind", "name"),
-    [
-        (kind, name)
-        for kind in ("v1 on PIL", "v1 on floats", "v2 on uint8")
-        for name in augmentations.random(kind)
-        if kind != "v1 on floats" or "nois" in name or "Erasing" in name
-    ],
+    ("kind", "name"), [(kind, name) for kind in TYPES for name in augmentations.random(kind)]
 )
-def test_draws_have_torchvisions_distribution(subject, kind, name):
-    transform = composed(kind, augmentations.random(kind)[name])
-    images = (in_levels(x(subject, transform, distributions.DRAWS)) for x in (ours, theirs))
-    assert distributions.are_alike(*images)
+def test_a_seed_gives_torchvisions_random_choices(folder, kind, name):
+    dataset = few(folder, composed(kind, augmentations.random(kind)[name]))
+    is_exact = (is_pillows(kind) and "Blur" not in name) or "Erasing" in name
+    assert_torchs_batches(dataset, 0 if is_exact else 2, 120 if "PIL" in kind else 24)
 
 
-@pytest.mark.parametrize(
-    ("first", "second"),
-    [
-        (v1.RandomRotation((-10, 60)), v1.RandomRotation((-10, 45))),
-        (v1.RandomGrayscale(0.3), v1.RandomGrayscale(0.45)),
-        (v1.RandAugment(2, 20), v1.RandAugment(1, 20)),
-    ],
-)
-def test_the_comparison_of_distributions_can_tell_them_apart(subject, first, second):
-    images = (ours(subject, composed("v1 on PIL", x), distributions.DRAWS) for x in (first, second))
-    assert not distributions.are_alike(*images)
+@pytest.mark.parametrize("t", [v1, v2])
+def test_a_grey_image_draws_the_changes_that_it_ignores(t):
+    dataset = arrays(MNIST, 40)
+    dataset.transform = t.Compose(
+        [t.ColorJitter(0.3, 0, 0.5, 0.2), t.RandAugment(), t.PILToTensor()]
+    )
+    assert_torchs_batches(dataset, PILLOW_SIMD)
+
+
+@pytest.mark.parametrize("t", [v1, v2])
+def test_a_policys_shift_is_torchs_where_it_lies_beside_a_whole_pixel(tmp_path, t):
+    photo_like(0, (331, 662)).save(tmp_path / "a.png")
+    transform = t.Compose([t.RandAugment(1, 9), t.CenterCrop(40), t.PILToTensor()])
+    assert_torchs_batches(dataset_of([tmp_path / "a.png"], transform, tmp_path), PILLOW_SIMD, 60)
+
+
+@pytest.mark.parametrize("kind", ["v1 on uint8", "v2 on floats"])
+def test_a_nearest_warp_of_a_tensor_is_left_to_torch(folder, kind):
+    t = TYPES[kind][0]
+    dataset = few(folder, composed(kind, t.CenterCrop(60), t.RandomRotation(90)))
+    assert_same(epoch(DataLoader(dataset, 4, engine="cpu")), epoch(StockLoader(dataset, 4)))
+
+
+@pytest.mark.parametrize("t", [v1, v2])
+@pytest.mark.parametrize("value", [0, (0.5, -1, 2), "random"])
+def test_erasing_after_normalize_is_exact(folder, t, value):
+    steps = [v1.ToTensor(), v1.Normalize(MEAN, STD), t.RandomErasing(0.8, value=value)]
+    assert_torchs_batches(few(folder, v1.Compose(steps)), count=24)
+
+
+@pytest.mark.filterwarnings("ignore:fastload")
+def test_noise_that_is_normalized_afterwards_is_exact(folder):
+    steps = [v1.CenterCrop(60), v1.ToTensor(), v1.RandomErasing(value="random")]
+    dataset = few(folder, v1.Compose([*steps, v1.Normalize(MEAN, STD)]))
+    assert_same(epoch(DataLoader(dataset, 4)), epoch(StockLoader(dataset, 4)))
+
+
+@pytest.mark.parametrize("name", timm_policies.NAME_TO_OP)
+def test_each_of_timms_operations(folder, name):
+    hparams = {"translate_const": 11, "img_mean": (124, 116, 104), "magnitude_std": 4}
+    operation = timm_policies.AugmentOp(name, 0.8, 7.3, {**hparams, "magnitude_max": 13})
+    dataset = few(folder, v1.Compose([operation, v1.PILToTensor()]))
+    assert_torchs_batches(dataset, 0.4 * PILLOW_SIMD, 24)
 
 
 TIMM_TRAINING = {
@@ -256,10 +203,10 @@ TIMM_TRAINING = {
 
 
 @pytest.mark.parametrize("name", TIMM_TRAINING)
-def test_timms_training_transforms_have_timms_distribution(subject, name):
+def test_a_seed_gives_timms_training_batches(folder, name):
     transform = timm_data.create_transform(24, is_training=True, **TIMM_TRAINING[name])
-    images = [x(subject, transform, distributions.DRAWS) for x in (ours, theirs)]
-    assert distributions.are_alike(*(x * 58 if x.is_floating_point() else x for x in images))
+    rounds = PILLOW_SIMD or name == "blur and grey"  # torchvision blurs a PIL image as a tensor.
+    assert_torchs_batches(few(folder, transform), 2 * rounds, 200)
 
 
 @pytest.mark.parametrize("crop_mode", ["center", "squash", "border"])

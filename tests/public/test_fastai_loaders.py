@@ -9,8 +9,7 @@ import pandas as pd
 import pytest
 import torch
 
-from support import distributions
-from support.common import ENGINES, PILLOW_SIMD
+from support.common import ENGINES, next_draws
 from support.fastai_support import (
     assert_same_batches,
     block_of,
@@ -50,7 +49,6 @@ GEOMETRY = {
     "FlipItem": lambda: [v.Resize(32, "squish"), v.FlipItem(0.3)],
     "DihedralItem": lambda: [v.Resize((24, 32)), v.DihedralItem(0.8)],
 }
-MOST = {"CropPad": 0, "RandomCrop": 0, "large": 0, "nearest": 0}
 
 
 @pytest.fixture
@@ -71,8 +69,7 @@ def test_validation_batches_are_fastais(folder, name, kind):
         from_folder(folder, GEOMETRY[name](), valid_pct=0.8, img_cls=kind, vocab=vocab)
     )
     assert ours.valid.explain().engine == "cpu"
-    most = max(MOST.get(name.split()[0], 2), PILLOW_SIMD and kind is v.PILImageBW)
-    assert_same_batches(ours.valid, theirs.valid, most)
+    assert_same_batches(ours.valid, theirs.valid)
 
 
 @pytest.mark.parametrize("engine", ENGINES[1:])
@@ -84,23 +81,39 @@ def test_the_dali_engine_serves_fastais_geometry(tree, name, engine):
     ours, cpu = both(make, engine=engine)[0], both(make)[0]
     for loader, other in zip(ours.loaders, cpu.loaders, strict=True):
         assert loader.explain().engine == "dali"
-        batches = [(torch.manual_seed(0), list(x))[1] for x in (loader, other)]
+        batches = [(v.set_seed(0), list(x))[1] for x in (loader, other)]
         assert all((a[0] - b[0]).abs().mean() < 1 / 255 for a, b in zip(*batches, strict=True))
 
 
 @pytest.mark.parametrize("name", GEOMETRY)
-def test_training_draws_have_fastais_distribution(tmp_path, name):
-    file = distributions.save_subject(tmp_path / "a" / "subject.png")
-    count = 600
+def test_a_seed_gives_fastais_training_batches(folder, name):
+    assert_same_training(from_folder(folder, GEOMETRY[name](), valid_pct=0.1))
 
-    def make(module):
-        block = module.DataBlock(
-            [v.ImageBlock], splitter=v.IndexSplitter([]), item_tfms=GEOMETRY[name]()
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_seed_gives_fastais_batches_with_workers_and_batch_transforms(folder, workers):
+    steps = [v.RandomResizedCrop(32), v.DihedralItem()]
+    assert_same_training(
+        from_folder(
+            folder, steps, valid_pct=0.1, num_workers=workers, batch_tfms=[v.Brightness(p=0.5)]
         )
-        return block.dataloaders([file] * count, bs=count, num_workers=0)
+    )
 
-    ours, theirs = both(make)
-    assert distributions.are_alike(ours.one_batch()[0] * 255, theirs.one_batch()[0] * 255)
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_getter_that_draws_does_so_between_the_images(files, workers):
+    blocks = v.ImageBlock, v.RegressionBlock
+    make = from_files(files, workers, get_y=lambda _: random.random(), blocks=blocks)
+    assert_same_training(make)
+
+
+def assert_same_training(make):
+    runs = []
+    for dls in both(make):
+        v.set_seed(5)
+        runs.append(([*dls.train, *dls.train], next_draws()))
+    assert runs[0][1] == runs[1][1]
+    assert_same_batches(runs[0][0], runs[1][0])
 
 
 def test_the_training_order_and_torchs_generator_are_fastais(tree):

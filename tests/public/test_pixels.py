@@ -1,7 +1,6 @@
 """The cpu engine gives torchvision's pixels."""
 
 import functools
-import re
 
 import numpy as np
 import pytest
@@ -48,8 +47,8 @@ def assert_within_promise(dataset, most=PILLOWS, **options):
 
 
 def promise_for(name):
-    if re.search("(with padding|four paddings|constant padding) on floats", name):
-        return ROUNDED_FLOATS  # The fill lies between two levels, so the image becomes floats.
+    if "four paddings on floats" in name:
+        return ROUNDED_FLOATS  # The fill lies between two levels, and is not zero.
     if "nearest" in name or not ("weights" in name or "Resize" in repr(PIPELINES[name])):
         return EXACT
     return ROUNDED_BYTES if "uint8" in name else ROUNDED_FLOATS if "floats" in name else PILLOWS

@@ -18,7 +18,6 @@ from torchvision.datasets import ImageFolder
 
 from support import own_datasets as own
 from support.common import assert_same, labels_of, train_transform
-from support.distributions import save_subject
 
 from fastload import BlockShuffleSampler, DataLoader
 
@@ -145,16 +144,25 @@ def taking(loader, count):
     return list(itertools.islice(loader, count))
 
 
-def test_the_rest_of_the_epoch_needs_no_seed_and_leaves_the_global_generator_alone(folder):
-    loader = loader_of(folder, sampler=data.DistributedSampler(range(24), 1, 0), shuffle=False)
+@pytest.mark.parametrize("workers", [0, 2])
+def test_the_rest_of_the_epoch_needs_no_seed(folder, workers):
+    loader, resumed = (
+        loader_of(
+            folder,
+            sampler=data.DistributedSampler(range(24), 1, 0),
+            shuffle=False,
+            num_workers=workers,
+        )
+        for _ in range(2)
+    )
     loader.sampler.set_epoch(3)
     iterator = iter(loader)
     taking(iterator, 2)
-    resumed = loader_of(folder, sampler=data.DistributedSampler(range(24), 1, 0), shuffle=False)
     resumed.load_state_dict(loader.state_dict())
-    before = torch.get_rng_state()
-    assert_same(list(resumed), list(iterator))
-    assert torch.equal(torch.get_rng_state(), before)
+    expected, unbroken = list(iterator), torch.get_rng_state()
+    before = torch.manual_seed(99).get_state()
+    assert_same(list(resumed), expected)
+    assert torch.equal(torch.get_rng_state(), before if workers else unbroken)
 
 
 def test_it_can_be_resumed_again_and_again(folder):
@@ -194,7 +202,7 @@ torch.save(list(loader), sys.argv[2])
 
 
 def test_another_process_goes_on(folder, tmp_path):
-    loader, path = loader_of(folder, threads=4), tmp_path / "state.pt"
+    loader, path = loader_of(folder, threads=4, num_workers=1), tmp_path / "state.pt"
     iterator = iter(loader)
     taking(iterator, 2)
     torch.save(loader.state_dict(), path)
@@ -255,8 +263,8 @@ def test_a_wrong_state_is_refused(folder):
     loader = loader_of(folder)
     taking(loader, 2)
     state = loader.state_dict()
-    with pytest.raises(ValueError, match="version 2, from a newer fastload"):
-        loader.load_state_dict({**state, "version": 2})
+    with pytest.raises(ValueError, match="version 3, from a newer fastload"):
+        loader.load_state_dict({**state, "version": 3})
     for wrong in (None, {"model": 1}, {**state, "batches": -1}):
         with pytest.raises(ValueError, match="not a loader's state"):
             loader.load_state_dict(wrong)
@@ -269,9 +277,9 @@ def test_a_wrong_state_is_refused(folder):
 @pytest.mark.parametrize(
     "path", sorted(TESTS.glob("formats/released_states/*.json")), ids=lambda x: x.stem
 )
-def test_a_released_state_still_resumes(tmp_path, path):
+def test_a_released_state_still_resumes(folder, path):
     saved = json.loads(path.read_text())
-    files = [save_subject(tmp_path / "subject.png")] * 24
+    files = sorted(folder.rglob("*.jpg"))
     loader = DataLoader(own.Plain(files, train_transform(8)), 5, shuffle=True)
     loader.load_state_dict(saved["state"])
     with pytest.warns(UserWarning, match="drawn anew"):

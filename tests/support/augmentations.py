@@ -49,7 +49,7 @@ def fixed(kind):
             rows[f"{name} {factor}"] = t.ColorJitter(**{name: _exactly(factor)})
     for turns in (-0.5, -0.07, 0.31):
         rows[f"hue {turns}"] = t.ColorJitter(hue=_exactly(turns))
-    for mode in [Mode.NEAREST, Mode.BILINEAR, *[Mode.BICUBIC] * ("PIL" in kind)]:
+    for mode in [Mode.BILINEAR, *[Mode.NEAREST, Mode.BICUBIC] * ("PIL" in kind)]:
         warps = {
             "rotation": t.RandomRotation(_exactly(17), mode),
             "rotation about a point": t.RandomRotation(
@@ -61,18 +61,21 @@ def fixed(kind):
             "affine": t.RandomAffine(_exactly(21), None, _exactly(1.3), (9, 9, -14, -14), mode),
         }
         rows.update({f"{mode.value} {name}": step for name, step in warps.items()})
-    if kind in ("v1 on uint8", "v1 on floats"):  # Every sample is a tie between two pixels.
-        del rows["nearest quarter turn"]
     return rows
 
 
 def random(kind):
     """Each with parameters that are drawn."""
     t, on_pillow = TYPES[kind][0], "PIL" in kind
-    parts = [t.RandomInvert(1), t.ColorJitter((0.4, 0.5)), t.RandomRotation((20, 20))]
+    mode = Mode.NEAREST if on_pillow else Mode.BILINEAR
+    parts = [t.RandomInvert(1), t.ColorJitter((0.4, 0.5)), t.RandomRotation((20, 20), mode)]
     rows = {
-        "RandomRotation": t.RandomRotation((-10, 60)),
-        "RandomAffine": t.RandomAffine(15, (0.1, 0.3), (0.6, 1.1), (-5, 25, 0, 10)),
+        "RandomRotation": t.RandomRotation((-10, 60), mode),
+        "RandomAffine": t.RandomAffine(15, (0.1, 0.3), (0.6, 1.1), (-5, 25, 0, 10), mode),
+        "RandomAffine with one shear": t.RandomAffine(0, shear=9, interpolation=mode),
+        "ColorJitter of two": t.ColorJitter(contrast=0.3, hue=0.1),
+        "even RandomChoice": t.RandomChoice(parts),
+        "coins in a coin": t.RandomApply([t.RandomAutocontrast(), t.RandomAdjustSharpness(2)]),
         "RandomPerspective": t.RandomPerspective(0.6, 0.7),
         "ColorJitter": t.ColorJitter(0.6, (0.2, 1.1), 0.9, (-0.1, 0.3)),
         "RandomGrayscale": t.RandomGrayscale(0.3),
@@ -89,7 +92,7 @@ def random(kind):
             [t.RandomErasing(value="random"), t.RandomVerticalFlip()]
         )
     if kind != "v1 on floats":
-        rows["RandAugment"] = t.RandAugment(2, 20)
+        rows["RandAugment"] = t.RandAugment(2, 20, interpolation=mode)
         rows["TrivialAugmentWide"] = t.TrivialAugmentWide(interpolation=Mode.BILINEAR)
-        rows["AutoAugment"] = t.AutoAugment(t.AutoAugmentPolicy.SVHN, fill=1)
+        rows["AutoAugment"] = t.AutoAugment(t.AutoAugmentPolicy.SVHN, mode, fill=1)
     return rows

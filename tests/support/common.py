@@ -1,7 +1,7 @@
 """Datasets, and the comparisons with torchvision that many tests make."""
 
+import random
 import shutil
-from unittest import mock
 
 import numpy as np
 import PIL.Image
@@ -9,7 +9,6 @@ import pytest
 import torch
 from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
-from torchvision.transforms import v2
 
 import fastload
 from fastload import _core
@@ -17,8 +16,6 @@ from fastload._cache.build import compaction
 from fastload._capture.transforms.compose import capture_transform
 from fastload._engines.gpu import dali, launcher
 from fastload._engines.gpu.decoders import nvjpeg
-from fastload._model.recipe import StepKind
-from fastload._runtime import seeds
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 StockLoader = torch.utils.data.DataLoader
@@ -76,7 +73,7 @@ def copy_of(folder, tmp_path, transform):
 
 
 def epoch(loader, seed=0):
-    torch.manual_seed(seed)
+    seed_all(seed)
     return list(loader)
 
 
@@ -102,52 +99,25 @@ def levels_apart(actual, expected, transform):
     return ((actual.double().cpu() - expected.double().cpu()) / scale).abs()
 
 
-def with_torchvisions(dataset, **options):
-    """Pairs of fastload's image and torchvision's own, made to take the same random choices."""
-    torch.manual_seed(0)
-    iterator = iter(fastload.DataLoader(dataset, **options))
-    key = seeds.derive(iterator._base_seed, 0, 0)
-    ours = [image for images, _ in iterator for image in images]
-    assert len(ours) == len(dataset)
-    for position, (image, (file, _)) in enumerate(zip(ours, dataset.samples, strict=True)):
-        yield image, replay(dataset.transform, dataset.loader(file), key, position)
+def with_torchvisions(dataset, batch_size=1, **options):
+    """Pairs of fastload's image and that of torch's loader, for one seed."""
+    ours = epoch(fastload.DataLoader(dataset, batch_size, **options))
+    theirs = epoch(StockLoader(dataset, batch_size))
+    images = (
+        [x.as_subclass(torch.Tensor) for batch, _ in each for x in batch] for each in (ours, theirs)
+    )
+    return list(zip(*images, strict=True))
 
 
-def plans_of(transform, size, key, positions):
-    operations = capture_transform(transform).recipe.operations
-    positions = np.asarray(positions, np.uint64)
-    sizes = np.tile(size, (len(positions), 1))
-    return _core.draw(operations, key, positions, sizes, sizes)[0]
+def seed_all(seed):
+    torch.manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed)
 
 
-def replay(transform, image, key, position):
-    (plan,) = plans_of(transform, (image.height, image.width), key, [position])
-    crops = iter(plan[plan["kind"] == StepKind.CROP])
-    flips = iter(plan[plan["kind"] == StepKind.FLIP])
-    for step in getattr(transform, "transforms", [transform]):
-        name = type(step).__name__
-        functional = v2.functional if isinstance(step, v2.Transform) else v1.functional
-        crop = next(crops) if name.endswith("Crop") else None
-        if name == "RandomResizedCrop":
-            box = [*crop["origin"].tolist(), *crop["out_size"].tolist()]
-            image = functional.resized_crop(
-                image, *box, list(step.size), step.interpolation, antialias=step.antialias
-            )
-        elif name == "RandomCrop":
-            with mock.patch("torch.randint", _drawing(crop)):
-                image = step(image)
-        elif name.endswith("Flip"):
-            flip = functional.hflip if "Horizontal" in name else functional.vflip
-            image = flip(image) if next(flips)["flip"].any() else image
-        else:
-            image = step(image)
-    return image.as_subclass(torch.Tensor)
-
-
-def _drawing(crop):
-    """A randint that gives the crop's top and left, and only if asked for the same ranges."""
-    draws = zip(crop["in_size"] - crop["out_size"] + 1, crop["origin"], strict=True)
-    return lambda low, high, size: next(torch.tensor(x) for bound, x in draws if bound == high)
+def next_draws():
+    """They differ unless the three global generators are in the same states."""
+    return torch.rand(2).tolist(), random.random(), random.gauss(0, 1), np.random.rand()
 
 
 def build(source, cache, *arguments, **options):

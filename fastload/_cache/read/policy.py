@@ -70,7 +70,7 @@ def ignores_scale(op: ops.Operation) -> bool:
 
 
 def only_reorders(op: ops.Operation) -> bool:
-    """Whether it at most moves whole channels, and so does the same before a resize and after it."""
+    """Whether it at most moves whole channels, which is the same before a resize and after it."""
     return type(op) is ops.Params or (type(op) is ops.LookUp and op.table == _UNCHANGED)
 
 
