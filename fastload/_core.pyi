@@ -34,7 +34,7 @@ def draw_batch(
     sizes: NDArray[Any],
     states: States,
     calls: Any,
-) -> tuple[list[bytes], States]:
+) -> tuple[list[bytes], States, NDArray[np.int32]]:
     """See fastload/_model/draws.py."""
 
 def draw_one(

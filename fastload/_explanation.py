@@ -45,8 +45,8 @@ def explain(pipeline: Pipeline, skipped: dict[str, str]) -> Explanation:
     data = data_of(pipeline)
     lines += [f"Data: {data}."] if data else []
     lines += [f"Cache: {text}." for text in dict.fromkeys(pipeline.caches)]
-    if pipeline.engine:
-        lines.append(f"Work: {pipeline.engine.describe()}")
+    if pipeline.engine and pipeline.spec:
+        lines.append(f"Work: {pipeline.engine.describe(pipeline.spec)}")
     if isinstance(fetcher, TableFetcher):
         lines.append(f"Threads: {pipeline.threads}, and no worker processes.")
         lines += dict.fromkeys(_steps(part.transform) for part in fetcher.table.parts)

@@ -101,8 +101,9 @@ def no_trial(monkeypatch):
 
 @pytest.fixture
 def no_self_check(no_trial, monkeypatch):
-    from support.private.gpu import GpuEngine
+    from support.private.gpu import GpuEngine, GpuField
 
+    monkeypatch.setattr(GpuField, "has_new_passes", lambda _: False)
     monkeypatch.setattr(GpuEngine, "difference", property(lambda _: 0, lambda *_: None), False)
 
 

@@ -1,7 +1,6 @@
 #include "jobs/jobs.h"
 
 #include <algorithm>
-#include <stdexcept>
 #include <utility>
 
 #include "base/stopwatch.h"
@@ -198,7 +197,7 @@ void RenderJob::render(size_t index, const Plan& plan, RowReader& source) {
     if ((own_bytes_ += bytes) > room()) throw Unfit{};
     sample.contents.resize(bytes);
   } else if (bytes != place.size) {
-    throw std::logic_error("the recipe's result does not fit its place in the batch");
+    throw Unfit{};  // The file has been replaced since its place was measured.
   }
   uint8_t* out = place.data ? const_cast<uint8_t*>(place.data) : sample.contents.data();
   const MemoryHints hints{place.size * count() > kCacheableBytes,

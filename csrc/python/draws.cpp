@@ -144,13 +144,16 @@ py::tuple draw_batch(const std::vector<std::shared_ptr<Program>>& programs,
                      const py::tuple& states, py::object calls) {
   LibraryGenerators generators(states, std::move(calls));
   py::list each(parts.size());
+  Array<int32_t> results({parts.size(), py::ssize_t{2}});
   std::string params;
   for (py::ssize_t i = 0; i < parts.size(); ++i) {
     const Program& program = *programs.at(programs.size() > 1 ? parts.at(i) : 0);
-    draw_image(program, {sizes.at(i, 1), sizes.at(i, 0)}, generators, params);
+    const Size result = draw_image(program, {sizes.at(i, 1), sizes.at(i, 0)}, generators, params);
+    results.mutable_at(i, 0) = result.height;
+    results.mutable_at(i, 1) = result.width;
     each[i] = py::bytes(params);
   }
-  return py::make_tuple(each, generators.states());
+  return py::make_tuple(each, generators.states(), results);
 }
 
 py::tuple draw_one(const Program& program, std::array<int, 2> size, const py::tuple& states,

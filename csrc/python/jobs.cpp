@@ -111,12 +111,12 @@ Batch equal_places(py::array out, size_t count) {
 
 // Each field has an array of its own, which its outputs fill in order.
 void place_in_fields(const py::object& request, const py::tuple& out, Work& work) {
-  const auto fields = field<Array<int32_t>>(request, "fields");
+  const auto fields = field<std::optional<Array<int32_t>>>(request, "fields");
   const auto lengths = out[1].cast<Array<int64_t>>();
   std::vector<Batch> rest;
   for (const py::handle array : out[0]) rest.push_back(equal_places(array.cast<py::array>(), 1));
   for (size_t i = 0; i < work.samples.size(); ++i) {
-    auto& [data, room] = rest.at(fields.at(i));
+    auto& [data, room] = rest.at(fields ? fields->at(i) : 0);
     const size_t length = lengths.at(i);
     if (length > room) throw py::value_error("a field's array is too small");
     work.samples[i].target = {data, length};

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastload._model.operations import Size
 from fastload._model.request import Request
 from fastload._runtime.threads import ThreadPools
 
 if TYPE_CHECKING:  # The cache's builder uses this module, and does without torch.
     import torch
 
+    from fastload._model.recipe import Recipe
     from fastload._runtime.upload import Uploader
 
 T_co = TypeVar("T_co", covariant=True)
@@ -40,6 +43,15 @@ class OutputSpec:
     channels_last: bool = False
     pinned: bool = False
     uploader: Uploader | None = None  # Where they are wanted on a GPU.
+
+
+@dataclass(frozen=True)
+class FieldSpec:
+    """One tensor of a batch, such as the first image of each sample."""
+
+    recipes: tuple[Recipe, ...]  # As the request's `parts` number them.
+    form: OutputSpec
+    size: Size | None  # Of every image. Without one, the request has each image's.
 
 
 @dataclass
@@ -73,6 +85,32 @@ class Promise(Protocol[T_co]):
 class Engine(Protocol):
     name: str
 
-    def submit(self, request: Request, pools: ThreadPools) -> Promise[Rendered]: ...
+    def submit(
+        self,
+        request: Request,
+        specs: Sequence[FieldSpec],
+        pools: ThreadPools,
+        is_awaited: bool = False,
+    ) -> Promise[list[Rendered]]:
+        """Starts on one tensor for each field.
 
-    def describe(self) -> str: ...
+        Args:
+            is_awaited: Whether the caller will wait at once, and so can do the finishing itself.
+        """
+
+    def describe(self, spec: FieldSpec) -> str: ...
+
+
+def members_of(request: Request, count: int) -> list[NDArray[np.intp]]:
+    """The images of each of its `count` fields."""
+    if request.fields is None:
+        return [np.arange(len(request.rows))]
+    return [np.flatnonzero(request.fields == number) for number in range(count)]
+
+
+def numbered_across(request: Request, counts: Sequence[int]) -> Request:
+    """With its `parts` counting the recipes of all fields, of which each has so many."""
+    if request.fields is None or len(counts) == 1:
+        return request
+    starts = np.cumsum([0, *counts], dtype=np.int32)
+    return replace(request, parts=request.recipe_numbers() + starts[request.fields])

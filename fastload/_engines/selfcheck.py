@@ -1,7 +1,6 @@
 """Compares a GPU engine with the cpu engine on the user's own machine and files."""
 
 import io
-from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -9,12 +8,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fastload._engines.cpu import CpuEngine
-from fastload._engines.engine import Rendered
+from fastload._engines.engine import FieldSpec, Rendered
 from fastload._engines.gpu.passes import Pixels
 from fastload._engines.gpu.renderer import GpuRenderer
 from fastload._model import draws
 from fastload._model import operations as ops
-from fastload._model.recipe import Recipe, every_operation
+from fastload._model.recipe import every_operation
 from fastload._model.request import Request
 from fastload._model.values import ValueTable
 from fastload._runtime.threads import ThreadPools
@@ -62,11 +61,11 @@ def with_finding(description: str, difference: float | None) -> str:
 
 
 class Reference:
-    def __init__(self, cpu: CpuEngine, recipes: Sequence[Recipe]) -> None:
-        """`cpu` gives the checked engine's type, stacked and on the host."""
-        self._cpu = cpu
-        self._levels = recipes[0].levels
-        self._operations = [x.operations for x in recipes]
+    def __init__(self, spec: FieldSpec, approximate_decode: bool) -> None:
+        """`spec` has the checked engine's type, stacked and on the host."""
+        self._cpu, self._spec = CpuEngine(approximate_decode), spec
+        self._levels = spec.recipes[0].levels
+        self._operations = [x.operations for x in spec.recipes]
 
     def check(
         self,
@@ -76,7 +75,7 @@ class Reference:
         decoded: NDArray[np.bool_] | None,
     ) -> float | None:
         """Of the samples that a GPU has `decoded`, if given. None if there is none to compare."""
-        expected = self._cpu.render(request, pools)
+        (expected,) = self._cpu.submit(request, [self._spec], pools, is_awaited=True).result()
         good = np.delete(np.arange(len(request.rows)), [*result.failures])
         places = np.arange(len(good)) if decoded is None else np.flatnonzero(decoded[good])
         if expected.failures.keys() != result.failures.keys() or not len(places):
@@ -96,7 +95,7 @@ def covering(renderer: GpuRenderer, request: Request, pixels: Pixels) -> Request
 
     So a random policy's rare operations are checked before the first batch.
     """
-    if request.params is None:  # A traced batch's steps are checked as each new kind comes.
+    if request.params is None:  # Nothing is left to chance, or the steps are a traced batch's.
         return request
     samples = np.resize(np.arange(len(request.rows)), _DRAWS)
     pixels = pixels[samples]
@@ -104,12 +103,11 @@ def covering(renderer: GpuRenderer, request: Request, pixels: Pixels) -> Request
     pixels["steps_done"] = 0
     schedule = renderer.schedule(many, pixels)
     drawn = np.setdiff1d(np.flatnonzero(pixels["size"][:, 0]), schedule.unfit)
-    first: dict[tuple[int, ...], int] = {}
+    first: dict[int, int] = {}
     for launch in schedule.launches:
-        uses = schedule.passes(launch)[["sample", "mode", "backend", "border"]]
-        for place, *way in uses.tolist():
-            key = launch.kind, launch.reads_scratch, *way
-            first[key] = min(first.get(key, _DRAWS), int(drawn[place]))
+        places = schedule.passes(launch)["sample"].tolist()
+        for place, way in zip(places, schedule.ways(launch).tolist(), strict=True):
+            first[way] = min(first.get(way, _DRAWS), int(drawn[place]))
     return many.select(np.union1d(np.arange(len(request.rows)), [*first.values()]).astype(np.intp))
 
 

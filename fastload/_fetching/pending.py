@@ -57,8 +57,7 @@ class PendingBatch:
 
     def rendered(self) -> list[Rendered]:
         """One for each field. It waits for the engine."""
-        result = self.result.result() if self.result else []
-        return result if isinstance(result, list) else [result]
+        return self.result.result() if self.result else []
 
     def is_stale(self) -> bool:
         """Whether what it is made from has been overwritten since it was started."""

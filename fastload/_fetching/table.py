@@ -15,7 +15,7 @@ from fastload._cache.read.freshness import Freshness, check_all
 from fastload._capture.datasets.leaves import Captured, SelfCollating
 from fastload._capture.datasets.table import Part, Table
 from fastload._config import Config
-from fastload._engines.engine import Engine, Rendered, SizeMismatch
+from fastload._engines.engine import Engine, FieldSpec, Rendered, SizeMismatch
 from fastload._fetching import generators
 from fastload._fetching.generators import GeneratorSet, SavedGenerators, WorkerGenerators
 from fastload._fetching.guards import Guard, SourceGuards
@@ -23,7 +23,8 @@ from fastload._fetching.pending import Failure, Field, Order, PendingBatch
 from fastload._fetching.read_ahead import ReadAhead
 from fastload._fetching.reading import Reading
 from fastload._fetching.speculation import Lane, Speculation
-from fastload._model import draws, holes
+from fastload._model import holes
+from fastload._model.operations import Size
 from fastload._model.request import Request
 from fastload._model.sources import Rows
 from fastload._runtime.threads import ThreadPools
@@ -48,14 +49,13 @@ class TableFetcher:
         self,
         table: Table,
         engine: Engine,
-        image_bytes: int | None,
+        spec: FieldSpec,
         read_ahead: ReadAhead | None,
         freshness: Sequence[tuple[int, Freshness]],
         config: Config,
         buffers: "_core.FileBuffers",
         seen: SeenDraws,
     ) -> None:
-        """`image_bytes` is the size of each result, if that is known."""
         self.dataset = dataset = config.dataset
         self.skips_errors = config.options.skips_errors
         self.table = table
@@ -75,12 +75,12 @@ class TableFetcher:
                 generators.initial_states, config.workers.worker_init_fn, self.workers
             )
         )
-        recipes = [part.transform.recipe for part in table.parts]
-        self._which = [*map(any, zip(*(recipe.generators for recipe in recipes), strict=True))]
-        self._programs = [recipe.program for recipe in recipes] if any(self._which) else []
+        self._which = [*map(any, zip(*(recipe.generators for recipe in spec.recipes), strict=True))]
+        self.spec = spec
         self._lanes: list[Lane] = []
         self._engine = engine
-        self._image_bytes = image_bytes
+        pixel_bytes = spec.recipes[0].channels * spec.form.dtype.itemsize
+        self._image_bytes = spec.size and pixel_bytes * spec.size[0] * spec.size[1]
         self._read_ahead = read_ahead
         self._freshness = freshness
         self._buffers = buffers
@@ -88,7 +88,7 @@ class TableFetcher:
 
     @property
     def may_draw(self) -> bool:
-        return bool(self._programs) or self.runs_user_code
+        return any(self._which) or self.runs_user_code
 
     def start_epoch(self, saved: SavedGenerators, base_seed: int) -> None:
         """`saved` has any of the workers' generators that go on, and is kept up to date."""
@@ -123,14 +123,12 @@ class TableFetcher:
             self._read_ahead.request(request.sources, request.rows, pools, order.indices)
         if self._guards:
             request, batch.guards = self._guards.guard(request, pools)
-        if self._programs:
+        if any(self._which) or not self.spec.size:
             reading = Reading(request, pools, self._buffers)
-            batch.result = batch.speculation = Speculation(
-                reading, self._programs, self._engine, pools
-            )
+            batch.result = batch.speculation = Speculation(reading, self._engine, self.spec, pools)
             lane.add(order.number, batch.speculation)
         else:
-            batch.result = self._engine.submit(request, pools)
+            batch.result = self._engine.submit(request, [self.spec], pools)
         return batch
 
 
@@ -170,57 +168,45 @@ class _TableBatch(PendingBatch):
 
     def prepare(self) -> None:
         """Moves the generators on, and runs the user's code, as torch would for this batch."""
-        owners, rendered, lane = self.fields[0].owners, self.rendered(), self._lane
+        owners, rendered, speculation = self.fields[0].owners, self.rendered(), self.speculation
         failed = rendered[0].failures if rendered else {}
         is_regular = not (failed or self._fetcher.transforms_labels or len(owners) < self.count)
-        if not self.speculation:
-            if not is_regular:
-                self._run_in_order({int(owners[x]): error for x, error in failed.items()})
-            return
-        drawn, is_private = self.speculation.outcome(), lane.generators.is_private
-        # Another thread may have drawn while this one waited for the images.
-        if is_regular and (is_private or lane.generators.read(lane.which) == lane.assumed):
-            lane.generators.write(drawn.after)
+        if is_regular and (not speculation or self._lane.still_holds()):
+            if speculation:
+                self._lane.generators.write(speculation.outcome().after)
         else:
-            redrawn = self._run_in_order({int(owners[x]): error for x, error in failed.items()})
-            params = [
-                redrawn.get(*pair) for pair in zip(owners.tolist(), drawn.params, strict=True)
-            ]
-            if params != drawn.params and (self._fetcher.skips_errors or not self.failures):
+            redrawn = self._run_in_order(failed)
+            is_wanted = self._fetcher.skips_errors or not self.failures
+            if speculation and is_wanted and speculation.correct(redrawn):
                 self._fetcher.seen.between_images |= not (failed or self._finished or self.failures)
-                self.speculation.render_with(params)
-        seconds = self.rendered()[0].seconds
-        seconds["read"] = seconds.get("read", 0) + self.speculation.reading.seconds
+        if speculation:
+            seconds = self.rendered()[0].seconds
+            seconds["read"] = seconds.get("read", 0) + speculation.reading.seconds
 
-    def _run_in_order(self, errors: dict[int, Exception]) -> dict[int, bytes]:
-        """Goes sample by sample, up to an error. Returns what it has drawn for each, by place."""
-        lane, owners, params = self._lane, self.fields[0].owners.tolist(), {}
-        known = self.speculation.reading.result()[1].tolist() if self.speculation else owners
-        sizes = dict(zip(owners, known, strict=True))
+    def _run_in_order(self, failed: dict[int, Exception]) -> dict[int, tuple[bytes, Size | None]]:
+        """Goes sample by sample, up to an error. Returns what it has drawn, by image."""
+        images = {place: image for image, place in enumerate(self.fields[0].owners.tolist())}
+        sizes, redrawn = self.speculation and self.speculation.reading.result()[1].tolist(), {}
         for place in range(self.count):
+            image = images.get(place)
             try:
                 # The dataset has its own error for a bad index or too small an image, or it takes
                 # them.
-                if place not in sizes or isinstance(errors.get(place), SizeMismatch):
+                if image is None or isinstance(failed.get(image), SizeMismatch):
                     self._finished[place] = self.spare(place)()
-                elif place in errors:
-                    self.fail(place, errors[place])
+                elif image in failed:
+                    self.fail(place, failed[image])
                 else:
                     part = self._part(place)
-                    if self.speculation:
-                        program, states = (
-                            part.transform.recipe.program,
-                            lane.generators.read(lane.which),
-                        )
-                        params[place], states, _ = draws.draw_one(program, sizes[place], states)
-                        lane.generators.write(states)
+                    if sizes:
+                        redrawn[image] = self._lane.draw_now(part.transform.recipe, sizes[image])
                     if part.target_transform is not None:
                         self._labels[place] = part.target_transform(self._label(place))
             except Exception as error:
                 self.fail(place, error)
             if self.failures and not self._fetcher.skips_errors:
                 break
-        return params
+        return redrawn
 
     def fail(self, place: int, error: Exception, file: Any = None) -> None:
         if place not in self._finished and place not in self.failures:

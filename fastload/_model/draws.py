@@ -20,8 +20,10 @@ States = tuple[Any, Any, Any]
 
 def draw_batch(
     programs: Sequence["_core.Program"], parts: NDArray[Any], sizes: NDArray[Any], states: States
-) -> tuple[list[bytes], States]:
-    """The parameters of each image in turn, and the states after them.
+) -> tuple[list[bytes], States, NDArray[np.int32]]:
+    """The parameters of each image in turn, the states after them, and the size of each result.
+
+    That size is 0 where the library would raise.
 
     Args:
         parts: The number of each image's program.
@@ -33,7 +35,7 @@ def draw_batch(
 def draw_one(
     program: "_core.Program", size: Size, states: States
 ) -> tuple[bytes, States, Size | None]:
-    """Also gives the size of the result, or None if the library would raise for such an image."""
+    """As draw_batch(), with None for the size where the library would raise."""
     return _core.draw_one(program, size, states, _torch_calls())
 
 
@@ -41,8 +43,8 @@ def with_examples(
     request: Request, programs: Sequence["_core.Program"], sizes: NDArray[Any]
 ) -> Request:
     """The request with draws of our own, which leave every real generator alone."""
-    params, _ = draw_batch(programs, request.recipe_numbers(), sizes, seeded_states(0))
-    return dataclasses.replace(request, params=params)
+    params, _, results = draw_batch(programs, request.recipe_numbers(), sizes, seeded_states(0))
+    return dataclasses.replace(request, params=params, sizes=np.maximum(results, 1))
 
 
 @functools.lru_cache(maxsize=4)

@@ -23,6 +23,7 @@ class Request:
     parts: NDArray[np.int32] | None = None  # Each image's recipe, in place of its source's.
     steps: list[tuple[Operation, ...]] | None = None  # What is done to each before its recipe.
     fields: NDArray[np.int32] | None = None  # Which of the batch's tensors each goes into.
+    sizes: NDArray[Any] | None = None  # The height and width of each result, unless its field says.
 
     def select(self, images: NDArray[np.intp]) -> "Request":
         return Request(
@@ -32,6 +33,7 @@ class Request:
             None if self.parts is None else self.parts[images],
             None if self.steps is None else [self.steps[i] for i in images],
             None if self.fields is None else self.fields[images],
+            None if self.sizes is None else self.sizes[images],
         )
 
     def file(self, image: int) -> Any:

@@ -26,7 +26,7 @@ from fastload._model import draws
 from fastload._model.operations import Size
 from fastload._model.recipe import Recipe
 from fastload._model.request import Request
-from fastload._model.sources import Indexing, RecordKind, Sources
+from fastload._model.sources import Indexing, Sources, have_pixels
 from fastload._pipeline.choices import Choices, ask_for_workers
 from fastload._pipeline.pipeline import Pipeline
 from fastload._runtime import seeds
@@ -90,12 +90,10 @@ class KnownDatasets:
         read_ahead = None
         if any(isinstance(x, Maps) for x in table.sources.memories) and not held:
             read_ahead = ReadAhead(Blocks.of(getattr(config.sampler, "sampler", None), indexing))
-        pixel = recipes[0].channels * pipeline.form_for(recipes[0]).dtype.itemsize
-        image_bytes = None if (0, 0) in sizes else pixel * max(h * w for h, w in sizes)
         fetcher = TableFetcher(
             table,
             pipeline.engine,
-            image_bytes,
+            choice.spec,
             read_ahead,
             freshness,
             config,
@@ -157,19 +155,21 @@ def some_samples(table: Table, count: int) -> Request:
     rows = table.indexing.resolve(np.arange(0, length, max(-(-length // count), 1)))
     rows = rows[rows >= 0]  # A bad index is for its own batch to raise.
     request, recipes = Request(table.sources, rows), [x.transform.recipe for x in table.parts]
-    if not any(recipe.is_random for recipe in recipes):
+    if all(recipe.size and not recipe.is_random for recipe in recipes):
         return request
     sizes = Reading(request, None, None).result()[1]
     return draws.with_examples(request, [recipe.program for recipe in recipes], sizes)
 
 
 def _common_size(sources: Sources, recipes: tuple[Recipe, ...]) -> Size | None:
-    """The size of every result, where it follows from originals that are known to be alike."""
+    """The size of every result, if the recipes tell, or the originals are known to be alike."""
     records = sources.records
-    if records is None or not len(records) or all(recipe.size for recipe in recipes):
+    if all(recipe.size for recipe in recipes):
+        return recipes[0].size if len({recipe.size for recipe in recipes}) == 1 else None
+    if records is None or not len(records):
         return None
     first = records["original_size"][0]
-    if (records["kind"] == RecordKind.FILE).any() or (records["original_size"] != first).any():
+    if not have_pixels(records).all() or (records["original_size"] != first).any():
         return None
     sizes = {recipe.size_for((int(first[0]), int(first[1]))) for recipe in recipes}
     return sizes.pop() if len(sizes) == 1 else None

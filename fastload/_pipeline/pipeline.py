@@ -7,7 +7,7 @@ from fastload._cache.read.binding import Attached
 from fastload._capture.datasets.changes import DatasetWatch
 from fastload._capture.datasets.leaves import Leaf
 from fastload._config import Config
-from fastload._engines.engine import Engine, OutputSpec
+from fastload._engines.engine import Engine, FieldSpec, OutputSpec
 from fastload._engines.selection.choice import EngineSelection
 from fastload._fetching.table import TableFetcher
 from fastload._fetching.tensors import TensorFetcher
@@ -32,6 +32,7 @@ class Pipeline:
     fetcher: TableFetcher | TensorFetcher | TracingFetcher | None = None  # None for torch's loader.
     tracing: Tracing | None = None
     engine: Engine | None = None  # None where each batch gets a cpu engine to suit it.
+    spec: FieldSpec | None = None  # What that engine was chosen for.
     engine_name: str = "stock"
     reason: str = "it was asked for"
     warnings: tuple[str, ...] = ()
@@ -56,6 +57,7 @@ class Pipeline:
         return dataclasses.replace(
             self,
             engine=choice.engine,
+            spec=choice.spec,
             engine_name=choice.engine.name,
             reason=choice.reason,
             warnings=(*self.warnings, *choice.warnings),

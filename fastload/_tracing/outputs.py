@@ -12,14 +12,13 @@ from PIL import Image
 
 from fastload import _core
 from fastload._cache.read.index import CacheIndex
-from fastload._engines.cpu import CpuEngine
-from fastload._engines.engine import OutputSpec, Rendered
+from fastload._engines.cpu import CpuField
+from fastload._engines.engine import FieldSpec, OutputSpec, Rendered
 from fastload._model import holes
 from fastload._model.operations import Operation, Size, reads_indices
 from fastload._model.recipe import Recipe
 from fastload._model.request import Request
 from fastload._model.sources import RecordKind, Sources
-from fastload._runtime.buffers import BufferPool
 from fastload._tracing import absent
 from fastload._tracing.source import ImageSource
 
@@ -132,9 +131,9 @@ def _record(source: ImageSource, contents: bytes) -> tuple[Any, ...]:
 
 
 @functools.lru_cache(maxsize=64)
-def _engine(recipe: Recipe, is_packed: bool, approximate_decode: bool) -> CpuEngine:
+def _field(recipe: Recipe, is_packed: bool, approximate_decode: bool) -> CpuField:
     form = OutputSpec(recipe.dtype, stacked=False, channels_last=is_packed)
-    return CpuEngine([recipe], form, BufferPool(), approximate_decode)
+    return CpuField(FieldSpec((recipe,), form, None), approximate_decode)
 
 
 def render_alone(
@@ -142,17 +141,14 @@ def render_alone(
 ) -> tuple[Any, Rendered]:
     """Renders a tensor or an array on this thread. For a PIL image, it is an array of its bytes."""
     is_pillows, recipe = issubclass(output.kind, Image.Image), output.recipe
-    engine = _engine(recipe, is_pillows or output.is_packed, approximate_decode)
-    request, written = (
-        request_for([output], cache),
-        torch.float32 if recipe.fractional else recipe.dtype,
-    )
+    field = _field(recipe, is_pillows or output.is_packed, approximate_decode)
+    request, written = request_for([output], cache), field.written
     if is_pillows or output.kind is np.ndarray:
         dtype = torch.empty(0, dtype=written, device="cpu").numpy().dtype
         array = np.empty(output.shape, dtype)
-        return array, engine.render_here(request, array)
+        return array, field.render_here(request, array)
     pixels = torch.empty(output.shape, dtype=written, device="cpu")
-    result = engine.render_here(request, pixels.view(-1).view(torch.uint8).numpy())
+    result = field.render_here(request, pixels.view(-1).view(torch.uint8).numpy())
     return as_kind(pixels.to(recipe.dtype), output.kind), result
 
 

@@ -1,7 +1,6 @@
 """Has an engine make the images that a traced batch lacks."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,21 +9,20 @@ import numpy as np
 import torch
 
 from fastload._cache.read.index import CacheIndex
-from fastload._engines.cpu import CpuEngine, submit_fields
-from fastload._engines.engine import Engine, OutputSpec, Rendered
+from fastload._engines.cpu import CpuEngine
+from fastload._engines.engine import Engine, FieldSpec, OutputSpec, Rendered
 from fastload._engines.gpu.engine import GpuEngine
-from fastload._engines.gpu.fields import FieldSpec
+from fastload._engines.gpu.fields import suits_kernels
 from fastload._fetching.pending import Field
 from fastload._fetching.read_ahead import ReadAhead
 from fastload._model import holes
 from fastload._model.operations import Size
 from fastload._model.recipe import Recipe
 from fastload._model.request import Request
-from fastload._runtime.buffers import BufferPool
 from fastload._runtime.placement import Placement
 from fastload._runtime.threads import ThreadPools
 from fastload._tracing.batch import TracedBatch
-from fastload._tracing.outputs import Output, only_converting, request_for
+from fastload._tracing.outputs import Output, request_for
 from fastload._tracing.pending import PendingCollation, PendingSamples, Retry
 from fastload._tracing.profile import TraceProfile
 from fastload._tracing.tensor import derived_kind
@@ -84,16 +82,20 @@ class Delivery:
         found = self.placement.images_in(batch.samples[batch.owners[0]], axes)
         return {int(x) for x in found if type(x) is holes.Hole}
 
-    def for_kernels(
-        self, fields: Sequence[_Field], forms: Sequence[OutputSpec]
-    ) -> dict[int, FieldSpec]:
-        """Those of the fields that are of one size, and are wanted where the kernels run."""
-        specs = {}
-        for number, (field, form) in enumerate(zip(fields, forms, strict=True)):
-            if len(field.sizes) == 1 and form.uploader is self.placement.uploader:
-                recipes = tuple(only_converting(recipe, False) for recipe in field.recipes)
-                specs[number] = FieldSpec(recipes, field.first.size, form)
-        return {number: spec for number, spec in specs.items() if spec.suits_kernels}
+    def engine_and_fields(
+        self, fields: Sequence[_Field], specs: Sequence[FieldSpec]
+    ) -> tuple[Engine | None, list[int]]:
+        """A GPU engine, and the fields that have one size and are wanted where its kernels run."""
+        if not self.engine_for:
+            return None, []
+        even = [x.outputs for x in fields if len(x.sizes) == 1]
+        engine = self.engine_for(max(even, key=lambda x: x[0].recipe.channels, default=[]))
+        if not isinstance(engine, GpuEngine):
+            return None, []
+        uploader = self.placement.uploader
+        return engine, [
+            i for i, x in enumerate(specs) if x.form.uploader is uploader and suits_kernels(x)
+        ]
 
     def is_placed(self, fields: Sequence[_Field], batch: TracedBatch) -> bool:
         first = fields[0].first
@@ -113,10 +115,7 @@ class Renderer:
         self.cache, self.delivery = cache, delivery
         self._approximate_decode = approximate_decode
         self._read_ahead = ReadAhead() if cache else None
-        # The engines must not refer to this object, or its buffers would outlive the loader.
-        self._cpu_engine = functools.lru_cache(maxsize=64)(
-            functools.partial(_cpu_engine, {}, approximate_decode)
-        )
+        self._cpu = CpuEngine(approximate_decode)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Renderer, (self.cache, self._approximate_decode)
@@ -127,7 +126,7 @@ class Renderer:
     def submit(
         self, batch: TracedBatch, retry: Retry, pools: ThreadPools | None, is_awaited: bool = False
     ) -> PendingSamples:
-        """A batch that lacks no image needs no `pools`. `is_awaited` is as for submit_fields."""
+        """A batch that lacks no image needs no `pools`. `is_awaited` is as for an engine."""
         cache, delivery = self.cache, self.delivery
         pending = (PendingCollation if batch.is_collated else PendingSamples)(batch, retry, cache)
         if not batch.outputs or pools is None:
@@ -162,33 +161,34 @@ class Renderer:
             batch.stats.report.notices.update(cache.notices)
         if self._read_ahead:
             self._read_ahead.request(request.sources, request.rows, pools)
-        request = dataclasses.replace(request, fields=columns[0], parts=columns[1])
-        parts, left = list[tuple[list[int], Any]](), [*range(len(fields))]
-        if delivery and delivery.engine_for:
-            even = [x.outputs for x in fields if len(x.sizes) == 1]
-            engine = delivery.engine_for(max(even, key=lambda x: x[0].recipe.channels, default=[]))
-            specs = delivery.for_kernels(fields, forms) if isinstance(engine, GpuEngine) else {}
-            left = [number for number in left if number not in specs]
-            if specs and isinstance(engine, GpuEngine):
-                steps = [output.steps + output.recipe.operations for output in batch.outputs]
-                part, _ = _part(dataclasses.replace(request, steps=steps), [*specs])
-                parts.append(([*specs], engine.submit_fields(part, [*specs.values()], pools)))
-        if left:
-            engines = [self._cpu_engine(i, (*fields[i].recipes,), forms[i]) for i in left]
-            part, images = _part(request, left)
-            parts.append((left, submit_fields(engines, part, sizes[images], pools, is_awaited)))
+        request = dataclasses.replace(request, fields=columns[0], parts=columns[1], sizes=sizes)
+        specs = [
+            FieldSpec((*field.recipes,), form, field.first.size if len(field.sizes) == 1 else None)
+            for field, form in zip(fields, forms, strict=True)
+        ]
+        gpu, on_gpu = delivery.engine_and_fields(fields, specs) if delivery else (None, [])
+        on_cpu = [number for number in range(len(specs)) if number not in on_gpu]
+        # The cpu engine keeps a field's programs, whatever size its images have next time.
+        specs = [
+            x if i in on_gpu else FieldSpec(x.recipes, x.form, None) for i, x in enumerate(specs)
+        ]
+        parts = [
+            (own, engine.submit(_part(request, own), [specs[i] for i in own], pools, is_awaited))
+            for engine, own in ((gpu, on_gpu), (self._cpu, on_cpu))
+            if engine and own
+        ]
         pending.result = parts[0][1] if len(parts) == 1 else _Together(parts)
         return pending
 
 
-def _part(request: Request, fields: list[int]) -> tuple[Request, Any]:
-    """The request for only these fields, which it counts anew, and which images it has."""
+def _part(request: Request, fields: list[int]) -> Request:
+    """The request for only these fields, which it counts anew."""
     assert request.fields is not None
     if fields == [*range(request.fields.max() + 1)]:
-        return request, slice(None)
+        return request
     images = np.flatnonzero(np.isin(request.fields, fields))
     numbers = np.searchsorted(fields, request.fields[images]).astype(np.int32)
-    return dataclasses.replace(request.select(images), fields=numbers), images
+    return dataclasses.replace(request.select(images), fields=numbers)
 
 
 class _Together:
@@ -208,16 +208,6 @@ class _Together:
             i: x for some, y in self._parts for i, x in zip(some, y.result(timeout), strict=True)
         }
         return [made[number] for number in sorted(made)]
-
-
-def _cpu_engine(
-    buffers: dict[int, BufferPool],
-    approximate_decode: bool,
-    number: int,
-    recipes: tuple[Recipe, ...],
-    form: OutputSpec,
-) -> CpuEngine:
-    return CpuEngine(recipes, form, buffers.setdefault(number, BufferPool()), approximate_decode)
 
 
 def _sorted_into_fields(batch: TracedBatch) -> tuple[list[_Field], Any]:

@@ -233,7 +233,7 @@ def test_many_crops_are_torchvisions(t, size):
     program = capture_transform(t.Compose([crop, t.PILToTensor()])).recipe.program
     seed_all(0)
     sizes = np.tile(size, (count, 1))
-    params, after = draws.draw_batch([program], np.zeros(count), sizes, seeds.get_states())
+    params, after, _ = draws.draw_batch([program], np.zeros(count), sizes, seeds.get_states())
     boxes = _core.plans(program, params, sizes, sizes)[0][:, 0]
     image = torch.empty(0, *size)
     theirs = [list(crop.get_params(image, crop.scale, crop.ratio)) for _ in range(count)]

@@ -14,7 +14,7 @@ from torchvision.transforms import v2
 
 from support.common import STD, StockLoader, assert_same, crop_transform, epoch, first
 from support.own_datasets import load
-from support.private.tracing import renderer
+from support.private.engines import CpuEngine
 from support.tracing import Code, assert_served, without_pillows_decoder
 
 from fastload import DataLoader
@@ -75,7 +75,9 @@ def test_lightlys_views_are_served(folder):
 @pytest.mark.parametrize("name", ["DINO", "TenCrop"])
 def test_a_file_is_decoded_once_for_all_its_views(files, name):
     loader = DataLoader(Code(files, lambda x: VIEWS[name](load(x))), 4)
-    with mock.patch.object(renderer, "submit_fields", side_effect=renderer.submit_fields) as submit:
+    with mock.patch.object(
+        CpuEngine, "submit", autospec=True, side_effect=CpuEngine.submit
+    ) as submit:
         list(loader)
     requests = [call.args[1] for call in submit.call_args_list]
     assert [len(set(x.rows.tolist())) for x in requests] == [4] * len(loader)

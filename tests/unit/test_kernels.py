@@ -27,11 +27,11 @@ from support.common import (
 )
 from support.kernel_cases import CASES, DISTINCT, OPERATIONS
 from support.private.capture import array_records
-from support.private.engines import CpuEngine, OutputSpec, Request
+from support.private.engines import CpuEngine, FieldSpec, OutputSpec, Request
 from support.private.gpu import CpuDecoder, GpuRenderer, Host, PassKind
 from support.private.model import Library, Recipe, Sources, draws
 from support.private.model import operations as ops
-from support.private.runtime import BufferPool, ThreadPools
+from support.private.runtime import ThreadPools
 
 from fastload import DataLoader
 
@@ -110,10 +110,12 @@ def test_any_order_of_steps_gives_the_cpu_engines_bytes(operations, size, channe
     recipe, form = Recipe(tuple(operations), None), OutputSpec(torch.uint8, True, channels_last)
     work = Request(Sources([None], rows.astype(np.int32), records, (memory,)), rows)
     work, pools = draws.with_examples(work, [recipe.program], np.array([size])), ThreadPools(1)
-    expected = CpuEngine([recipe], form, BufferPool(), False).render(work, pools).images
+    expected = (
+        CpuEngine(False).submit(work, [FieldSpec((recipe,), form, None)], pools).result()[0].images
+    )
     renderer = GpuRenderer([recipe], form, recipe.size_for(size), Host())
     images = renderer.render(
-        work, CpuDecoder(renderer.programs, Host()).start(work, pools)()
+        work, CpuDecoder(Host()).start(work, renderer.programs, pools)()
     ).images
     pools.close()
     assert torch.equal(images, expected)

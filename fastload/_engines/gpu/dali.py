@@ -1,9 +1,11 @@
 """The `dali` engine, where DALI's own operators can do all of a recipe. See also decoders/dali."""
 
 import contextlib
+import dataclasses
 import importlib.util
 import itertools
 import time
+from collections.abc import Sequence
 from concurrent.futures import CancelledError, Future
 from typing import Any
 
@@ -14,10 +16,10 @@ from numpy.typing import NDArray
 from fastload import _core
 from fastload._engines import jobs, pillow, selfcheck
 from fastload._engines.cpu import CpuEngine
-from fastload._engines.engine import OutputSpec, Rendered, Unusable
+from fastload._engines.engine import FieldSpec, Promise, Rendered, Unusable
 from fastload._engines.gpu.dali_graph import Graph
 from fastload._engines.gpu.dali_runner import Runner
-from fastload._model.recipe import Plans, Recipe, plan_for, roomy_side
+from fastload._model.recipe import Plans, plan_for, roomy_side
 from fastload._model.request import Request
 from fastload._runtime.buffers import as_images
 from fastload._runtime.threads import ThreadPools
@@ -51,29 +53,37 @@ def require_recent() -> None:
 class DaliEngine:
     name = "dali"
 
-    def __init__(
-        self, recipe: Recipe, form: OutputSpec, cpu: CpuEngine, threads: int, batch_size: int
-    ) -> None:
-        """`cpu` gives the same form, stacked. Raises CannotServe."""
+    def __init__(self, spec: FieldSpec, cpu: CpuEngine, threads: int, batch_size: int) -> None:
+        """Its graph serves this one field alone. Raises CannotServe."""
+        (recipe,), form = spec.recipes, spec.form
         self._recipe = recipe
         self._form = form
         self._cpu = cpu
+        self._stacked = dataclasses.replace(spec, form=dataclasses.replace(form, stacked=True))
         self._graph = Graph(recipe, form.dtype, form.channels_last)
         self._cuda = form.uploader.cuda if form.uploader else None
         self._device = self._cuda.device if self._cuda else torch.device("cpu")
         self._runner = Runner(self._graph, self._device, threads, batch_size)
         self.difference: float | None = None  # From the cpu engine, once it has been checked.
 
-    def describe(self) -> str:
+    def describe(self, spec: FieldSpec) -> str:
         where = "nvJPEG and DALI's GPU" if self._device.type == "cuda" else "DALI's CPU"
         text = f"JPEGs go through {where} operators, and other files through the cpu engine."
         return selfcheck.with_finding(text, self.difference)
 
-    def submit(self, request: Request, pools: ThreadPools) -> Future[Rendered]:
-        job = _core.ReadJob(pools.pool, request, self._cpu.programs, pillow.max_pixels(pools.room))
+    def submit(
+        self,
+        request: Request,
+        specs: Sequence[FieldSpec],
+        pools: ThreadPools,
+        is_awaited: bool = False,
+    ) -> Future[list[Rendered]]:
+        job = _core.ReadJob(
+            pools.pool, request, [self._recipe.program], pillow.max_pixels(pools.room)
+        )
         return pools.gpu_decoder.submit(self._finish, job, request, pools)
 
-    def _finish(self, job: _core.ReadJob, request: Request, pools: ThreadPools) -> Rendered:
+    def _finish(self, job: _core.ReadJob, request: Request, pools: ThreadPools) -> list[Rendered]:
         if not job.wait():
             raise CancelledError
         with self._cuda.side_stream() if self._cuda else contextlib.nullcontext():
@@ -85,7 +95,10 @@ class DaliEngine:
                 result.ready = self._cuda.record_event()
         if not self._form.stacked:
             result.images = list(result.images)
-        return result
+        return [result]
+
+    def _on_cpu(self, request: Request, pools: ThreadPools) -> Promise[list[Rendered]]:
+        return self._cpu.submit(request, [self._stacked], pools)
 
     def _render(self, job: _core.ReadJob, request: Request, pools: ThreadPools) -> Rendered:
         originals, sizes, origins = job.geometry()[:3]
@@ -94,9 +107,9 @@ class DaliEngine:
             followed = self._graph.can_follow(plans)
             plans, taken[taken.copy()] = plans[followed], followed
         if not len(plans):
-            return self._cpu.submit(request, pools).result()
+            return self._on_cpu(request, pools).result()[0]
         mine, others = np.flatnonzero(taken), np.flatnonzero(~taken)
-        rest = self._cpu.submit(request.select(others), pools) if len(others) else None
+        rest = self._on_cpu(request.select(others), pools) if len(others) else None
         try:
             images = self._run([job.take(i) for i in mine.tolist()], plans, origins[mine])
         except RuntimeError as error:
@@ -105,7 +118,7 @@ class DaliEngine:
             self._check(images, request.select(mine), pools)
         if rest is None:
             return Rendered(images)
-        result, part = Rendered(images), rest.result()
+        result, part = Rendered(images), rest.result()[0]
         result.include(part, others)
         if isinstance(part.images, torch.Tensor):
             from_dali = np.delete(taken, [*result.failures])
@@ -122,12 +135,12 @@ class DaliEngine:
             side = roomy_side(self._recipe.operations)
             plans = plan_for(self._recipe.operations, (side, side))
             self._run([selfcheck.sound_file(side)], plans, np.zeros((1, 2), np.int32))
-        result = self._cpu.submit(request, pools).result()
+        result = self._on_cpu(request, pools).result()[0]
         result.notices.update(jobs.failed_batch("DALI", request, error))
         return result
 
     def _check(self, images: torch.Tensor, request: Request, pools: ThreadPools) -> None:
-        expected = self._cpu.submit(request, pools).result()
+        expected = self._on_cpu(request, pools).result()[0]
         if isinstance(expected.images, torch.Tensor) and not expected.failures:
             levels = self._recipe.levels_as(self._form.dtype)
             self.difference = selfcheck.compare(images, expected.images, levels, request)

@@ -4,126 +4,124 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastload._engines.engine import Rendered
+from fastload import _core
+from fastload._engines.engine import FieldSpec, Rendered, members_of, numbered_across
 from fastload._engines.gpu.decoders.decoder import DecodedBatch, Decoder
-from fastload._engines.gpu.fields import FieldSpec, GpuField, needing_the_cpu
-from fastload._engines.gpu.renderer import GpuRenderer
-from fastload._engines.selfcheck import Reference, with_finding
+from fastload._engines.gpu.fields import GpuField
+from fastload._engines.selfcheck import with_finding
 from fastload._model.request import Request
+from fastload._runtime.cuda import Cuda
 from fastload._runtime.threads import ThreadPools
-
-T = TypeVar("T")
 
 
 class GpuEngine:
     def __init__(
-        self,
-        name: str,
-        decoders: Sequence[Decoder],
-        renderer: GpuRenderer,
-        reference: Reference,
-        approximate_decode: bool = False,
+        self, name: str, decoders: Sequence[Decoder], cuda: Cuda, approximate_decode: bool
     ) -> None:
         """Each decoder gets the samples that those before it have left. The last takes any."""
         self.name = name
-        self.renderer = renderer
+        self._cuda = cuda
         self._first, *self._others = decoders
-        self._reference = reference
-        self._field = functools.lru_cache(maxsize=64)(
-            functools.partial(GpuField, cuda=renderer.cuda, approximate_decode=approximate_decode)
+        # It takes a spec, and whether the images are a traced dataset's.
+        self.field = functools.lru_cache(maxsize=64)(
+            functools.partial(GpuField, cuda=cuda, approximate_decode=approximate_decode)
         )
         self.difference: float | None = None  # From the cpu engine, once it has been checked.
 
-    def describe(self) -> str:
-        doer = "kernels do" if self.renderer.cuda.device.type == "cuda" else "interpreter does"
+    def describe(self, spec: FieldSpec) -> str:
+        doer = "kernels do" if self._cuda.device.type == "cuda" else "interpreter does"
         return with_finding(f"{self._first.describe()} Triton's {doer} the rest.", self.difference)
 
-    def submit(self, request: Request, pools: ThreadPools) -> Future[Rendered]:
-        return self._begin(self._finish, request, pools)
-
-    def submit_fields(
-        self, request: Request, specs: Sequence[FieldSpec], pools: ThreadPools
+    def submit(
+        self,
+        request: Request,
+        specs: Sequence[FieldSpec],
+        pools: ThreadPools,
+        is_awaited: bool = False,
     ) -> Future[list[Rendered]]:
-        """For an engine whose recipe has no operations. The request's `fields` count `specs`."""
-        return self._begin(functools.partial(self._finish_fields, specs), request, pools)
-
-    def _begin(self, finish: Callable[..., T], request: Request, pools: ThreadPools) -> Future[T]:
+        """Each field needs a size."""
+        is_traced = request.steps is not None or request.fields is not None
+        fields = [self.field(spec, is_traced) for spec in specs]
+        programs = [program for field in fields for program in field.renderer.programs]
+        whole = numbered_across(request, [len(field.renderer.programs) for field in fields])
+        decode = functools.partial(
+            self._decoded, self._first.start(whole, programs, pools), whole, programs, pools
+        )
         threads = pools.gpu_decoder if self._first.decodes_on_gpu else pools.finishers
-        return threads.submit(finish, self._first.start(request, pools), request, pools)
+        return threads.submit(self._finish, decode, request, fields, pools)
 
-    def _completed(
-        self, batch: DecodedBatch, request: Request, pools: ThreadPools, exact: Sequence[Any] = ()
-    ) -> NDArray[np.bool_] | None:
-        """Has the later decoders take what the first has left, and what must be `exact`.
+    def _decoded(
+        self,
+        finish_first: Callable[[], DecodedBatch],
+        request: Request,
+        programs: Sequence["_core.Program"],
+        pools: ThreadPools,
+        for_the_cpu: NDArray[np.intp],
+    ) -> tuple[DecodedBatch, NDArray[np.bool_] | None]:
+        """Has the later decoders take what the first has left, and the images `for_the_cpu`.
 
-        Returns which images a GPU has decoded, if the first decoder is of that kind.
+        Also returns which images a GPU has decoded, if the first decoder is of that kind.
         """
-        on_gpu = self._first.decodes_on_gpu
+        batch, on_gpu = finish_first(), self._first.decodes_on_gpu
         if on_gpu and request.fields is not None:  # It has decoded each row once, for all its uses.
             _, firsts, each = np.unique(request.rows, return_index=True, return_inverse=True)
             batch.pixels = batch.pixels[firsts[each]]
-        if self._others and request.steps:
-            batch.pixels[needing_the_cpu(request)] = 0
-        if on_gpu:
-            batch.pixels[[*exact]] = 0
+        batch.pixels[for_the_cpu] = 0
         by_gpu = batch.claimed() if on_gpu else None
         for decoder in self._others:
             if len(left := batch.unclaimed()):
-                batch.include(decoder.start(request.select(left), pools)(), left)
-        return by_gpu
+                batch.include(decoder.start(request.select(left), programs, pools)(), left)
+        return batch, by_gpu
 
     def _finish(
-        self, decode: Callable[[], DecodedBatch], request: Request, pools: ThreadPools
-    ) -> Rendered:
-        cuda = self.renderer.cuda
-        with cuda.side_stream():
-            by_gpu = self._completed(batch := decode(), request, pools)
-            try:
-                result = self.renderer.render(request, batch)
-            finally:
-                if by_gpu is not None:
-                    cuda.drain()  # Those pixels are another stream's, and are reused once dropped.
-            if self.difference is None and len(result.images) and (by_gpu is None or by_gpu.any()):
-                cuda.drain()
-                self.difference = self._reference.check(result, request, pools, by_gpu)
-        if not self.renderer.form.stacked:
-            result.images = list(result.images)
-        return result
-
-    def _finish_fields(
         self,
-        specs: Sequence[FieldSpec],
-        decode: Callable[[], DecodedBatch],
+        decode: Callable[[NDArray[np.intp]], tuple[DecodedBatch, NDArray[np.bool_] | None]],
         request: Request,
+        fields: Sequence[GpuField],
         pools: ThreadPools,
     ) -> list[Rendered]:
-        cuda, results = self.renderer.cuda, []
-        with cuda.side_stream():
-            fields = [self._field(spec) for spec in specs]
-            members = [np.flatnonzero(request.fields == number) for number in range(len(fields))]
-            labels = [
-                i for x, own in zip(fields, members, strict=True) if x.has_labels for i in own
-            ]
-            by_gpu = self._completed(batch := decode(), request, pools, labels)
+        members, results, on_gpu = members_of(request, len(fields)), [], self._first.decodes_on_gpu
+        parts = [request]
+        if request.fields is not None:
+            parts = [dataclasses.replace(request.select(own), fields=None) for own in members]
+        for_the_cpu = [np.arange(0)]
+        for field, part, own in zip(fields, parts, members, strict=True) if self._others else ():
+            for_the_cpu.append(
+                own if on_gpu and field.has_labels else own[field.without_kernels(part)]
+            )
+        with self._cuda.side_stream():
+            batch, by_gpu = decode(np.concatenate(for_the_cpu))
             try:
-                for field, own in zip(fields, members, strict=True):
-                    part = dataclasses.replace(request.select(own), fields=None)
-                    result = field.renderer.render(part, batch.select(own))
-                    if len(result.images) and field.is_new(part):
-                        cuda.drain()
-                        decoded = by_gpu[own] if by_gpu is not None and by_gpu[own].any() else None
-                        field.reference.check(result, part, pools, decoded)
+                for field, part, own in zip(fields, parts, members, strict=True):
+                    results.append(result := field.renderer.render(part, batch.select(own)))
+                    self._check(field, part, result, None if by_gpu is None else by_gpu[own], pools)
                     field.finish(result)
-                    results.append(result)
             finally:
-                if by_gpu is not None:
-                    cuda.drain()
+                if on_gpu:  # Those pixels are another stream's, and are reused once dropped.
+                    self._cuda.drain()
         batch.result.failures.clear()
         results[0].include(batch.result, members[0])
         results[0].cache_hits = batch.result.cache_hits
         return results
+
+    def _check(
+        self,
+        field: GpuField,
+        request: Request,
+        result: Rendered,
+        by_gpu: NDArray[np.bool_] | None,
+        pools: ThreadPools,
+    ) -> None:
+        """The self-check, of the engine's first images and of each new way to use a kernel."""
+        is_own_work = by_gpu is None or by_gpu.any()
+        is_first = self.difference is None and is_own_work
+        if len(result.images) and (field.has_new_passes() | is_first):
+            self._cuda.drain()
+            difference = field.reference.check(
+                result, request, pools, by_gpu if is_own_work else None
+            )
+            self.difference = difference if is_first else self.difference

@@ -1,21 +1,18 @@
-"""The tensors of a batch whose images each have steps of their own, as a traced batch's do."""
+"""What the kernels need to make one tensor of a batch."""
 
 import dataclasses
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fastload._engines.cpu import CpuEngine
-from fastload._engines.engine import OutputSpec, Rendered
+from fastload._engines.engine import FieldSpec, OutputSpec, Rendered
 from fastload._engines.gpu.renderer import GpuRenderer
 from fastload._engines.selfcheck import Reference
 from fastload._model import operations as ops
-from fastload._model.recipe import Recipe
+from fastload._model.recipe import Recipe, every_operation
 from fastload._model.request import Request
-from fastload._runtime.buffers import BufferPool
 from fastload._runtime.cuda import Cuda
 
 
@@ -26,64 +23,58 @@ def is_looked_up(recipe: Recipe) -> bool:
     return not recipe.fractional and (recipe.channels == 1 or not is_line)
 
 
-@dataclass(frozen=True)
-class FieldSpec:
-    recipes: tuple[Recipe, ...]  # They have no operations, since those are among the steps.
-    size: ops.Size
-    form: OutputSpec
-
-    @property
-    def suits_kernels(self) -> bool:
-        return len(self.recipes) == 1 or not any(map(is_looked_up, self.recipes))
+def suits_kernels(spec: FieldSpec) -> bool:
+    return bool(spec.size) and (len(spec.recipes) == 1 or not any(map(is_looked_up, spec.recipes)))
 
 
 class GpuField:
-    def __init__(self, spec: FieldSpec, cuda: Cuda, approximate_decode: bool) -> None:
+    def __init__(
+        self, spec: FieldSpec, is_traced: bool, cuda: Cuda, approximate_decode: bool
+    ) -> None:
+        """A traced image may be a mask, and its steps may hold any operation."""
         recipes, form = spec.recipes, spec.form
-        self.has_labels = is_looked_up(recipes[0])
+        assert spec.size
+        self.has_labels = is_traced and is_looked_up(recipes[0])
         self._levels = recipes[0].levels_as(form.dtype) if self.has_labels else None
         if self.has_labels:
             recipes = (dataclasses.replace(recipes[0], levels=None),)
             form = dataclasses.replace(form, dtype=torch.uint8)
-        self.renderer = GpuRenderer(recipes, form, spec.size, cuda, has_steps=True)
-        on_host = OutputSpec(form.dtype, stacked=True)
-        cpu = CpuEngine(recipes, on_host, BufferPool(), approximate_decode, spec.size)
-        self.reference = Reference(cpu, recipes)
-        self._checked: set[Any] = set()
+        self.renderer = GpuRenderer(recipes, form, spec.size, cuda, approximate_decode, is_traced)
+        on_host = FieldSpec(recipes, OutputSpec(form.dtype, stacked=True), spec.size)
+        self.reference = Reference(on_host, approximate_decode)
+        self._lacking = np.array([_lacks_a_kernel(recipe.operations) for recipe in recipes])
+        self._checked = 0
 
-    def is_new(self, request: Request) -> bool:
-        """Whether it has a kind of step that has not been through the self-check."""
-        kinds = {None, *(_kind(op) for steps in request.steps or () for op in steps)}
-        is_new, self._checked = not kinds <= self._checked, self._checked | kinds
-        return is_new
+    def has_new_passes(self) -> bool:
+        """Whether a kernel has been used in a new way since this was last asked."""
+        before, self._checked = self._checked, len(self.renderer.ways)
+        return self._checked > before
+
+    def without_kernels(self, request: Request) -> NDArray[np.bool_]:
+        """The images with a step that has no kernel. csrc/jobs/window_job.cpp does those steps."""
+        numbers = request.recipe_numbers() if len(self._lacking) > 1 else 0 * request.rows
+        lacking: NDArray[np.bool_] = self._lacking[numbers]
+        return lacking | [*map(_lacks_a_kernel, request.steps)] if request.steps else lacking
 
     def finish(self, result: Rendered) -> None:
         """Call under the side stream."""
-        uploader, levels = self.renderer.form.uploader, self._levels
+        form, levels = self.renderer.form, self._levels
         if levels and isinstance(result.images, torch.Tensor):
-            if uploader:
-                result.images = uploader.convert(result.images, levels)
+            if form.uploader:
+                result.images = form.uploader.convert(result.images, levels)
             else:
                 result.images = levels.of_bytes(result.images, levels.values())
             result.ready = self.renderer.cuda.record_event()
+        if not form.stacked:
+            result.images = list(result.images)
 
 
-def _kind(op: ops.Operation) -> Any:
-    return type(op), getattr(op, "adjustment", None), getattr(op, "resampler", None)
-
-
-def needing_the_cpu(request: Request) -> NDArray[np.intp]:
-    """The images with a step that has no kernel. csrc/jobs/window_job.cpp does those steps."""
-    each = enumerate(request.steps or ())
-    return np.array([i for i, steps in each if any(map(_lacks_kernel, steps))], np.intp)
-
-
-def _lacks_kernel(op: ops.Operation) -> bool:
-    if isinstance(op, ops.Warp):
-        return op.sampling.exact
-    if isinstance(op, ops.Blur):
-        return op.exact
-    return isinstance(op, ops.Resize) and (
-        op.resampler.filter == ops.Filter.LANCZOS
-        or op.resampler.arithmetic == ops.Arithmetic.EXACT_BYTES
-    )
+def _lacks_a_kernel(operations: Sequence[ops.Operation]) -> bool:
+    for op in every_operation(operations):
+        if resampler := getattr(op, "resampler", None):
+            is_exact = resampler.arithmetic == ops.Arithmetic.EXACT_BYTES
+            if is_exact or resampler.filter == ops.Filter.LANCZOS:
+                return True
+        elif getattr(getattr(op, "sampling", op), "exact", False):
+            return True
+    return False

@@ -43,3 +43,9 @@ class Schedule:
 
     def passes(self, launch: Launch) -> NDArray[np.void]:
         return self.words[launch.first :][: launch.passes * PASS_WORDS].view(_core.PASS)
+
+    def ways(self, launch: Launch) -> NDArray[np.int32]:
+        """A number for each pass, which is equal for those that take one path through a kernel."""
+        passes, kernel = self.passes(launch), launch.kind << 1 | launch.reads_scratch
+        ways: NDArray[np.int32] = passes["mode"] << 16 | passes["backend"] << 12
+        return ways | passes["border"] << 8 | kernel  # type: ignore[no-any-return]

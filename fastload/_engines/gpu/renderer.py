@@ -36,6 +36,7 @@ class GpuRenderer:
         self.programs = window_programs([x.operations for x in recipes], approximate_decode)
         self._recipes = recipes
         self.form = form
+        self.ways: set[int] = set()  # In which its batches have used the kernels.
         self._shape = recipes[0].channels, *size
         lines = [
             (x.levels.scale, x.levels.bias) if x.levels else ((1,) * 3, (0,) * 3) for x in recipes
@@ -86,6 +87,8 @@ class GpuRenderer:
         schedule = self.schedule(request, pixels)
         result.failures.update((sample, SizeMismatch()) for sample in schedule.unfit)
         if schedule.images:
+            for launch in schedule.launches:
+                self.ways.update(np.unique(schedule.ways(launch)).tolist())
             result.images = self._run(schedule)
             result.ready = self.cuda.record_event()
         result.seconds["launch"] = time.perf_counter() - start

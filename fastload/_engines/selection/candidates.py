@@ -1,6 +1,5 @@
 """Starts the engines that a loader could use, and puts each through its self-check."""
 
-import dataclasses
 import functools
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ import torch
 
 from fastload._engines import selfcheck
 from fastload._engines.cpu import CpuEngine
-from fastload._engines.engine import CannotServe, Engine, OutputSpec, Unusable
+from fastload._engines.engine import CannotServe, Engine, FieldSpec, OutputSpec, Unusable
 from fastload._engines.gpu import dali, launcher
 from fastload._engines.gpu.dali_graph import Graph
 from fastload._engines.gpu.decoders import nvjpeg
@@ -21,7 +20,6 @@ from fastload._engines.gpu.decoders.resident import ResidentDecoder
 from fastload._engines.gpu.engine import GpuEngine
 from fastload._engines.gpu.host import Host
 from fastload._engines.gpu.passes import Pixels
-from fastload._engines.gpu.renderer import GpuRenderer
 from fastload._engines.gpu.resident import ResidentRows
 from fastload._engines.selection import sample as samples
 from fastload._engines.selection import timing
@@ -43,7 +41,7 @@ class EngineConfig:
     threads: int
     batch_size: int
     approximate_decode: bool
-    size: Size | None  # Of every result, where that is known from the sources.
+    size: Size | None  # Of every result, if they have one.
     holdings: ResidentRows | None = None  # With resident=True.
     pinned: str | None = None  # The engine of a saved state.
     deterministic: bool = False
@@ -51,8 +49,12 @@ class EngineConfig:
         False  # Whether each image comes with its operations, and the recipe has none.
     )
 
+    @property
+    def spec(self) -> FieldSpec:
+        return FieldSpec(self.recipes, self.form, self.size)
+
     def cpu_engine(self, buffers: BufferPool) -> CpuEngine:
-        return CpuEngine(self.recipes, self.form, buffers, self.approximate_decode, self.size)
+        return CpuEngine(self.approximate_decode, buffers)
 
 
 class Candidates:
@@ -89,7 +91,7 @@ class Candidates:
             obstacle = launcher.obstacle(self.cuda.device)
             if name == "dali" and obstacle:
                 raise CannotServe(f"{self._beyond_dali}, and {obstacle}")
-            if self._size is None or obstacle:
+            if self.config.size is None or obstacle:
                 raise CannotServe(obstacle or "the size of the images depends on the file")
 
     def needs_kernels(self, name: str) -> bool:
@@ -104,7 +106,7 @@ class Candidates:
             return self._checked_kernels()
         engine = {"dali": self._dali, "nvjpeg": self._nvjpeg, "resident": self._resident}[name]()
         if len(self.sample.rows):
-            engine.submit(self.few[0], self._pools).result()
+            self._run(engine, self.few[0])
         if engine.difference is None and self.config.name == "auto" and name != "resident":
             raise CannotServe("a sample of the dataset held no JPEG that it could take")
         return engine
@@ -115,7 +117,8 @@ class Candidates:
             engine = self.start(name)
             if not (is_timed and len(self.sample.rows)):
                 return Verdict()
-            return Verdict(timing.rate(engine, self.sample, self._timed_size(), self._pools))
+            spec, count = self.config.spec, self._timed_size()
+            return Verdict(timing.rate(engine, spec, self.sample, count, self._pools))
         except Exception as error:
             return Verdict.of(error)
 
@@ -128,11 +131,6 @@ class Candidates:
     def _timed_size(self) -> int:
         area = samples.areas(self.few[1]).sum() / max(len(self.few[1]), 1)
         return timing.timed_batch_size(self.config.batch_size, self.config.threads, area)
-
-    @functools.cached_property
-    def _size(self) -> Size | None:
-        sizes = {self.config.size or recipe.size for recipe in self.config.recipes}
-        return sizes.pop() if len(sizes) == 1 else None
 
     @functools.cached_property
     def _beyond_dali(self) -> str | None:
@@ -154,9 +152,7 @@ class Candidates:
         arguments = config.threads, config.batch_size
         if self._beyond_dali:
             return self._decoding(DaliLibrary(self.cuda.device, *arguments))
-        stacked = dataclasses.replace(config.form, stacked=True)
-        cpu = CpuEngine(config.recipes, stacked, self._buffers, approximate_decode=False)
-        return dali.DaliEngine(config.recipes[0], config.form, cpu, *arguments)
+        return dali.DaliEngine(config.spec, CpuEngine(False, self._buffers), *arguments)
 
     def _nvjpeg(self) -> GpuEngine:
         return self._decoding(nvjpeg.NvjpegLibrary(self.cuda.device))
@@ -164,8 +160,7 @@ class Candidates:
     def _decoding(self, library: JpegLibrary) -> GpuEngine:
         self._checked_kernels()
         stream = cuda.decoders_of(self.cuda.device) if self.config.form.uploader else self.cuda
-        programs = window_programs([x.operations for x in self.config.recipes])
-        return self._engine(library.name, [JpegDecoder(library, programs, stream)], False)
+        return self._engine(library.name, [JpegDecoder(library, stream)], False)
 
     def _resident(self) -> GpuEngine:
         assert self.config.holdings
@@ -178,30 +173,24 @@ class Candidates:
         if self._hybrid:
             return self._hybrid
         engine = self._engine("hybrid", [], self.config.approximate_decode)
+        renderer = engine.field(self.config.spec, self.config.has_steps).renderer
         is_compiled = self.cuda.device.type == "cuda"
         if is_compiled:
-            engine.renderer.compile()
+            renderer.compile()
         few, pixels = self.few
-        if is_compiled and len(few.rows) and not self.config.size:
-            large = samples.shrunk_on_the_cpu(few, engine.renderer.programs, self._pools)
+        if is_compiled and len(few.rows) and all(recipe.size for recipe in self.config.recipes):
+            large = samples.shrunk_on_the_cpu(few, renderer.programs, self._pools)
             if len(large.rows):
-                engine.submit(large, self._pools).result()
+                self._run(engine, large)
                 engine.difference = None  # So that the next batch is checked too.
         if len(few.rows):
-            engine.submit(selfcheck.covering(engine.renderer, few, pixels), self._pools).result()
+            self._run(engine, selfcheck.covering(renderer, few, pixels))
         self._hybrid = engine
         return engine
 
+    def _run(self, engine: Engine, request: Request) -> None:
+        engine.submit(request, [self.config.spec], self._pools).result()
+
     def _engine(self, name: str, first: list[Decoder], approximate_decode: bool) -> GpuEngine:
         """The CPU decodes what the `first` decoders leave."""
-        config, size = self.config, self._size
-        assert size
-        on_host = OutputSpec(config.form.dtype, stacked=True)
-        cpu = CpuEngine(config.recipes, on_host, self._buffers, approximate_decode, size)
-        renderer = GpuRenderer(
-            config.recipes, config.form, size, self.cuda, approximate_decode, config.has_steps
-        )
-        decoders = [*first, CpuDecoder(renderer.programs, self.cuda)]
-        return GpuEngine(
-            name, decoders, renderer, selfcheck.Reference(cpu, config.recipes), approximate_decode
-        )
+        return GpuEngine(name, [*first, CpuDecoder(self.cuda)], self.cuda, approximate_decode)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from fastload._engines.engine import CannotServe, Engine
+from fastload._engines.engine import CannotServe, Engine, FieldSpec
 from fastload._engines.gpu import launcher
 from fastload._engines.selection.candidates import Candidates, EngineConfig
 from fastload._engines.selection.trials import Trials
@@ -28,6 +28,8 @@ class EngineSelection:
     reason: str
     details: list[str] = field(default_factory=list)  # For explain().
     warnings: list[str] = field(default_factory=list)
+    # What it was chosen for. An engine finds its work for this very object fastest.
+    spec: FieldSpec = field(init=False)
 
 
 class EngineSelector:
@@ -42,6 +44,7 @@ class EngineSelector:
         if self._last is None or self._last[0] != config:
             self._last = None  # The old engine's memory is free before the new one is built.
             self._last = config, self._choose(config, sampler)
+            self._last[1].spec = config.spec
         return self._last[1]
 
     def _choose(self, config: EngineConfig, sampler: Sampler) -> EngineSelection:

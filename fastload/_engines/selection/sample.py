@@ -41,10 +41,10 @@ def few_of(
 ) -> tuple[Request, Pixels]:
     """The samples for the self-check, and their sizes."""
     samples = np.arange(0, len(request.rows), max(-(-len(request.rows) // _CHECKED), 1))
-    decoder, pixels = CpuDecoder(programs, Host()), np.zeros(0, _core.PIXELS)
+    decoder, pixels = CpuDecoder(Host()), np.zeros(0, _core.PIXELS)
     while len(pixels) < len(samples) and areas(pixels).sum() < _CHECKED_PIXELS:
         more = request.select(samples[len(pixels) :][:_AT_A_TIME])
-        pixels = np.concatenate([pixels, decoder.start(more, pools)().pixels])
+        pixels = np.concatenate([pixels, decoder.start(more, programs, pools)().pixels])
     return request.select(samples[: len(pixels)]), pixels
 
 
@@ -68,7 +68,7 @@ def shrunk_on_the_cpu(
     large = _with_sources(request, [None] * len(records), records, [line])
     if request.params is not None:
         large = draws.with_examples(large, programs, records["size"])
-    pixels = CpuDecoder(programs, Host()).start(large, pools)().pixels
+    pixels = CpuDecoder(Host()).start(large, programs, pools)().pixels
     return large.select(np.flatnonzero(pixels["steps_done"]))
 
 

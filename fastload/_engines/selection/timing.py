@@ -5,7 +5,7 @@ from collections import deque
 
 import numpy as np
 
-from fastload._engines.engine import Engine, Promise, Rendered
+from fastload._engines.engine import Engine, FieldSpec, Promise, Rendered
 from fastload._model.request import Request
 from fastload._runtime.threads import ThreadPools
 
@@ -22,18 +22,20 @@ def timed_batch_size(batch_size: int, threads: int, area: float) -> int:
     return max(min(batch_size, int(pixels / max(area, 1))), 1)
 
 
-def rate(engine: Engine, sample: Request, batch_size: int, pools: ThreadPools) -> float:
+def rate(
+    engine: Engine, spec: FieldSpec, sample: Request, batch_size: int, pools: ThreadPools
+) -> float:
     """Images a second, up to batches that are complete on the GPU. It uses no random generator."""
     batch = sample.select(np.resize(np.arange(len(sample.rows)), batch_size))
 
     def run(seconds: float, depth: int) -> float:
         start, count = time.perf_counter(), 0
-        queue: deque[Promise[Rendered]] = deque()
+        queue: deque[Promise[list[Rendered]]] = deque()
         while queue or not count:
             while len(queue) < depth and (count < depth or time.perf_counter() < start + seconds):
-                queue.append(engine.submit(batch, pools))
+                queue.append(engine.submit(batch, [spec], pools))
                 count += 1
-            if (ready := queue.popleft().result().ready) is not None:
+            if (ready := queue.popleft().result()[0].ready) is not None:
                 ready.synchronize()
         return count * batch_size / (time.perf_counter() - start)
 

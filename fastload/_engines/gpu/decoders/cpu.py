@@ -32,8 +32,7 @@ def window_programs(
 class CpuDecoder:
     decodes_on_gpu = False
 
-    def __init__(self, programs: list[_core.Program], cuda: Cuda) -> None:
-        self._programs = programs
+    def __init__(self, cuda: Cuda) -> None:
         self._cuda = cuda
         self._sample_bytes = 0  # The most that a batch has had for each.
 
@@ -41,12 +40,16 @@ class CpuDecoder:
         return "The CPU decodes each crop's window, which is uploaded as uint8."
 
     def start(
-        self, request: Request, pools: ThreadPools, place: torch.Tensor | None = None
+        self,
+        request: Request,
+        programs: Sequence[_core.Program],
+        pools: ThreadPools,
+        place: torch.Tensor | None = None,
     ) -> Callable[[], DecodedBatch]:
         """`place` is where on the GPU the windows go, if not into new memory."""
         arena = self._cuda.pinned(size_class(self._sample_bytes * len(request.rows)))
         job = _core.WindowJob(
-            pools.pool, request, self._programs, pillow.max_pixels(pools.room), arena.numpy()
+            pools.pool, request, programs, pillow.max_pixels(pools.room), arena.numpy()
         )
 
         def finish() -> DecodedBatch:

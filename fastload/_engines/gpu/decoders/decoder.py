@@ -1,6 +1,6 @@
 """What every decoder of the GpuEngine is given, and what it gives back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -51,5 +51,7 @@ class Decoder(Protocol):
 
     def describe(self) -> str: ...
 
-    def start(self, request: Request, pools: ThreadPools) -> Callable[[], DecodedBatch]:
+    def start(
+        self, request: Request, programs: Sequence[_core.Program], pools: ThreadPools
+    ) -> Callable[[], DecodedBatch]:
         """Begins the host's part. Call the result under the side stream, to get the pixels."""

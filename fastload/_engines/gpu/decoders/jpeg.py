@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -47,18 +47,19 @@ class JpegLibrary(Protocol):
 class JpegDecoder:
     decodes_on_gpu = True
 
-    def __init__(self, library: JpegLibrary, programs: list[_core.Program], cuda: Cuda) -> None:
+    def __init__(self, library: JpegLibrary, cuda: Cuda) -> None:
         """`cuda` has the decoders' stream. Hold the pixels until the kernels have read them."""
         self._library = library
-        self._programs = programs
         self._cuda = cuda
         self._has_worked = False
 
     def describe(self) -> str:
         return f"{self._library.title} decodes JPEGs, and the CPU other files."
 
-    def start(self, request: Request, pools: ThreadPools) -> Callable[[], DecodedBatch]:
-        job = _core.ReadJob(pools.pool, request, self._programs, pillow.max_pixels(pools.room))
+    def start(
+        self, request: Request, programs: Sequence[_core.Program], pools: ThreadPools
+    ) -> Callable[[], DecodedBatch]:
+        job = _core.ReadJob(pools.pool, request, programs, pillow.max_pixels(pools.room))
         return functools.partial(self._finish, job, request)
 
     def _finish(self, job: _core.ReadJob, request: Request) -> DecodedBatch:

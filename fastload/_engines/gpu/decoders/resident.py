@@ -1,7 +1,7 @@
 """resident=True: the pixels are uploaded once, and a batch is a table of their addresses."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -34,15 +34,14 @@ class ResidentDecoder:
         self._is_cached = np.append(held.sources.records["kind"] == RecordKind.RAW, False)
         with cuda.side_stream():
             self._memory = cuda.empty((int(ends[-1]),), torch.uint8)
-            copier = CpuDecoder(window_programs([()], channels=channels), cuda)
-            self._upload(held, records, ends, copier, pools)
+            self._upload(held, records, ends, window_programs([()], channels=channels), pools)
 
     def _upload(
         self,
         held: ResidentRows,
         records: Records,
         ends: Rows,
-        copier: CpuDecoder,
+        programs: Sequence[_core.Program],
         pools: ThreadPools,
     ) -> None:
         whole = records.copy()
@@ -50,12 +49,12 @@ class ResidentDecoder:
         sources = Sources(
             [None] * len(whole), np.zeros(len(whole), np.int32), whole, held.sources.memories
         )
-        start = offset = 0
+        start, offset, copier = 0, 0, CpuDecoder(self._cuda)
         while start < len(whole):
             end = max(int(np.searchsorted(ends, offset + CHUNK_BYTES, "right")), start + 1)
             chunk = np.arange(start, end)
             request = Request(sources, chunk)
-            pixels = copier.start(request, pools, self._memory[offset:])().pixels
+            pixels = copier.start(request, programs, pools, self._memory[offset:])().pixels
             pixels["original_size"] = records["original_size"][chunk]
             self._pixels[held.rows[chunk]] = pixels
             self._cuda.drain()
@@ -64,7 +63,9 @@ class ResidentDecoder:
     def describe(self) -> str:
         return f"{self._count:,} images stay on the device, in {len(self._memory) / 1e6:,.1f} MB."
 
-    def start(self, request: Request, pools: ThreadPools) -> Callable[[], DecodedBatch]:
+    def start(
+        self, request: Request, programs: Sequence[_core.Program], pools: ThreadPools
+    ) -> Callable[[], DecodedBatch]:
         return functools.partial(self._look_up, request)
 
     def _look_up(self, request: Request) -> DecodedBatch:
