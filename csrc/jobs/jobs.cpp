@@ -1,7 +1,6 @@
 #include "jobs/jobs.h"
 
 #include <algorithm>
-#include <stdexcept>
 #include <utility>
 
 #include "base/stopwatch.h"
@@ -74,7 +73,7 @@ Plan& SampleJob::plan_for(Sample& sample, const Source& source) const {
   sample.original = original;
   sample.stored = stored;
   sample.reduction = 1;
-  draw(sample.program->operations, work_.key, sample.position, original, plan);
+  make_plan(sample.steps, sample.program->operations, sample.params, original, plan);
   read_copy(plan, original, stored);
   return plan;
 }
@@ -109,7 +108,7 @@ void SampleJob::run(size_t index) noexcept {
       }
       if (sample.record.kind != kEncoded ||
           (source.open_encoded(sample.record, work_.max_pixels) && wait_for_memory())) {
-        const std::vector<Operation>& recipe = sample.program->operations;
+        const auto& recipe = sample.steps.empty() ? sample.program->operations : sample.steps;
         if (!recipe.empty() && std::holds_alternative<Indices>(recipe[0])) source.use_indices();
         process(index, source);
         source.check_unchanged();
@@ -198,7 +197,7 @@ void RenderJob::render(size_t index, const Plan& plan, RowReader& source) {
     if ((own_bytes_ += bytes) > room()) throw Unfit{};
     sample.contents.resize(bytes);
   } else if (bytes != place.size) {
-    throw std::logic_error("the recipe's result does not fit its place in the batch");
+    throw Unfit{};  // The file has been replaced since its place was measured.
   }
   uint8_t* out = place.data ? const_cast<uint8_t*>(place.data) : sample.contents.data();
   const MemoryHints hints{place.size * count() > kCacheableBytes,

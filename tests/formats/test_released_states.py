@@ -1,6 +1,7 @@
-"""A state that the release saved goes on with the release's own batches, on every route."""
+"""Saved states of every version resume, on every route."""
 
 import json
+import warnings
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,10 @@ import torch
 
 from support import released_routes as released
 
-FOLDER = Path(__file__).parent / "released_states" / "009f777"
+FOLDER = Path(__file__).parent / "released_states"
+ROUTES = sorted(released.ROUTES)
+# These add up to so many random numbers to each label.
+DRAWS_IN_LABELS = {"own": 3, "own-workers": 3, "own-collate": 1, "own-unknown-step": 1}
 
 
 @pytest.fixture(scope="module")
@@ -16,40 +20,24 @@ def root(tmp_path_factory):
     return released.write_images(tmp_path_factory.mktemp("released") / "images")
 
 
-def saved(route):
-    return json.loads((FOLDER / f"{route}.json").read_text())
+def saved(folder, route):
+    return json.loads((FOLDER / folder / f"{route}.json").read_text())
 
 
-# Their own code now draws the choices that the engine used to.
-TRACED = [x for x in released.ROUTES if x.startswith(("own", "unknown"))]
-
-
-@pytest.mark.parametrize("route", sorted(released.ROUTES.keys() - TRACED))
-def test_the_rest_of_the_epoch_has_the_same_random_choices(root, tmp_path, route):
-    loader = released.loader_for(route, root, tmp_path)
-    loader.load_state_dict(saved(route)["state"])
-    ours = released.summary(loader)
-    torch.testing.assert_close(ours, saved(route)["batches"], atol=0.006, rtol=0)
-
-
-@pytest.mark.parametrize("route", TRACED)
-def test_a_traced_dataset_goes_on_with_the_same_samples(root, tmp_path, monkeypatch, route):
-    monkeypatch.setattr(released, "Drawing", released.Own)  # Its labels are then its indices.
-    loader = released.loader_for(route, root, tmp_path)
-    loader.load_state_dict(saved(route)["state"])
-    with pytest.warns(UserWarning, match="drawn anew"):
+@pytest.mark.parametrize("route", ROUTES)
+def test_version_1_goes_on_with_the_same_samples_and_one_warning(root, tmp_path, route):
+    loader, old = released.loader_for(route, root, tmp_path), saved("009f777", route)
+    loader.load_state_dict(old["state"])
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
         ours = released.summary(loader)
-    added = [old[0] - new[0] for old, new in zip(saved(route)["batches"], ours, strict=True)]
-    if route in ("own", "own-workers"):
-        assert all(0 <= x < 3 for x in added)
-    elif loader.collate_fn is released.mixing:  # It adds a fraction, which is drawn anew.
-        assert [int(x[0]) for x in ours] == [int(x[0]) for x in saved(route)["batches"]]
-    else:
-        assert not any(added)
+    assert ["drawn anew" in str(x.message) for x in caught] == [True] * (route != "tensors")
+    apart = [abs(x[0] - y[0]) for x, y in zip(old["batches"], ours, strict=True)]
+    assert max(apart) <= (2 if route == "folder-functions" else DRAWS_IN_LABELS.get(route, 0))
 
 
-@pytest.mark.filterwarnings("ignore", "error:fastload")
-def test_a_seed_gives_fastai_the_same_random_choices(root):
-    pytest.importorskip("fastai")
-    ours = released.summary(released.fastai_pass(root))
-    torch.testing.assert_close(ours, saved("fastai")["batches"], atol=0.006, rtol=0)
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("version-2/*.json")), ids=lambda x: x.stem)
+def test_version_2_goes_on_with_the_same_batches(root, tmp_path, path):
+    loader, old = released.loader_for(path.stem, root, tmp_path), saved("version-2", path.stem)
+    loader.load_state_dict(old["state"])
+    torch.testing.assert_close(released.summary(loader), old["batches"], atol=2e-4, rtol=0)

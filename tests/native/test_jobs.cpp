@@ -3,10 +3,12 @@
 #include <filesystem>
 #include <fstream>
 
+#include "draws.h"
 #include "jobs/jobs.h"
 #include "jobs/peek.h"
 #include "jobs/window_job.h"
 #include "jpegs.h"
+#include "read/file_job.h"
 
 using namespace fastload;
 using check::between;
@@ -23,7 +25,7 @@ class Folder {
   Folder() {
     std::filesystem::create_directories(root_);
     for (int i = 0; i + 1 < kFiles; ++i) {
-      const std::vector<uint8_t> file = random_jpeg({between(8, 90), between(8, 90)});
+      const std::vector<uint8_t> file = random_jpeg(sizes_[i] = {between(8, 90), between(8, 90)});
       std::ofstream(path(i), std::ios::binary)
           .write(reinterpret_cast<const char*>(file.data()), file.size());
     }
@@ -32,12 +34,14 @@ class Folder {
 
   std::string path(int index) const { return root_ / std::to_string(index); }
 
-  Work work(uint64_t key) const {
-    Work work{{program_}, std::vector<Sample>(kFiles), key, 1 << 20};
+  // So many samples in a row have each file.
+  Work work(uint64_t key, int sharing = 1) const {
+    Work work{{program_}, std::vector<Sample>(kFiles), 1 << 20};
     for (int i = 0; i < kFiles; ++i) {
-      work.samples[i].path = path(i);
+      work.samples[i].path = path(i / sharing);
       work.samples[i].program = program_.get();
-      work.samples[i].position = i;
+      work.samples[i].params =
+          some_params(program_->operations, key * kFiles + i, sizes_[i / sharing]);
     }
     return work;
   }
@@ -48,20 +52,20 @@ class Folder {
   }
 
  private:
+  std::vector<Size> sizes_ = std::vector<Size>(kFiles, {30, 30});
   std::filesystem::path root_ =
       std::filesystem::temp_directory_path() / ("fastload-test-" + std::to_string(getpid()));
-  std::shared_ptr<const Program> program_ = std::make_shared<Program>(
-      Program{{RandomResizedCrop{kSize, {0.08, 1}, {0.75, 1.33}, {}}, RandomFlip{}},
-              portable_kernels(),
-              Writer(portable_kernels(), {}, true)});
+  std::shared_ptr<const Program> program_ =
+      std::make_shared<Program>(Program{{random_crop(kSize), random_flip()},
+                                        portable_kernels(),
+                                        Writer(portable_kernels(), {}, true)});
 };
 
 }  // namespace
 
 TEST(outputs_that_share_a_source_are_those_decoded_apart) {
   const Folder folder;
-  Work apart = folder.work(3);
-  for (int i = 0; i < kFiles; ++i) apart.samples[i].path = folder.path(i / 3);
+  Work apart = folder.work(3, 3);
   Work shared = apart;
   for (int i = 0; i < kFiles; ++i) {
     shared.samples[i].follows = i % 3;
@@ -194,7 +198,8 @@ TEST(windows_that_overflow_their_arena_come_out_the_same) {
     for (int i = 0; i + 1 < kFiles; ++i) {
       const Pixels pixels = job->pixels(i);
       Plan plan;
-      draw(job->sample(i).program->operations, key, i, {pixels.size[1], pixels.size[0]}, plan);
+      make_plan({}, job->sample(i).program->operations, job->sample(i).params,
+                {pixels.size[1], pixels.size[0]}, plan);
       const auto [x, y] = plan.window;
       const auto first = all.begin() + (pixels.address + pixels.strides[0] * y.begin + 3 * x.begin);
       in_order.insert(in_order.end(), first, first + 3 * plan.window.size().area());
@@ -204,5 +209,31 @@ TEST(windows_that_overflow_their_arena_come_out_the_same) {
   };
   for (uint64_t key = 0; key < 30; ++key) {
     CHECK(windows(key, between(0, 20000)) == windows(key, kFiles * 3 * 90 * 90));
+  }
+}
+
+TEST(files_are_read_with_their_sizes_into_buffers_that_batches_share) {
+  const Folder folder;
+  Pool pool(4);
+  const auto buffers = std::make_shared<FileBuffers>();
+  for (int round = 0; round < 20; ++round) {
+    std::vector<std::shared_ptr<FileJob>> jobs;
+    for (int batch = 0; batch < 3; ++batch) {
+      std::vector<FileJob::File> files;
+      for (int i = 0; i < kFiles; ++i) files.push_back({{}, folder.path(i)});
+      pool.submit(jobs.emplace_back(std::make_shared<FileJob>(std::move(files), buffers)));
+    }
+    jobs[1]->cancel();
+    CHECK(jobs[2]->wait());
+    const std::vector<Record> records = jobs[2]->records();
+    CHECK(records.back().kind == kFile && !records.back().original().area());
+    for (int i = 0; i + 1 < kFiles; ++i) {
+      Source source;
+      if (records[i].kind != kEncoded) continue;  // Such as a CMYK file.
+      CHECK(source.open_bytes(records[i].bytes(), 1 << 20));
+      CHECK(source.original() == records[i].original());
+    }
+    CHECK(std::count_if(records.begin(), records.end(),
+                        [](const Record& x) { return x.kind == kEncoded; }) > kFiles / 2);
   }
 }

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/checksum.h"
+#include "draws.h"
 #include "jobs/jobs.h"
 #include "jobs/storage.h"
 #include "jpeg/encoder.h"
@@ -29,13 +30,13 @@ Record record_of(const std::vector<uint8_t>& bytes, Size size, RecordKind kind) 
 
 Work work_of(const std::vector<Record>& records, uint64_t key) {
   const Kernels& kernels = chosen_kernels();
-  const RandomResizedCrop crop{{9, 9}, {0.08, 1}, {0.75, 1.33}, {}};
-  Work work{
-      {std::make_shared<Program>(Program{{crop}, kernels, Writer(kernels, {}, false)})}, {}, key};
+  const RandomResizedCrop crop = random_crop({9, 9});
+  Work work{{std::make_shared<Program>(Program{{crop}, kernels, Writer(kernels, {}, false)})}, {}};
   for (const Record& record : records) {
     Sample& sample = work.samples.emplace_back();
     sample.record = record;
     sample.program = work.programs[0].get();
+    if (record.original().area() > 0) sample.params = some_params({crop}, key, record.original());
   }
   return work;
 }

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from support.common import PILLOW_SIMD
+
 from fastload._cli.photos import photo_like
 
 vision = pytest.importorskip("fastai.vision.all")
@@ -30,7 +32,7 @@ def from_folder(root, item_tfms, **fixed):
     )
 
 
-def assert_same_batches(ours, theirs, most=2):
+def assert_same_batches(ours, theirs, most=2 * PILLOW_SIMD):
     ours, theirs = list(ours), list(theirs)
     assert len(ours) == len(theirs) > 0
     for mine, expected in zip(ours, theirs, strict=True):

@@ -1,7 +1,7 @@
-"""A loader for each route of the release 009f777, and what its batches are pinned by.
+"""A loader for each route, and what its batches are pinned by.
 
-The files in tests/formats/released_states/009f777 were written by running this module under that
-release, with their folder as the argument. They are never written again.
+The files under tests/formats/released_states were written by running this module, with their folder
+and any routes as the arguments: those of 009f777 under that release. They are never written again.
 """
 
 import itertools
@@ -135,19 +135,6 @@ def loader_for(route, root, scratch):
     return fastload.DataLoader(dataset, BATCH_SIZE, shuffle=True, engine="cpu", **options)
 
 
-def fastai_pass(root):
-    """fastai's loaders save no state, so a seed stands for one."""
-    from fastai.vision.all import RandomResizedCrop, set_seed
-
-    from fastload.fastai import ImageDataLoaders
-
-    files = sorted(root.rglob("*.png"))
-    options = {"item_tfms": RandomResizedCrop(16), "bs": BATCH_SIZE, "num_workers": 0}
-    set_seed(1)
-    loaders = ImageDataLoaders.from_lists(root, files, [*range(COUNT)], seed=0, **options)
-    return [*loaders.train, *loaders.train]
-
-
 def summary(batches):
     """Each sample's label, and the means of its image's quarters."""
     images, labels = (torch.cat(column).as_subclass(torch.Tensor) for column in zip(*batches))  # noqa: B905
@@ -158,8 +145,8 @@ def summary(batches):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         root = write_images(Path(scratch, "images"))
-        saved = {"fastai": {"batches": summary(fastai_pass(root))}}
-        for route in ROUTES:
+        saved = {}
+        for route in sys.argv[2:] or ROUTES:
             torch.manual_seed(7)
             loader = loader_for(route, root, Path(tempfile.mkdtemp(dir=scratch)))
             batches = iter(loader)

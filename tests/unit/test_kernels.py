@@ -27,11 +27,11 @@ from support.common import (
 )
 from support.kernel_cases import CASES, DISTINCT, OPERATIONS
 from support.private.capture import array_records
-from support.private.engines import CpuEngine, OutputSpec, Request
+from support.private.engines import CpuEngine, FieldSpec, OutputSpec, Request
 from support.private.gpu import CpuDecoder, GpuRenderer, Host, PassKind
-from support.private.model import Recipe, Sources
+from support.private.model import Library, Recipe, Sources, draws
 from support.private.model import operations as ops
-from support.private.runtime import BufferPool, ThreadPools
+from support.private.runtime import ThreadPools
 
 from fastload import DataLoader
 
@@ -90,14 +90,14 @@ _SIZES = st.tuples(st.integers(1, 20), st.integers(1, 20))
 _BORDERS = st.builds(ops.Border, st.sampled_from(ops.BorderMode), st.just((9.0, 99.0, 199.0)))
 _NEAREST = ops.Resampler(ops.Filter.NEAREST_PILLOW)
 _MOVES = st.one_of(
-    st.builds(ops.RandomFlip, st.booleans(), st.just(1.0)),
+    st.builds(ops.Flip, st.booleans(), st.none()),
     st.just(ops.Transpose()),
     st.builds(ops.Pad, st.tuples(*[st.integers(0, 25)] * 4), _BORDERS),
     st.builds(ops.Frame, _SIZES, _BORDERS, st.just(True)),
     st.builds(ops.Resize, _SIZES, st.just(_NEAREST)),
-    st.just(ops.Adjust(ops.Adjustment.SHARPNESS, ops.Backend.PILLOW, ops.Amount((2.0,)))),
-    st.just(ops.Adjust(ops.Adjustment.LIFT_SHADOWS, ops.Backend.PILLOW, ops.Amount((50.0,)))),
-    st.just(ops.Erase((0.1, 0.5), (0.5, 2), ops.Paint((1.0, 2.0, 3.0)))),
+    st.just(ops.Adjust(ops.Adjustment.SHARPNESS, ops.Backend.PILLOW, 2.0)),
+    st.just(ops.Adjust(ops.Adjustment.LIFT_SHADOWS, ops.Backend.PILLOW, 50.0)),
+    st.just(ops.Erase((0.1, 0.5), (-0.7, 0.7), ops.Paint((1.0, 2.0, 3.0)), Library.TIMM)),
 )
 
 
@@ -107,15 +107,15 @@ def test_any_order_of_steps_gives_the_cpu_engines_bytes(operations, size, channe
     pixels = np.random.default_rng(0).integers(0, 256, (1, *size, 3), np.uint8)
     records, memory = array_records(pixels, "HWC")
     rows = np.zeros(1, np.int64)
-    work = Request(
-        Sources([None], rows.astype(np.int32), records, (memory,)), rows, rows.view("u8"), 7
-    )
     recipe, form = Recipe(tuple(operations), None), OutputSpec(torch.uint8, True, channels_last)
-    pools = ThreadPools(1)
-    expected = CpuEngine([recipe], form, BufferPool(), False).render(work, pools).images
+    work = Request(Sources([None], rows.astype(np.int32), records, (memory,)), rows)
+    work, pools = draws.with_examples(work, [recipe.program], np.array([size])), ThreadPools(1)
+    expected = (
+        CpuEngine(False).submit(work, [FieldSpec((recipe,), form, None)], pools).result()[0].images
+    )
     renderer = GpuRenderer([recipe], form, recipe.size_for(size), Host())
     images = renderer.render(
-        work, CpuDecoder(renderer.programs, Host()).start(work, pools)()
+        work, CpuDecoder(Host()).start(work, renderer.programs, pools)()
     ).images
     pools.close()
     assert torch.equal(images, expected)

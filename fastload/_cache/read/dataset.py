@@ -60,8 +60,7 @@ class CachedDataset(Dataset[tuple[Any, Any]]):
         super().__setattr__(name, value)
         if name == "transform" and value is not None and "_reader" in vars(self):
             with contextlib.suppress(Unsupported), torch.device("cpu"):
-                start = compose.capture_start(compose.steps_of(value))
-                self._warn_of_sizes(start.recipe.operations)
+                self._warn_of_sizes(compose.first_operations(compose.steps_of(value)))
 
     def _warn_of_sizes(self, operations: Sequence[Operation]) -> None:
         folder, side = cache_path(self.root), self._settings.size[0]

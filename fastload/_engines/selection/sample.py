@@ -14,6 +14,7 @@ from fastload import _core
 from fastload._engines.gpu.decoders.cpu import CpuDecoder
 from fastload._engines.gpu.host import Host
 from fastload._engines.gpu.passes import Pixels
+from fastload._model import draws
 from fastload._model.request import Request
 from fastload._model.sources import CacheError, RecordKind, Records, Sources
 from fastload._runtime.threads import ThreadPools
@@ -40,10 +41,10 @@ def few_of(
 ) -> tuple[Request, Pixels]:
     """The samples for the self-check, and their sizes."""
     samples = np.arange(0, len(request.rows), max(-(-len(request.rows) // _CHECKED), 1))
-    decoder, pixels = CpuDecoder(programs, Host()), np.zeros(0, _core.PIXELS)
+    decoder, pixels = CpuDecoder(Host()), np.zeros(0, _core.PIXELS)
     while len(pixels) < len(samples) and areas(pixels).sum() < _CHECKED_PIXELS:
         more = request.select(samples[len(pixels) :][:_AT_A_TIME])
-        pixels = np.concatenate([pixels, decoder.start(more, pools)().pixels])
+        pixels = np.concatenate([pixels, decoder.start(more, programs, pools)().pixels])
     return request.select(samples[: len(pixels)]), pixels
 
 
@@ -65,7 +66,9 @@ def shrunk_on_the_cpu(
     records["size"] = records["original_size"] = _LARGE_SIDE
     records["strides"] = 3, 3, 1
     large = _with_sources(request, [None] * len(records), records, [line])
-    pixels = CpuDecoder(programs, Host()).start(large, pools)().pixels
+    if request.params is not None:
+        large = draws.with_examples(large, programs, records["size"])
+    pixels = CpuDecoder(Host()).start(large, programs, pools)().pixels
     return large.select(np.flatnonzero(pixels["steps_done"]))
 
 
