@@ -5,12 +5,12 @@
 
 has_libjpeg() {
     printf '#include <stdio.h>\n#include <jpeglib.h>\n#ifndef LIBJPEG_TURBO_VERSION\n#error\n#endif\n' |
-        "${CC:-cc}" -E - >/dev/null 2>&1 || [ -f /opt/homebrew/opt/jpeg-turbo/include/jpeglib.h ]
+        ${CC:-cc} -E - >/dev/null 2>&1 || [ -f /opt/homebrew/opt/jpeg-turbo/include/jpeglib.h ]
 }
 
 has_libpng() {
     printf '#include <png.h>\n#include <zlib.h>\n' |
-        "${CC:-cc}" -E - >/dev/null 2>&1 || [ -f /opt/homebrew/include/png.h ]
+        ${CC:-cc} -E - >/dev/null 2>&1 || [ -f /opt/homebrew/include/png.h ]
 }
 
 has_headers() {
