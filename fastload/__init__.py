@@ -23,25 +23,25 @@ _MODULES = {
     "CachedDataset": "_cache.read.dataset",
     "DataLoader": "_loader",
     "build_cache": "_building",
-    "diagnose": "_diagnostics.api",
-    "install": "_adoption.api",
-    "load_ipython_extension": "_adoption.api",
-    "open_image": "_wrapping",
-    "uninstall": "_adoption.api",
-    "unload_ipython_extension": "_adoption.api",
-    "verify": "_verification.api",
-    "wrap_dataset": "_wrapping",
+    "diagnose": "_tools.diagnose.api",
+    "install": "_integrations.install.api",
+    "load_ipython_extension": "_integrations.install.api",
+    "open_image": "_pipeline.wrapping",
+    "uninstall": "_integrations.install.api",
+    "unload_ipython_extension": "_integrations.install.api",
+    "verify": "_tools.verify.api",
+    "wrap_dataset": "_pipeline.wrapping",
 }
 
 if typing.TYPE_CHECKING:
-    from fastload._adoption.api import install, uninstall
     from fastload._building import build_cache
     from fastload._cache.read.dataset import CachedDataset
     from fastload._cache.read.sampler import BlockShuffleSampler
-    from fastload._diagnostics.api import diagnose
+    from fastload._integrations.install.api import install, uninstall
     from fastload._loader import DataLoader
-    from fastload._verification.api import verify
-    from fastload._wrapping import open_image, wrap_dataset
+    from fastload._pipeline.wrapping import open_image, wrap_dataset
+    from fastload._tools.diagnose.api import diagnose
+    from fastload._tools.verify.api import verify
 else:
 
     def __getattr__(name: str) -> object:

@@ -2,6 +2,6 @@
 
 import sys
 
-from fastload._cli import main
+from fastload._tools.cli import main
 
 sys.exit(main())

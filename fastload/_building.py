@@ -47,7 +47,7 @@ def build_cache(
 
     # From here on, torch is needed.
     from fastload._cache.build import datasets
-    from fastload._tracing.building import build_traced
+    from fastload._pipeline.scan.building import build_traced
 
     if source := datasets.of_dataset(folder_or_dataset):
         return api.build_listed(source, path, settings, strict, progress)

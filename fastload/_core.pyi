@@ -4,10 +4,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastload._model.draws import States
-from fastload._model.operations import Operation
-from fastload._model.request import Request
-from fastload._model.values import ValueTable
+from fastload._ir.draws import States
+from fastload._ir.lookup_table import ValueTable
+from fastload._ir.operations import Operation
+from fastload._ir.request import Request
 
 RECORD: np.dtype[np.void]
 PIXELS: np.dtype[np.void]  # See csrc/gpu/pixels.h.
@@ -35,7 +35,7 @@ def draw_batch(
     states: States,
     calls: Any,
 ) -> tuple[list[bytes], States, NDArray[np.int32]]:
-    """See fastload/_model/draws.py."""
+    """See fastload/_ir/draws.py."""
 
 def draw_one(
     program: Program, size: tuple[int, int], states: States, calls: Any

@@ -9,10 +9,10 @@ import torch
 from torch.utils import data
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from fastload import _accelerate
-from fastload._explanation import Explanation
+from fastload._integrations import accelerate, lightning
+from fastload._pipeline.explanation import Explanation
+from fastload._pipeline.loader_state import OPTIONS, Session
 from fastload._runtime.stats import Stats
-from fastload._session import OPTIONS, Session, lightnings_limit
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -113,11 +113,11 @@ class DataLoader(data.DataLoader[T_co]):
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch that was delivered, as plain data."""
-        return self._fastload.state(self, lightnings_limit(self, sys._getframe(1)))
+        return self._fastload.state(self, lightning.batch_limit(self, sys._getframe(1)))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next `iter()` go on from that place."""
-        session, limit = self._fastload, lightnings_limit(self, sys._getframe(1))
+        session, limit = self._fastload, lightning.batch_limit(self, sys._getframe(1))
         session.progress.load(self, state, session.builder.notices, limit)
 
     def _get_iterator(self) -> _BaseDataLoaderIter:
@@ -125,13 +125,13 @@ class DataLoader(data.DataLoader[T_co]):
 
     @data.DataLoader.multiprocessing_context.getter  # type: ignore[attr-defined, untyped-decorator]
     def multiprocessing_context(self) -> Any:
-        if sys._getframe(1).f_globals.get("__name__") == _accelerate.MODULE:
-            _accelerate.keep_ours(_with_options_of)
+        if sys._getframe(1).f_globals.get("__name__") == accelerate.MODULE:
+            accelerate.keep_ours(_with_options_of)
         return super().multiprocessing_context
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in OPTIONS and type(self) is not DataLoader and "_fastload" in vars(self):
-            self._fastload.note_assignment(self, name, sys._getframe(1))
+            self._fastload.note_assignment(self, name, lightning.assigning_frame(sys._getframe(1)))
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -7,16 +7,16 @@ if importlib.util.find_spec("fastai") is None:
 if importlib.util.find_spec("fasttransform") is None:
     raise ImportError("fastload.fastai needs fastai 2.8 or later: pip install -U fastai")
 
-from fastload._fastai import stars as _stars
-from fastload._fastai.augment.augmentation import aug_transforms
-from fastload._fastai.callbacks.activations import ActivationStats
-from fastload._fastai.callbacks.stalls import StallReport
-from fastload._fastai.data.factories import (
+from fastload._integrations.fastai import stars as _stars
+from fastload._integrations.fastai.activations import ActivationStats
+from fastload._integrations.fastai.augment.augmentation import aug_transforms
+from fastload._integrations.fastai.data.factories import (
     DataBlock,
     ImageDataLoaders,
     SegmentationDataLoaders,
     wrap_dls,
 )
+from fastload._tools.diagnose.fastai.stalls import StallReport
 
 __all__ = [
     "ActivationStats",

@@ -32,7 +32,7 @@ def speed(cache: Path, transform: Any, batch_size: int, way: str) -> float:
         evict(cache)
     sampler = fastload.BlockShuffleSampler(dataset) if "Block" in way else None
     loader = fastload.DataLoader(dataset, batch_size, sampler is None, sampler, device="cpu")
-    without = mock.patch("fastload._fetching.read_ahead.ReadAhead.request", lambda *_: None)
+    without = mock.patch("fastload._pipeline.read_ahead.ReadAhead.request", lambda *_: None)
     with without if "no read-ahead" in way else contextlib.nullcontext():
         start = time.perf_counter()
         return sum(len(images) for images, _ in loader) / (time.perf_counter() - start)

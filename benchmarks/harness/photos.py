@@ -12,7 +12,7 @@ _COMMENT = b"\xff\xfe\0\x12"  # A JPEG's marker, and the length of a stamp.
 
 
 def generate(root: Path, count: int) -> Path:
-    from fastload._cli import photos  # gpu_report.py imports this before fastload is built.
+    from fastload._tools.cli import photos
 
     return photos.generate(root, count)
 

@@ -1,4 +1,4 @@
-// How the libraries draw their random choices. fastload/_model/chance.py documents the fields.
+// How the libraries draw their random choices. fastload/_ir/chance.py documents the fields.
 #pragma once
 
 #include <variant>

@@ -8,7 +8,7 @@ namespace fastload {
 
 enum RecordKind : int32_t { kFile, kArray, kRaw, kTiles, kEncoded };
 
-// A row of the NumPy table that fastload/_model/sources.py describes. Pairs are (height, width).
+// A row of the NumPy table that fastload/_ir/sources.py describes. Pairs are (height, width).
 struct Record {
   uint64_t address;
   uint32_t length, checksum;

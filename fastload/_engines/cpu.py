@@ -9,12 +9,14 @@ import torch
 from numpy.typing import NDArray
 
 from fastload import _core
-from fastload._engines import jobs, pillow
-from fastload._engines.engine import FieldSpec, Promise, Rendered, members_of, numbered_across
-from fastload._model.operations import Size
-from fastload._model.request import Request
-from fastload._model.sources import have_pixels
-from fastload._runtime.buffers import BufferPool, as_images
+from fastload._device.buffers import BufferPool, as_images
+from fastload._engines import jobs
+from fastload._engines.engine import FieldSpec, Promise, members_of, numbered_across
+from fastload._ir.operations import Size
+from fastload._ir.rendered import Rendered
+from fastload._ir.request import Request
+from fastload._ir.sources import have_pixels
+from fastload._runtime import pillow
 from fastload._runtime.threads import ThreadPools
 
 SIMD_NAMES = {"portable": "portable", "avx2": "AVX2", "avx512": "AVX-512"}

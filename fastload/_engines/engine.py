@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastload._model.operations import Size
-from fastload._model.request import Request
+from fastload._ir.operations import Size
+from fastload._ir.rendered import Rendered
+from fastload._ir.request import Request
 from fastload._runtime.threads import ThreadPools
 
 if TYPE_CHECKING:  # The cache's builder uses this module, and does without torch.
     import torch
 
-    from fastload._model.recipe import Recipe
-    from fastload._runtime.upload import Uploader
+    from fastload._device.upload import Uploader
+    from fastload._ir.compiled_transform import Recipe
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -52,24 +53,6 @@ class FieldSpec:
     recipes: tuple[Recipe, ...]  # As the request's `parts` number them.
     form: OutputSpec
     size: Size | None  # Of every image. Without one, the request has each image's.
-
-
-@dataclass
-class Rendered:
-    # The samples that did not fail, in order. A list if they could not be stacked, too.
-    images: torch.Tensor | list[torch.Tensor]
-    failures: dict[int, Exception] = field(default_factory=dict)
-    notices: dict[str, str] = field(default_factory=dict)  # By topic, which is mentioned once.
-    ready: Any = None  # On a GPU, the event after which `images` is complete.
-    seconds: dict[str, float] = field(default_factory=dict)  # By stage, over all threads.
-    cache_hits: int = 0
-
-    def include(self, part: Rendered, samples: NDArray[np.intp]) -> None:
-        """Adds how it went with some of the samples, which were decoded apart."""
-        self.failures.update((int(samples[i]), error) for i, error in part.failures.items())
-        self.notices.update(part.notices)
-        for stage, seconds in part.seconds.items():
-            self.seconds[stage] = self.seconds.get(stage, 0) + seconds
 
 
 class Promise(Protocol[T_co]):

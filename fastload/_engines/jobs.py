@@ -12,12 +12,13 @@ from concurrent.futures import CancelledError
 from typing import Any, Generic, TypeVar
 
 from fastload import _core
-from fastload._engines import pillow
-from fastload._engines.engine import Rendered, SizeMismatch
-from fastload._model.errors import without_frames
-from fastload._model.operations import reads_indices
-from fastload._model.request import Request
-from fastload._model.sources import RecordKind, have_pixels
+from fastload._engines.engine import SizeMismatch
+from fastload._ir.errors import without_frames
+from fastload._ir.operations import reads_indices
+from fastload._ir.rendered import Rendered
+from fastload._ir.request import Request
+from fastload._ir.sources import RecordKind, have_pixels
+from fastload._runtime import pillow
 from fastload._runtime.memory import DoesNotFitInMemory
 from fastload._runtime.threads import ThreadPools
 

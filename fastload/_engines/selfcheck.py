@@ -8,14 +8,15 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fastload._engines.cpu import CpuEngine
-from fastload._engines.engine import FieldSpec, Rendered
+from fastload._engines.engine import FieldSpec
 from fastload._engines.gpu.passes import Pixels
 from fastload._engines.gpu.renderer import GpuRenderer
-from fastload._model import draws
-from fastload._model import operations as ops
-from fastload._model.recipe import every_operation
-from fastload._model.request import Request
-from fastload._model.values import ValueTable
+from fastload._ir import draws
+from fastload._ir import operations as ops
+from fastload._ir.compiled_transform import every_operation
+from fastload._ir.lookup_table import ValueTable
+from fastload._ir.rendered import Rendered
+from fastload._ir.request import Request
 from fastload._runtime.threads import ThreadPools
 
 SAMPLES = 16

@@ -1,1 +1,1 @@
-"""Chooses an epoch's fetcher, engine and placement from a loader's config."""
+"""Takes each batch from its indices to the training loop. docs/architecture.md follows one."""

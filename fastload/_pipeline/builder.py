@@ -5,18 +5,19 @@ import os
 
 import torch
 
-from fastload._capture.identity import Unsupported
-from fastload._config import Config, Options, current_folder
+from fastload._device import cuda
+from fastload._device.buffers import BufferPool
+from fastload._device.placement import Placement
+from fastload._device.upload import Uploader
+from fastload._ir.errors import Unsupported
 from fastload._pipeline.choices import Choices
-from fastload._pipeline.known import KnownDatasets
+from fastload._pipeline.compiled.builder import KnownDatasets
+from fastload._pipeline.config import Config, Options, current_folder
 from fastload._pipeline.pipeline import Pipeline
-from fastload._pipeline.traced import NoGain, TracedDatasets
-from fastload._runtime import cuda, memory
-from fastload._runtime.buffers import BufferPool
+from fastload._pipeline.traced.builder import NoGain, TracedDatasets
+from fastload._runtime import memory
 from fastload._runtime.cores import default_threads
-from fastload._runtime.notices import Notices
-from fastload._runtime.placement import Placement
-from fastload._runtime.upload import Uploader
+from fastload._runtime.warning_log import Notices
 
 
 class PipelineBuilder:

@@ -5,17 +5,17 @@ from typing import Any
 
 import torch
 
-from fastload._capture import workers
-from fastload._config import Config
+from fastload._compile import workers
+from fastload._device.buffers import BufferPool
 from fastload._engines.gpu.resident import ResidentRows
 from fastload._engines.selection.candidates import EngineConfig
 from fastload._engines.selection.choice import EngineSelection, EngineSelector, Sampler
-from fastload._model.operations import Size
-from fastload._model.recipe import Recipe
+from fastload._ir.compiled_transform import Recipe
+from fastload._ir.operations import Size
+from fastload._pipeline.config import Config
 from fastload._pipeline.pipeline import Pipeline
-from fastload._runtime.buffers import BufferPool
-from fastload._tracing.lazy_collate import LEAST_AREA
 from fastload._tracing.profile import TraceProfile
+from fastload._tracing.torch.lazy_collate import LEAST_AREA
 
 
 class Choices:

@@ -4,21 +4,21 @@ import dataclasses
 from dataclasses import dataclass
 
 from fastload._cache.read.binding import Attached
-from fastload._capture.datasets.changes import DatasetWatch
-from fastload._capture.datasets.leaves import Leaf
-from fastload._config import Config
+from fastload._compile.datasets.guard import DatasetWatch
+from fastload._compile.datasets.leaves import Leaf
+from fastload._device.placement import Placement
 from fastload._engines.engine import Engine, FieldSpec, OutputSpec
 from fastload._engines.selection.choice import EngineSelection
-from fastload._fetching.table import TableFetcher
-from fastload._fetching.tensors import TensorFetcher
-from fastload._model.recipe import Recipe
-from fastload._model.sources import Indexing
-from fastload._pipeline.tracing import Tracing
-from fastload._runtime.placement import Placement
-from fastload._tracing.caching import Supply
-from fastload._tracing.fetcher import TracingFetcher, When
+from fastload._ir.compiled_transform import Recipe
+from fastload._ir.sources import Indexing
+from fastload._pipeline.compiled.fetcher import TableFetcher
+from fastload._pipeline.compiled.tensors import TensorFetcher
+from fastload._pipeline.config import Config
+from fastload._pipeline.scan.caching import Supply
+from fastload._pipeline.traced.decisions import Tracing
+from fastload._pipeline.traced.fetcher import TracingFetcher, When
+from fastload._pipeline.traced.renderer import Renderer, form_for
 from fastload._tracing.profile import TraceProfile
-from fastload._tracing.renderer import Renderer, form_for
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,7 @@ ENGINES = "auto", "cpu", "hybrid", "nvjpeg", "dali", "stock"
 @dataclass
 class Installation:
     options: dict[str, Any]  # As plain data, for other processes. A dtype is its name.
-    has_flags: bool = False  # Whether `fastload run` began it.
-    # Takes a loader that begins an epoch, the epoch's meter, and a function that explains it.
+    # Set by `fastload run`. Takes a loader that begins an epoch, its meter, and what explains it.
     on_epoch: Callable[[Any, Any, Callable[[], Any]], None] | None = None
 
 

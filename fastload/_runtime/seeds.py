@@ -12,8 +12,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 
-from fastload._model import draws
-from fastload._model.draws import States
+from fastload._ir import draws
+from fastload._ir.draws import States
 
 GENERATORS = (torch.Generator, random.Random, np.random.Generator, np.random.RandomState)
 ALL = (True, True, True)

@@ -9,8 +9,10 @@ import torch
 
 from fastload._runtime import patching
 from fastload._runtime.patching import Function, Hook, HookSet
-from fastload._tracing import guard, pillow_hooks, torchvision_hooks
-from fastload._tracing.arrays import hooks as array_hooks
+from fastload._tracing import guard
+from fastload._tracing.numpy import hooks as array_hooks
+from fastload._tracing.pillow import hooks
+from fastload._tracing.torch import hooks as torchvision_hooks
 from fastload._tracing.trace import deferring
 
 
@@ -29,7 +31,7 @@ def _for_worker_info(original: Function) -> Function:
 
 
 def _find() -> Iterator[Hook]:
-    yield from pillow_hooks.find()
+    yield from hooks.find()
     yield from torchvision_hooks.find()
     yield from array_hooks.find()
     yield Hook(torch.utils.data, "get_worker_info", _for_worker_info)

@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from fastload._engines.engine import Rendered
-from fastload._model import operations as ops
-from fastload._model.exactness import Rounded, rounded_operations
+from fastload._ir import operations as ops
+from fastload._ir.exactness import Rounded, rounded_operations
+from fastload._ir.rendered import Rendered
 from fastload._tracing.outputs import Output
 
 # In pixels. OpenCV and NumPy handle a smaller array in less time than it takes to record a step.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fastload._capture import patches
+from fastload._runtime import patches
 from fastload._runtime.patching import Function, Hook, Wrap, owner_at
 from fastload._tracing import guard
 from fastload._tracing.self_check import Check

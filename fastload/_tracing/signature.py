@@ -5,8 +5,8 @@ from typing import Any
 
 from torch.utils.data import Dataset
 
-from fastload._capture import patches
-from fastload._capture.transforms.settings import TransformSettings
+from fastload._compile.transforms.guard import TransformSettings
+from fastload._runtime import patches
 
 _DEPTH = 4
 

@@ -4,20 +4,24 @@ import io
 import os
 import pickle
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 from PIL import Image
 
 from fastload import _core
-from fastload._cache.read.index import CacheIndex
-from fastload._cache.read.stand_ins import StandIn
-from fastload._engines import pillow
-from fastload._tracing.absent import StandInFile
+from fastload._cache.virtual_files import StandIn
+from fastload._runtime import pillow
+from fastload._tracing.virtual_file_hooks import StandInFile
 
 Reader = Callable[[Any, Any], Any]  # One of Pillow's: takes a stream and its name.
 
 _LARGEST_FILE = 1 << 28  # A larger one may be a small image with other data behind it.
 _PNG_SIGNATURE = 8  # In bytes.
+
+
+class SourceCache(Protocol):
+    def stamp_if_held(self, file: str) -> bytes | None:
+        """The file's stamp, if there is a record of it, so that it need not be read."""
 
 
 class ImageSource:
@@ -82,7 +86,7 @@ class ImageSource:
 
     @classmethod
     def of_stream(
-        cls, stream: Any, reader: Reader, cache: CacheIndex | None
+        cls, stream: Any, reader: Reader, cache: SourceCache | None
     ) -> "ImageSource | None":
         """None if its library should have it at once. Only a plain JPEG's size is filled in.
 

@@ -5,22 +5,26 @@ import gc
 import os
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
 from fastload import _core
-from fastload._cache.read.index import CacheIndex
-from fastload._capture import patches
-from fastload._capture.naming import described
+from fastload._compile.naming import described
+from fastload._ir.rendered import Rendered
+from fastload._runtime import patches
 from fastload._tracing import guard
 from fastload._tracing.guard import Kind
-from fastload._tracing.outputs import Output, render_alone
+from fastload._tracing.outputs import Output
 from fastload._tracing.profile import TraceStats
-from fastload._tracing.source import ImageSource, Reader, path_of
+from fastload._tracing.source import ImageSource, Reader, SourceCache, path_of
 
 active: ContextVar["Trace | None"] = ContextVar("trace", default=None)
+
+# Renders one image, from a trace's cache and with its approximate_decode.
+Render = Callable[[Output, Any, bool], tuple[Any, Rendered]]
+render_alone: Render
 
 _LIBRARIES = ("fastload", "PIL", "torch", "torchvision", "numpy", "contextlib", "albucore")
 
@@ -36,7 +40,10 @@ class Trace:
     can_retry = True  # Whether a sample can run again.
 
     def __init__(
-        self, cache: CacheIndex | None = None, approximate_decode: bool = False, defers: bool = True
+        self,
+        cache: SourceCache | None = None,
+        approximate_decode: bool = False,
+        defers: bool = True,
     ) -> None:
         """Without `defers`, it only guards the proxies that it is given."""
         self.cache = cache
@@ -116,6 +123,12 @@ class Trace:
         if self._is_watching:
             self._is_watching = False
             _core.stop_watching()
+
+
+def set_renderer(render: Render) -> None:
+    """The pipeline provides it, so that the tracer knows neither engines nor caches."""
+    global render_alone
+    render_alone = render
 
 
 def deferring() -> Trace | None:

@@ -46,7 +46,7 @@ def test_importing_starts_no_thread_or_cuda_and_loads_nothing_heavy(tmp_path):
         loaded = pool.submit(import_afresh, str(tmp_path)).result()
     assert loaded["__version__"] == {"fastload"}
     assert "fastload._pipeline" in loaded["DataLoader"]
-    assert not loaded["DataLoader"] & {*HEAVY, "fastload._diagnostics.api"}
+    assert not loaded["DataLoader"] & {*HEAVY, "fastload._tools.diagnose.api"}
 
 
 def test_a_name_that_is_not_there_is_an_attribute_error():

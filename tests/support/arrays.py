@@ -11,7 +11,7 @@ from support.common import StockLoader
 from support.exactness import bound_of_loader
 
 from fastload import DataLoader
-from fastload._cli.photos import photo_like
+from fastload._tools.cli.photos import photo_like
 
 SIZE = (144, 112)
 

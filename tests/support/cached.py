@@ -5,7 +5,7 @@ from PIL import Image
 from torch.utils.data import Dataset
 
 from fastload._cache.format import manifest
-from fastload._cli.photos import photo_like
+from fastload._tools.cli.photos import photo_like
 
 
 class Photos(Dataset):

@@ -13,7 +13,7 @@ from torchvision.datasets import ImageFolder
 import fastload
 from fastload import _core
 from fastload._cache.build import compaction
-from fastload._capture.transforms.compose import capture_transform
+from fastload._compile.transforms.compose import capture_transform
 from fastload._engines.gpu import dali, launcher
 from fastload._engines.gpu.decoders import nvjpeg
 

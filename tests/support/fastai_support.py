@@ -6,7 +6,7 @@ import torch
 
 from support.common import PILLOW_SIMD
 
-from fastload._cli.photos import photo_like
+from fastload._tools.cli.photos import photo_like
 
 vision = pytest.importorskip("fastai.vision.all")
 

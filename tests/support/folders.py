@@ -1,6 +1,6 @@
 """The images behind the `folder` and `tree` fixtures."""
 
-from fastload._cli.photos import photo_like
+from fastload._tools.cli.photos import photo_like
 
 SIZES = [(160, 120), (97, 131), (200, 75), (64, 64), (129, 128), (320, 241)]
 STYLES = [{"subsampling": 0}, {"subsampling": 2}, {"subsampling": 1}, {"progressive": True}]

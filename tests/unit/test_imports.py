@@ -4,36 +4,33 @@ import ast
 
 from support.launching import CHECKOUT
 
-# A part may import only from the rows above its own.
-LAYERS = [
-    ["_core"],
-    ["_model"],
-    ["_runtime"],
-    ["_capture"],
-    ["_engines"],
-    ["_cache"],
-    ["_config"],
-    ["_fetching"],
-    ["_tracing"],
-    ["_pipeline", "_building"],
-    ["_data_in_hand"],
-    ["_iteration", "_explanation"],
-    ["_wrapping"],
-    ["_session", "_accelerate"],
-    ["_loader"],
-    ["_fastai"],
-    ["_verification"],
-    ["_adoption"],
-    ["_diagnostics"],
-    ["_fastai.callbacks"],
-    ["_cli", "fastai"],
-    ["__init__", "__main__"],
-]
-DEPTHS = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
+BASE = {"_core", "_ir", "_runtime"}
+BELOW_THE_PIPELINE = BASE | {"_device", "_compile", "_engines", "_cache", "_cache.virtual_files"}
+PIPELINE = BELOW_THE_PIPELINE | {"_tracing", "_pipeline"}
+FRAMEWORKS = {"_integrations.lightning", "_integrations.accelerate"}  # DataLoader calls these.
+PUBLIC = {"_loader", "_building"}
+MAY_IMPORT = {
+    "_core": set(),
+    "_ir": {"_core"},
+    "_runtime": BASE,
+    "_device": BASE,
+    "_compile": BASE,
+    "_engines": BASE | {"_device"},
+    **dict.fromkeys(["_cache", "_cache.virtual_files"], BELOW_THE_PIPELINE - {"_device"}),
+    "_tracing": BASE | {"_compile", "_cache.virtual_files"},
+    "_pipeline": PIPELINE,
+    **dict.fromkeys(FRAMEWORKS, BASE),
+    **dict.fromkeys(PUBLIC, PIPELINE | FRAMEWORKS),
+    "_integrations": PIPELINE | PUBLIC | FRAMEWORKS,
+    **dict.fromkeys(
+        ["_tools", "fastai", "__init__", "__main__"],
+        PIPELINE | PUBLIC | FRAMEWORKS | {"_integrations", "_tools"},
+    ),
+}
 
 
 def part_of(names):
-    return next((x for x in (".".join(names[:2]), *names[:1]) if x in DEPTHS), None)
+    return next((x for x in (".".join(names[:2]), *names[:1]) if x in MAY_IMPORT), None)
 
 
 def parts_imported_by(path):
@@ -49,9 +46,8 @@ def test_each_part_imports_only_from_the_layers_before_it():
     package, upward = CHECKOUT / "fastload", []
     for path in package.rglob("*.py"):
         part = part_of(path.relative_to(package).with_suffix("").parts)
-        for other in set(parts_imported_by(path)) - {part}:
-            if DEPTHS[other] >= DEPTHS[part]:
-                upward.append(f"{path.relative_to(package)} imports {other}")
+        for other in set(parts_imported_by(path)) - {part} - MAY_IMPORT[part]:
+            upward.append(f"{path.relative_to(package)} imports {other}")
     assert not upward
 
 

@@ -12,9 +12,9 @@ from fastload._cache.build.originals import Originals
 from fastload._cache.build.report import BuildReport, warnings_about
 from fastload._cache.format import listings
 from fastload._cache.format.settings import FILES, Settings
-from fastload._model.sources import CacheError
+from fastload._ir.sources import CacheError
 from fastload._runtime.cores import rank_and_world
-from fastload._runtime.notices import warn
+from fastload._runtime.warning_log import warn
 
 # Ranks start at slightly different times, and each should get its share.
 SECONDS_FOR_OTHER_RANKS = 10

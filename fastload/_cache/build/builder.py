@@ -20,7 +20,7 @@ from fastload._cache.format.catalog import Catalog
 from fastload._cache.format.identity import Original
 from fastload._cache.format.manifest import Entry
 from fastload._cache.format.settings import Settings
-from fastload._model.sources import Rows
+from fastload._ir.sources import Rows
 from fastload._runtime.cores import usable_cores
 
 _FILES_IN_A_READ, _BYTES_IN_A_READ = 16, 1 << 20

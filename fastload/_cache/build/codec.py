@@ -14,11 +14,13 @@ from fastload._cache.build import masks
 from fastload._cache.format.identity import Original
 from fastload._cache.format.settings import FILES, Settings
 from fastload._cache.format.shards import Codec, Record, Traits
-from fastload._engines import jobs, pillow
-from fastload._engines.engine import Rendered, SizeMismatch
-from fastload._model.operations import Size
-from fastload._model.request import Request
-from fastload._model.sources import RecordKind, Sources
+from fastload._engines import jobs
+from fastload._engines.engine import SizeMismatch
+from fastload._ir.operations import Size
+from fastload._ir.rendered import Rendered
+from fastload._ir.request import Request
+from fastload._ir.sources import RecordKind, Sources
+from fastload._runtime import pillow
 from fastload._runtime.threads import ThreadPools
 
 # JPEG loses more than this does: a large photo is decoded at no less than twice the size needed.

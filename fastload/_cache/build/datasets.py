@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from fastload._cache.build.originals import Originals
-from fastload._capture.datasets.leaves import Leaf, SelfCollating
-from fastload._capture.datasets.table import capture_leaves
-from fastload._capture.identity import Unsupported
+from fastload._compile.datasets.leaves import Leaf, SelfCollating
+from fastload._compile.datasets.table import capture_leaves
+from fastload._ir.errors import Unsupported
 
 
 def of_leaf(leaf: Leaf) -> Originals:

@@ -10,7 +10,7 @@ from fastload._cache.build.store import Store, commit
 from fastload._cache.format import folder, identity, manifest
 from fastload._cache.format.identity import Keys, Original
 from fastload._cache.format.settings import FILES, Settings
-from fastload._cache.read.plan import Plan
+from fastload._cache.read.storage_policy import Plan
 
 _WHOLE = FILES, False
 

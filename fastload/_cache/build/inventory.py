@@ -10,7 +10,7 @@ from fastload import _core
 from fastload._cache.format import container, folder, identity, legacy, manifest, names
 from fastload._cache.format.identity import Keys
 from fastload._cache.format.manifest import Manifest, Shard
-from fastload._model.sources import Rows
+from fastload._ir.sources import Rows
 
 _PROBES = 4
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fastload._engines import pillow
-from fastload._model.operations import Size
+from fastload._ir.operations import Size
+from fastload._runtime import pillow
 
 GRID = 48  # An image is judged by this many pixels each way, which are picked and not blended.
 LEAST_DECODED = 8 * GRID  # A large JPEG may be decoded at a reduced size, down to this side.

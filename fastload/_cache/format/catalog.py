@@ -13,7 +13,7 @@ from fastload._cache.format import container, shards
 from fastload._cache.format.identity import Keys
 from fastload._cache.format.manifest import Extent, Manifest, Shard
 from fastload._cache.format.settings import Settings
-from fastload._model.sources import CacheError, RecordKind, Records, Rows
+from fastload._ir.sources import CacheError, RecordKind, Records, Rows
 
 
 class Catalog:

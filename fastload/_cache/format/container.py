@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastload._cache.format.manifest import Extent, File
-from fastload._model.sources import CacheError
+from fastload._ir.sources import CacheError
 
 # Shorter values live inside the tree's pages, which move. Longer ones have pages of their own.
 _SHORTEST_FIXED = 4096

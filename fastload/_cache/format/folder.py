@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fastload._cache.format import container, manifest
 from fastload._cache.format.manifest import FILE_NAME, Manifest
-from fastload._model.sources import CacheError
+from fastload._ir.sources import CacheError
 
 _WORK = ".fastload-work"  # Locks, and files that are being written.
 

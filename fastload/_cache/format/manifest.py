@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fastload._cache.format.settings import Settings
-from fastload._model.sources import CacheError
+from fastload._ir.sources import CacheError
 
 T = TypeVar("T")
 

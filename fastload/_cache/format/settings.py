@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from fastload._capture.transforms import pillow_resize
-from fastload._model.operations import Arithmetic, Filter, Resampler, Resize
+from fastload._ir.operations import Arithmetic, Filter, Resampler, Resize
+from fastload._runtime import pillow_resize
 
 LARGEST_SIZE = 8000  # Times the longest ratio, that is still a side that JPEG can hold.
 LONGEST_RATIO = 8

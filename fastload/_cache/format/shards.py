@@ -13,7 +13,7 @@ from fastload._cache.format import container, legacy
 from fastload._cache.format.identity import KEY
 from fastload._cache.format.manifest import File, Shard
 from fastload._cache.format.settings import FILES, Settings
-from fastload._model.operations import Size
+from fastload._ir.operations import Size
 
 INDEX = np.dtype(
     [

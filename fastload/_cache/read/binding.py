@@ -21,9 +21,9 @@ from fastload._cache.format.manifest import Listing, Manifest, Shard
 from fastload._cache.format.settings import Settings
 from fastload._cache.read import policy
 from fastload._cache.read.freshness import Freshness, gone_notice
-from fastload._capture.datasets.leaves import Leaf
-from fastload._capture.datasets.table import Part
-from fastload._model.sources import Indexing, Records, Rows
+from fastload._compile.datasets.leaves import Leaf
+from fastload._compile.datasets.table import Part
+from fastload._ir.sources import Indexing, Records, Rows
 
 # The stamps of this many files are compared at the start of an epoch, in about 50 ms.
 _FEW_FILES = 1 << 15

@@ -12,10 +12,10 @@ from fastload._cache.build.api import cache_path
 from fastload._cache.format import listings
 from fastload._cache.read import policy
 from fastload._cache.read.reader import open_dataset
-from fastload._capture.identity import Unsupported
-from fastload._capture.transforms import compose
-from fastload._model.operations import Operation
-from fastload._runtime.notices import warn
+from fastload._compile.transforms import compose
+from fastload._ir.errors import Unsupported
+from fastload._ir.operations import Operation
+from fastload._runtime.warning_log import warn
 
 
 class CachedDataset(Dataset[tuple[Any, Any]]):

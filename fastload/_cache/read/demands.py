@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fastload._cache.read import policy
-from fastload._model import operations as ops
-from fastload._model.operations import Operation, Size
-from fastload._model.recipe import Recipe
+from fastload._ir import operations as ops
+from fastload._ir.compiled_transform import Recipe
+from fastload._ir.operations import Operation, Size
 
 
 class Demand(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 from fastload import _core
 from fastload._cache.format import identity
 from fastload._cache.format.identity import Keys
-from fastload._model.sources import RecordKind, Records, Rows
+from fastload._ir.sources import RecordKind, Records, Rows
 from fastload._runtime.threads import ThreadPools
 
 # For a file. A local disk answers in less time than it takes to wake a thread.

@@ -16,12 +16,12 @@ from fastload._cache.format.catalog import Catalog, Maps
 from fastload._cache.format.manifest import Manifest
 from fastload._cache.format.settings import FILES, PIXELS, Settings
 from fastload._cache.read.demands import Demand, demand_of
-from fastload._cache.read.plan import Plan, Role
-from fastload._cache.read.stand_ins import StandIn, StandIns
-from fastload._model import operations as ops
-from fastload._model.operations import Operation
-from fastload._model.recipe import Recipe
-from fastload._model.sources import Memory, Records, Rows, Sources
+from fastload._cache.read.storage_policy import Plan, Role
+from fastload._cache.virtual_files import StandIn, StandIns
+from fastload._ir import operations as ops
+from fastload._ir.compiled_transform import Recipe
+from fastload._ir.operations import Operation
+from fastload._ir.sources import Memory, Records, Rows, Sources
 
 # RandomResizedCrop(224) keeps a third of a 256-pixel copy's resolution at worst, as is usual.
 _LEAST_OF_A_CROP = 1 / 4

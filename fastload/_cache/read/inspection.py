@@ -10,7 +10,7 @@ from fastload._cache.build.progress import progress_bar
 from fastload._cache.format import container, folder, listings, manifest, names, shards
 from fastload._cache.format.manifest import Entry, Listing, Manifest, Names, Shard
 from fastload._cache.read.reader import open_dataset
-from fastload._model.sources import CacheError
+from fastload._ir.sources import CacheError
 
 _CELL, _CAPTION, _COLUMNS = 160, 16, 8
 _MOST_CLASSES = 30

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from fastload._cache.format.manifest import Listing, Shard
 from fastload._cache.format.settings import LARGEST_SIZE, Settings
-from fastload._model import operations as ops
-from fastload._model.recipe import every_operation
+from fastload._ir import operations as ops
+from fastload._ir.compiled_transform import every_operation
 
 _LARGEST_RAW_AREA = 128 * 128  # Past this, raw records outweigh most originals.
 USUAL_SIZE = 256

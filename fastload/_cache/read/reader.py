@@ -13,10 +13,10 @@ from fastload._cache.format.catalog import Catalog, Maps
 from fastload._cache.format.identity import Keys
 from fastload._cache.format.manifest import File, Listing, Manifest
 from fastload._cache.format.settings import Settings
-from fastload._capture.identity import Unsupported
-from fastload._engines import pillow
-from fastload._model.operations import Size
-from fastload._model.sources import CacheError, Records
+from fastload._ir.errors import Unsupported
+from fastload._ir.operations import Size
+from fastload._ir.sources import CacheError, Records
+from fastload._runtime import pillow
 
 T = TypeVar("T")
 

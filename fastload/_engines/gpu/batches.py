@@ -11,8 +11,8 @@ from torch.nn import functional
 from fastload import _core
 from fastload._engines.gpu import launcher
 from fastload._engines.gpu.passes import Launch, PassKind
-from fastload._model.operations import Backend, BorderMode, Filter, Size
-from fastload._runtime.notices import warn
+from fastload._ir.operations import Backend, BorderMode, Filter, Size
+from fastload._runtime.warning_log import warn
 
 Floats = NDArray[np.float64]
 

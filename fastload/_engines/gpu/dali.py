@@ -14,14 +14,16 @@ import torch
 from numpy.typing import NDArray
 
 from fastload import _core
-from fastload._engines import jobs, pillow, selfcheck
+from fastload._device.buffers import as_images
+from fastload._engines import jobs, selfcheck
 from fastload._engines.cpu import CpuEngine
-from fastload._engines.engine import FieldSpec, Promise, Rendered, Unusable
+from fastload._engines.engine import FieldSpec, Promise, Unusable
 from fastload._engines.gpu.dali_graph import Graph
 from fastload._engines.gpu.dali_runner import Runner
-from fastload._model.recipe import Plans, plan_for, roomy_side
-from fastload._model.request import Request
-from fastload._runtime.buffers import as_images
+from fastload._ir.compiled_transform import Plans, plan_for, roomy_side
+from fastload._ir.rendered import Rendered
+from fastload._ir.request import Request
+from fastload._runtime import pillow
 from fastload._runtime.threads import ThreadPools
 from fastload._runtime.versions import release
 

@@ -13,10 +13,10 @@ import torch
 from numpy.typing import NDArray
 
 from fastload import _core
+from fastload._device.buffers import as_images
 from fastload._engines.engine import CannotServe
-from fastload._model import operations as ops
-from fastload._model.recipe import Plans, Recipe, StepKind, plan_for, roomy_side
-from fastload._runtime.buffers import as_images
+from fastload._ir import operations as ops
+from fastload._ir.compiled_transform import Plans, Recipe, StepKind, plan_for, roomy_side
 
 _BORDERS = {
     ops.BorderMode.CONSTANT: "pad",

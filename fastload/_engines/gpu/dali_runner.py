@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from fastload._device.cuda import size_class, sleeping_event
 from fastload._engines.gpu.dali_graph import DecodingGraph
-from fastload._runtime.cuda import size_class, sleeping_event
 from fastload._runtime.threads import exiting
 
 Shapes = NDArray[np.int32]

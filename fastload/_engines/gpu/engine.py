@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastload import _core
-from fastload._engines.engine import FieldSpec, Rendered, members_of, numbered_across
+from fastload._device.cuda import Cuda
+from fastload._engines.engine import FieldSpec, members_of, numbered_across
 from fastload._engines.gpu.decoders.decoder import DecodedBatch, Decoder
 from fastload._engines.gpu.fields import GpuField
 from fastload._engines.selfcheck import with_finding
-from fastload._model.request import Request
-from fastload._runtime.cuda import Cuda
+from fastload._ir.rendered import Rendered
+from fastload._ir.request import Request
 from fastload._runtime.threads import ThreadPools
 
 

@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fastload._engines.engine import FieldSpec, OutputSpec, Rendered
+from fastload._device.cuda import Cuda
+from fastload._engines.engine import FieldSpec, OutputSpec
 from fastload._engines.gpu.renderer import GpuRenderer
 from fastload._engines.selfcheck import Reference
-from fastload._model import operations as ops
-from fastload._model.recipe import Recipe, every_operation
-from fastload._model.request import Request
-from fastload._runtime.cuda import Cuda
+from fastload._ir import operations as ops
+from fastload._ir.compiled_transform import Recipe, every_operation
+from fastload._ir.rendered import Rendered
+from fastload._ir.request import Request
 
 
 def is_looked_up(recipe: Recipe) -> bool:

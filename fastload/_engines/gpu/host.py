@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import torch
 
-from fastload._runtime.cuda import Cuda
+from fastload._device.cuda import Cuda
 
 
 class Host(Cuda):

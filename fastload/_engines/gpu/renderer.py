@@ -7,16 +7,17 @@ import numpy as np
 import torch
 
 from fastload import _core
-from fastload._engines.engine import OutputSpec, Rendered, SizeMismatch, Unusable
+from fastload._device.buffers import as_images
+from fastload._device.cuda import Cuda, size_class
+from fastload._engines.engine import OutputSpec, SizeMismatch, Unusable
 from fastload._engines.gpu import launcher
 from fastload._engines.gpu.decoders.cpu import window_programs
 from fastload._engines.gpu.decoders.decoder import DecodedBatch
 from fastload._engines.gpu.passes import Launch, PassKind, Pixels, Schedule
-from fastload._model import operations as ops
-from fastload._model.recipe import Recipe, every_operation
-from fastload._model.request import Request
-from fastload._runtime.buffers import as_images
-from fastload._runtime.cuda import Cuda, size_class
+from fastload._ir import operations as ops
+from fastload._ir.compiled_transform import Recipe, every_operation
+from fastload._ir.rendered import Rendered
+from fastload._ir.request import Request
 
 _SURVEYED = ops.Adjustment.CONTRAST, ops.Adjustment.AUTOCONTRAST, ops.Adjustment.EQUALIZE
 

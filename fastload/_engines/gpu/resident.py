@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fastload._capture.identity import Unsupported
-from fastload._model.sources import RecordKind, Rows, Sources
+from fastload._ir.errors import Unsupported
+from fastload._ir.sources import RecordKind, Rows, Sources
 
 _WATCHED = 64
 

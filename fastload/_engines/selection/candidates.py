@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from fastload._device import cuda
+from fastload._device.buffers import BufferPool
 from fastload._engines import selfcheck
 from fastload._engines.cpu import CpuEngine
 from fastload._engines.engine import CannotServe, Engine, FieldSpec, OutputSpec, Unusable
@@ -24,11 +26,9 @@ from fastload._engines.gpu.resident import ResidentRows
 from fastload._engines.selection import sample as samples
 from fastload._engines.selection import timing
 from fastload._engines.selection.verdicts import Verdict
-from fastload._model.operations import Size
-from fastload._model.recipe import Recipe
-from fastload._model.request import Request
-from fastload._runtime import cuda
-from fastload._runtime.buffers import BufferPool
+from fastload._ir.compiled_transform import Recipe
+from fastload._ir.operations import Size
+from fastload._ir.request import Request
 from fastload._runtime.threads import ThreadPools
 
 

@@ -15,14 +15,14 @@ from typing import IO, Any
 
 import torch
 
+from fastload._device import cuda
+from fastload._device.buffers import BufferPool
+from fastload._device.upload import Uploader
 from fastload._engines.selection.candidates import Candidates, EngineConfig
 from fastload._engines.selection.sample import PortableRequest
 from fastload._engines.selection.verdicts import Verdict
-from fastload._runtime import cuda
-from fastload._runtime.buffers import BufferPool
-from fastload._runtime.notices import Notices
 from fastload._runtime.threads import ThreadPools
-from fastload._runtime.upload import Uploader
+from fastload._runtime.warning_log import Notices
 
 # For its start, and for each engine. Triton compiles for a few seconds, or longer on a slow disk.
 PATIENCE_SECONDS = 120.0

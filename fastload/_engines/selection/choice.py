@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from fastload._device.buffers import BufferPool
+from fastload._device.resident import DoesNotFit
 from fastload._engines.engine import CannotServe, Engine, FieldSpec
 from fastload._engines.gpu import launcher
 from fastload._engines.selection.candidates import Candidates, EngineConfig
 from fastload._engines.selection.trials import Trials
 from fastload._engines.selection.verdicts import Verdict
-from fastload._model.request import Request
-from fastload._model.sources import CacheError
-from fastload._runtime.buffers import BufferPool
-from fastload._runtime.resident import DoesNotFit
+from fastload._ir.request import Request
+from fastload._ir.sources import CacheError
 from fastload._runtime.threads import ThreadPools
 
 # From the least CPU time to the most. In a near tie the earlier wins: training needs the CPU too.

@@ -14,9 +14,9 @@ from fastload import _core
 from fastload._engines.gpu.decoders.cpu import CpuDecoder
 from fastload._engines.gpu.host import Host
 from fastload._engines.gpu.passes import Pixels
-from fastload._model import draws
-from fastload._model.request import Request
-from fastload._model.sources import CacheError, RecordKind, Records, Sources
+from fastload._ir import draws
+from fastload._ir.request import Request
+from fastload._ir.sources import CacheError, RecordKind, Records, Sources
 from fastload._runtime.threads import ThreadPools
 
 _CHECKED = 16

@@ -5,8 +5,9 @@ from collections import deque
 
 import numpy as np
 
-from fastload._engines.engine import Engine, FieldSpec, Promise, Rendered
-from fastload._model.request import Request
+from fastload._engines.engine import Engine, FieldSpec, Promise
+from fastload._ir.rendered import Rendered
+from fastload._ir.request import Request
 from fastload._runtime.threads import ThreadPools
 
 _SECONDS = 0.3

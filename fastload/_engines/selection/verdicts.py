@@ -14,10 +14,10 @@ import torch
 
 import fastload
 from fastload import _core
+from fastload._device.cuda import Cuda
 from fastload._engines.engine import CannotServe, Unusable
 from fastload._engines.gpu import dali, launcher
-from fastload._model.sources import CacheError
-from fastload._runtime.cuda import Cuda
+from fastload._ir.sources import CacheError
 from fastload._runtime.versions import installed_version
 
 _PACKAGES = "torch", "torchvision", "torchcodec", "triton", "pytorch-triton"

@@ -1,2 +1,2 @@
-from fastload._cli import checks, contest, main
-from fastload._cli.photos import NATURAL_COLOUR, photo_like
+from fastload._tools.cli import checks, contest, main
+from fastload._tools.cli.photos import NATURAL_COLOUR, photo_like

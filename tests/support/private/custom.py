@@ -1,1 +1,1 @@
-from fastload._tracing import caching
+from fastload._pipeline.scan import caching

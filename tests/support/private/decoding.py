@@ -1,3 +1,2 @@
 from fastload import _core
-from fastload._engines import pillow
-from fastload._runtime import jpeg_index
+from fastload._runtime import jpeg_index, pillow

@@ -1,9 +1,9 @@
-from fastload._diagnostics import experiment, gpu, machine, stacks, subject
-from fastload._diagnostics.advice import advise
-from fastload._diagnostics.api import Diagnosis
-from fastload._diagnostics.experiment import average
-from fastload._diagnostics.findings import page_of
-from fastload._diagnostics.measurements import (
+from fastload._tools.diagnose import experiment, gpu, machine, stacks, subject
+from fastload._tools.diagnose.advice import advise
+from fastload._tools.diagnose.api import Diagnosis
+from fastload._tools.diagnose.experiment import average
+from fastload._tools.diagnose.findings import page_of
+from fastload._tools.diagnose.measurements import (
     Batch,
     GpuFacts,
     MachineReading,
@@ -15,6 +15,6 @@ from fastload._diagnostics.measurements import (
     Spot,
     Usage,
 )
-from fastload._diagnostics.stopwatch import GpuClock, Stopwatch
-from fastload._diagnostics.subject import subject_of
-from fastload._diagnostics.verdict import judge
+from fastload._tools.diagnose.stopwatch import GpuClock, Stopwatch
+from fastload._tools.diagnose.subject import subject_of
+from fastload._tools.diagnose.verdict import judge

@@ -1,2 +1,2 @@
-from fastload._fastai.augment.batch_draws import Draws
-from fastload._fastai.data.steps import is_pure
+from fastload._integrations.fastai.augment.batch_draws import Draws
+from fastload._integrations.fastai.data.steps import is_pure

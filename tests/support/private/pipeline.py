@@ -1,3 +1,3 @@
-from fastload._iteration.collate import Collator
-from fastload._pipeline import known
-from fastload._pipeline.known import some_samples
+from fastload._pipeline.collate import Collator
+from fastload._pipeline.compiled import builder as known
+from fastload._pipeline.compiled.builder import some_samples

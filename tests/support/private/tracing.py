@@ -1,3 +1,3 @@
+from fastload._pipeline.traced import iterable, renderer
 from fastload._runtime import bytecode
-from fastload._tracing import iterable, renderer, self_check
-from fastload._tracing.arrays import albumentations
+from fastload._tracing import albumentations, self_check

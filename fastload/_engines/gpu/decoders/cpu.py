@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 import torch
 
 from fastload import _core
-from fastload._engines import jobs, pillow
+from fastload._device.cuda import Cuda, size_class
+from fastload._engines import jobs
 from fastload._engines.gpu.decoders.decoder import DecodedBatch
-from fastload._model.operations import Operation
-from fastload._model.request import Request
-from fastload._runtime.cuda import Cuda, size_class
+from fastload._ir.operations import Operation
+from fastload._ir.request import Request
+from fastload._runtime import pillow
 from fastload._runtime.threads import ThreadPools
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastload import _core
-from fastload._engines.engine import Rendered
 from fastload._engines.gpu.passes import Pixels
-from fastload._model.request import Request
+from fastload._ir.rendered import Rendered
+from fastload._ir.request import Request
 from fastload._runtime.threads import ThreadPools
 
 

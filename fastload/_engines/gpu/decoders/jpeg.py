@@ -12,10 +12,11 @@ import torch
 from numpy.typing import NDArray
 
 from fastload import _core
-from fastload._engines import jobs, pillow, selfcheck
+from fastload._device.cuda import Cuda
+from fastload._engines import jobs, selfcheck
 from fastload._engines.gpu.decoders.decoder import DecodedBatch
-from fastload._model.request import Request
-from fastload._runtime.cuda import Cuda
+from fastload._ir.request import Request
+from fastload._runtime import pillow
 from fastload._runtime.threads import ThreadPools
 
 Pairs = NDArray[np.int32]  # A (y, x) for each file.

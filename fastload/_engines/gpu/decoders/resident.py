@@ -7,13 +7,13 @@ import numpy as np
 import torch
 
 from fastload import _core
+from fastload._device.cuda import Cuda
+from fastload._device.resident import CHUNK_BYTES, require_room
 from fastload._engines.gpu.decoders.cpu import CpuDecoder, window_programs
 from fastload._engines.gpu.decoders.decoder import DecodedBatch
 from fastload._engines.gpu.resident import ResidentRows
-from fastload._model.request import Request
-from fastload._model.sources import RecordKind, Records, Rows, Sources
-from fastload._runtime.cuda import Cuda
-from fastload._runtime.resident import CHUNK_BYTES, require_room
+from fastload._ir.request import Request
+from fastload._ir.sources import RecordKind, Records, Rows, Sources
 from fastload._runtime.threads import ThreadPools
 
 

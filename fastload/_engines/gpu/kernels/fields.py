@@ -4,7 +4,7 @@ import triton.language as tl
 
 from fastload import _core
 from fastload._engines.gpu.passes import PASS_WORDS
-from fastload._model.operations import Adjustment, Arithmetic, Backend, BorderMode, Filter
+from fastload._ir.operations import Adjustment, Arithmetic, Backend, BorderMode, Filter
 
 
 def _word(name: str) -> tl.constexpr:

@@ -1,0 +1,160 @@
+"""Image files that the cache makes up for originals that are gone."""
+
+import functools
+import io
+import os
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from fastload._cache.format import container, folder, manifest, names
+from fastload._cache.format.catalog import Catalog
+from fastload._cache.format.manifest import Extent, File, Manifest
+from fastload._cache.format.settings import FILES, PIXELS, Settings
+from fastload._cache.format.shards import Traits, record_settings
+from fastload._cache.read.freshness import gone_notice
+from fastload._cache.read.reader import decoded
+from fastload._ir.operations import Size
+
+_ORIENTATION = 0x0112
+_LARGEST_JPEG_SIDE = 65500
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """It has the original's size, mode and EXIF orientation, and the best pixels there are."""
+
+    cache: Path
+    name: str  # The original's path.
+    digest: bytes
+    settings: Settings
+    file: File
+    extent: Extent
+    original_size: Size
+    size: Size
+    traits: Traits
+
+    @property
+    def is_original(self) -> bool:
+        return self.settings == FILES
+
+    @property
+    def mode(self) -> str:
+        return "L" if self.traits.channels == 1 else "RGB"
+
+    def header(self) -> bytes:
+        """The start of contents(), at no cost. Empty unless that is a JPEG."""
+        if not self.traits.is_photo or not self.settings.size:
+            return b""
+        before, after = _jpeg_header(self.mode, self.traits.orientation)
+        return before + struct.pack(">HH", *self.original_size) + after
+
+    def contents(self) -> bytes:
+        """The whole file. It is slow unless it is the original. Raises CacheError."""
+        record = container.read(self.cache, self.file, self.extent)
+        if self.is_original:
+            return record
+        about = self.file, self.settings, self.size, self.traits.channels
+        image = decoded(self.cache, *about, record).convert(self.mode)
+        if not self.header():
+            return _encoded(image, self.traits.orientation, "PNG", compress_level=0)
+        image = image.resize(self.original_size[::-1], Image.Resampling.BICUBIC)
+        return _jpeg(image, self.traits.orientation)
+
+    def notices(self, is_read: bool) -> dict[str, str]:
+        """By topic. `is_read` says that its contents have been asked for."""
+        found = {"originals gone": gone_notice(self.cache, self.name)}
+        if is_read and self.size != self.original_size:
+            found["originals enlarged"] = (
+                f"A sample needs more of {self.name} than the cache {self.cache} holds, and the "
+                "original is gone. So its smaller copy is enlarged, which is slow and loses detail."
+            )
+        return found
+
+
+def _encoded(image: Image.Image, orientation: int, kind: str, **options: Any) -> bytes:
+    stream, exif = io.BytesIO(), Image.Exif()
+    if orientation != 1:
+        exif[_ORIENTATION] = orientation
+        options["exif"] = exif.tobytes()
+    image.save(stream, kind, **options)
+    return stream.getvalue()
+
+
+def _jpeg(image: Image.Image, orientation: int) -> bytes:
+    return _encoded(image, orientation, "JPEG", quality=98, subsampling=0)
+
+
+@functools.cache
+def _jpeg_header(mode: str, orientation: int) -> tuple[bytes, bytes]:
+    """What comes before the height and the width, and what comes after."""
+    file = _jpeg(Image.new(mode, (8, 8)), orientation)
+    sides, scan = file.index(b"\xff\xc0") + 5, file.index(b"\xff\xda") + 2
+    return file[:sides], file[sides + 4 : scan + int.from_bytes(file[scan : scan + 2], "big")]
+
+
+class StandIns:
+    """Finds them by path. It reads nothing until a file is found to be gone."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StandIns, (self.path,)
+
+    def load(self) -> None:
+        """Raises CacheError."""
+        _ = self._names, self._catalogs
+
+    @functools.cached_property
+    def _names(self) -> names.PathIndex:
+        def read(current: Manifest) -> names.PathIndex:
+            if missing := [x for x in current.missing(self.path) if not x.startswith("listing")]:
+                raise container.Missing.of(self.path, missing)
+            index = names.PathIndex(self.path, current.names)
+            index.load()
+            return index
+
+        if not folder.exists(self.path):
+            return names.PathIndex(self.path, ())
+        return manifest.consistently(self.path, read)
+
+    @functools.cached_property
+    def _catalogs(self) -> list[Catalog]:
+        def read(current: Manifest) -> list[Catalog]:
+            kinds = sorted({shard.settings for shard in current.shards}, key=_faithfulness)
+            return [Catalog.of(self.path, current, settings) for settings in reversed(kinds)]
+
+        return manifest.consistently(self.path, read)
+
+    def find(self, name: str) -> StandIn | None:
+        """None if the cache cannot stand in for that file. Raises CacheError."""
+        if (digest := self._names.find_one(name)) is None:
+            return None
+        for catalog in self._catalogs:
+            if (number := catalog.table.get(digest)) >= 0:
+                shard, row = catalog.row(number)
+                offset, _, _, length, checksum, original, size, _, *traits, codec, _ = row.item()
+                found = StandIn(
+                    self.path,
+                    os.path.abspath(name),
+                    digest,
+                    record_settings(shard.settings, codec),
+                    shard.file,
+                    Extent(offset, length, checksum),
+                    tuple(original.tolist()),
+                    tuple(size.tolist()),
+                    Traits(*traits),
+                )
+                if found.is_original or (shard.settings == PIXELS and found.traits.channels):
+                    return found
+                if found.traits.is_photo and max(found.original_size) <= _LARGEST_JPEG_SIDE:
+                    return found
+        return None
+
+
+def _faithfulness(settings: Settings) -> tuple[Any, ...]:
+    return settings == FILES, settings == PIXELS, min(settings.size, default=0), repr(settings)

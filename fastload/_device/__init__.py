@@ -1,0 +1,1 @@
+"""Puts batches on a device: CUDA streams, uploads, placement, and PrefetchedTensor."""

@@ -1,1 +1,0 @@
-"""Callbacks that measure a Learner without stalling the GPU."""

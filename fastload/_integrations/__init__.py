@@ -1,0 +1,1 @@
+"""Adapters for fastai, Lightning and Accelerate, and install()."""

@@ -1,0 +1,188 @@
+"""Builds the pipeline of a dataset whose code is known, and so need not run."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+from torch.utils.data import default_collate, default_convert
+
+from fastload import _core
+from fastload._cache.format.catalog import Maps
+from fastload._cache.read.binding import Binder
+from fastload._compile import workers
+from fastload._compile.datasets import table as capture
+from fastload._compile.datasets.guard import DatasetWatch
+from fastload._compile.datasets.leaves import Captured, Leaf
+from fastload._compile.datasets.table import Part, Table, Tensors
+from fastload._device.buffers import BufferPool
+from fastload._device.resident import ResidentTensors
+from fastload._engines.gpu.resident import ResidentRows
+from fastload._ir import draws
+from fastload._ir.compiled_transform import Recipe
+from fastload._ir.errors import Unsupported
+from fastload._ir.operations import Size
+from fastload._ir.request import Request
+from fastload._ir.sources import Indexing, Sources, have_pixels
+from fastload._pipeline.choices import Choices, ask_for_workers
+from fastload._pipeline.compiled.fetcher import SeenDraws, TableFetcher
+from fastload._pipeline.compiled.reading import Reading
+from fastload._pipeline.compiled.tensors import TensorFetcher
+from fastload._pipeline.config import Config, current_folder
+from fastload._pipeline.pipeline import Pipeline
+from fastload._pipeline.read_ahead import Blocks, ReadAhead
+from fastload._runtime import seeds
+
+_Reading = tuple[tuple[Indexing, list[Leaf]], list[Part]]
+
+
+class KnownDatasets:
+    """Keeps what a cache holds of the dataset, and resident tensors, from epoch to epoch."""
+
+    def __init__(self, buffers: BufferPool, choices: Choices) -> None:
+        self.folder = current_folder()  # Where relative paths start.
+        self._buffers, self._choices = buffers, choices
+        self._binder = Binder()
+        self._files = _core.FileBuffers()
+        self._seen = SeenDraws()
+        self.obstacle = ""  # What kept the transform of a known dataset from being compiled.
+        self._at_start: _Reading | None = None
+        self._tensors: ResidentTensors | None = None
+
+    def build(
+        self, pipeline: Pipeline, pinned: str | None, same_samples: Pipeline | None
+    ) -> Pipeline | None:
+        """The pipeline of a dataset that fits into a table. None for any other."""
+        config = pipeline.config
+        dataset, options = config.dataset, config.options
+        if tensors := capture.capture_tensors(dataset):
+            return _watching(self._gathered(pipeline, tensors), None)
+        # Persistent workers would have the dataset as it was when they started.
+        found = self._at_start if config.has_workers else self._read(dataset, same_samples)
+        self._at_start = found if config.workers.persistent_workers else None
+        if found is None:
+            return None
+        listing, parts = found
+        indexing, leaves = listing
+        functions = [
+            config.collate_fn,
+            *{id(x.target_transform): x.target_transform for x in parts}.values(),
+        ]
+        if self._needs_workers(config, functions):
+            return None
+
+        freshness = []
+        if options.cache:
+            attached = self._binder.attach(options.cache, indexing, leaves, parts, options.resident)
+            leaves, pipeline = attached.leaves, pipeline.with_cache(attached)
+            freshness = attached.freshness
+        table = capture.assemble(indexing, leaves, parts, self.folder)
+        recipes = tuple(part.transform.recipe for part in table.parts)
+        held = ResidentRows.of(table.sources, indexing.all_rows()) if options.resident else None
+        size = _common_size(table.sources, recipes)
+        sampler = functools.partial(some_samples, table)
+        sizes = {size or recipe.size or (0, 0) for recipe in recipes}
+        if not isinstance(dataset, Captured):
+            pipeline = self._choices.with_collation(pipeline, min(h * w for h, w in sizes))
+        choice = self._choices.engine_for(pipeline, recipes, size, held, pinned, sampler)
+        pipeline = pipeline.with_engine(choice)
+        assert pipeline.engine
+        read_ahead = None
+        if any(isinstance(x, Maps) for x in table.sources.memories) and not held:
+            read_ahead = ReadAhead(Blocks.of(getattr(config.sampler, "sampler", None), indexing))
+        fetcher = TableFetcher(
+            table,
+            pipeline.engine,
+            choice.spec,
+            read_ahead,
+            freshness,
+            config,
+            self._files,
+            self._seen,
+        )
+        return _watching(
+            dataclasses.replace(pipeline, fetcher=fetcher, listing=listing), same_samples
+        )
+
+    def _needs_workers(self, config: Config, functions: list[Any]) -> bool:
+        """Whether the user's functions cannot run here as they would in a worker."""
+        if _sets_up_workers(config) or ask_for_workers(config, functions):
+            return True
+        if not config.workers.num_workers or config.has_workers:
+            return False
+        own = {*map(id, (*functions, config.workers.worker_init_fn))}
+        own -= {*map(id, (None, default_collate, default_convert))}
+        # They get a worker's generators in place of the global ones, which a thread may be using.
+        return bool(own) and (self._seen.between_images or seeds.are_shared())
+
+    def _read(self, dataset: Any, same_samples: Pipeline | None) -> _Reading | None:
+        listing, self.obstacle = same_samples.listing if same_samples else None, ""
+        try:
+            listing = listing or capture.capture_leaves(dataset)
+            return listing, capture.capture_parts(listing[1])
+        except Unsupported as cause:
+            self.obstacle = str(cause) if listing else ""
+            return None
+
+    def _gathered(self, pipeline: Pipeline, tensors: Tensors) -> Pipeline:
+        """The pipeline of a TensorDataset. Raises Unsupported."""
+        config, placement = pipeline.config, pipeline.placement
+        options, resident = config.options, None
+        names_gpu_engine = options.needs_gpu_engine and not options.resident
+        if not config.stacks or names_gpu_engine or _sets_up_workers(config):
+            raise Unsupported(
+                "a TensorDataset is gathered by the cpu engine, in default batches and "
+                "without a worker_init_fn."
+            )
+        if options.resident and (uploader := placement.uploader):
+            if not (self._tensors and self._tensors.holds(tensors.tensors, uploader)):
+                self._tensors = None  # The old copies are freed first.
+                self._tensors = ResidentTensors(tensors.tensors, uploader)
+            placement, resident = dataclasses.replace(placement, moves_all=True), self._tensors
+        pipeline = dataclasses.replace(
+            pipeline,
+            placement=placement,
+            fetcher=TensorFetcher(config, tensors, placement, self._buffers, resident),
+            engine_name="resident" if resident else "cpu",
+            reason="there is nothing to decode",
+        )
+        return pipeline.without_cache("the tensors are in memory") if options.cache else pipeline
+
+
+def some_samples(table: Table, count: int) -> Request:
+    """Samples from all over the dataset, found without the sampler or any random generator."""
+    length = table.indexing.length
+    rows = table.indexing.resolve(np.arange(0, length, max(-(-length // count), 1)))
+    rows = rows[rows >= 0]  # A bad index is for its own batch to raise.
+    request, recipes = Request(table.sources, rows), [x.transform.recipe for x in table.parts]
+    if all(recipe.size and not recipe.is_random for recipe in recipes):
+        return request
+    sizes = Reading(request, None, None).result()[1]
+    return draws.with_examples(request, [recipe.program for recipe in recipes], sizes)
+
+
+def _common_size(sources: Sources, recipes: tuple[Recipe, ...]) -> Size | None:
+    """The size of every result, if the recipes tell, or the originals are known to be alike."""
+    records = sources.records
+    if all(recipe.size for recipe in recipes):
+        return recipes[0].size if len({recipe.size for recipe in recipes}) == 1 else None
+    if records is None or not len(records):
+        return None
+    first = records["original_size"][0]
+    if not have_pixels(records).all() or (records["original_size"] != first).any():
+        return None
+    sizes = {recipe.size_for((int(first[0]), int(first[1]))) for recipe in recipes}
+    return sizes.pop() if len(sizes) == 1 else None
+
+
+def _watching(pipeline: Pipeline, same_samples: Pipeline | None) -> Pipeline:
+    config, watch = pipeline.config, same_samples and same_samples.watch
+    if config.workers.num_workers or isinstance(config.dataset, Captured):
+        return pipeline
+    if watch:
+        watch.accept_transforms()
+    return dataclasses.replace(pipeline, watch=watch or DatasetWatch(config.dataset))
+
+
+def _sets_up_workers(config: Config) -> bool:
+    return config.workers.num_workers > 0 and workers.sets_up_workers(config.workers.worker_init_fn)

@@ -1,0 +1,253 @@
+"""The fetcher of known datasets. It looks a batch up in a table, with no Python for each sample."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import default_collate, default_convert
+
+from fastload import _core
+from fastload._cache.read.freshness import Freshness, check_all
+from fastload._compile.datasets.leaves import Captured, SelfCollating
+from fastload._compile.datasets.table import Part, Table
+from fastload._engines.engine import Engine, FieldSpec, SizeMismatch
+from fastload._ir import placeholders
+from fastload._ir.operations import Size
+from fastload._ir.rendered import Rendered
+from fastload._ir.request import Request
+from fastload._ir.sources import Rows
+from fastload._pipeline import generators
+from fastload._pipeline.compiled.guards import Guard, SourceGuards
+from fastload._pipeline.compiled.reading import Reading
+from fastload._pipeline.compiled.speculation import Lane, Speculation
+from fastload._pipeline.config import Config
+from fastload._pipeline.generators import GeneratorSet, SavedGenerators, WorkerGenerators
+from fastload._pipeline.pending import Failure, Field, Order, PendingBatch
+from fastload._pipeline.read_ahead import ReadAhead
+from fastload._runtime.threads import ThreadPools
+
+_AUDIT_FAILED = (
+    "The installed library no longer gives the random choices or the pixels that fastload "
+    "computes for this transform, so the dataset's own code runs from here on."
+)
+
+
+@dataclass
+class SeenDraws:
+    """What a loader's epochs have shown of the user's code."""
+
+    # Whether a target_transform draws from the transform's generators. Then no batch can be drawn
+    # before its turn, and real workers are faster.
+    between_images: bool = False
+
+
+class TableFetcher:
+    def __init__(
+        self,
+        table: Table,
+        engine: Engine,
+        spec: FieldSpec,
+        read_ahead: ReadAhead | None,
+        freshness: Sequence[tuple[int, Freshness]],
+        config: Config,
+        buffers: "_core.FileBuffers",
+        seen: SeenDraws,
+    ) -> None:
+        self.dataset = dataset = config.dataset
+        self.skips_errors = config.options.skips_errors
+        self.table = table
+        self.transforms_labels = any(part.target_transform is not None for part in table.parts)
+        self.seen = seen
+        is_captured = isinstance(dataset, Captured)
+        has_collate_fn = not is_captured and config.collate_fn not in (
+            default_collate,
+            default_convert,
+        )
+        self.runs_user_code = self.transforms_labels or has_collate_fn
+        self.workers: int = dataset.num_workers if is_captured else config.workers.num_workers
+        self._initial_states = (
+            dataset.initial_states
+            if is_captured
+            else functools.partial(
+                generators.initial_states, config.workers.worker_init_fn, self.workers
+            )
+        )
+        self._which = [*map(any, zip(*(recipe.generators for recipe in spec.recipes), strict=True))]
+        self.spec = spec
+        self._lanes: list[Lane] = []
+        self._engine = engine
+        pixel_bytes = spec.recipes[0].channels * spec.form.dtype.itemsize
+        self._image_bytes = spec.size and pixel_bytes * spec.size[0] * spec.size[1]
+        self._read_ahead = read_ahead
+        self._freshness = freshness
+        self._buffers = buffers
+        self._guards = None if self.workers or config.options.resident else SourceGuards(table)
+
+    @property
+    def may_draw(self) -> bool:
+        return any(self._which) or self.runs_user_code
+
+    def start_epoch(self, saved: SavedGenerators, base_seed: int) -> None:
+        """`saved` has any of the workers' generators that go on, and is kept up to date."""
+        sets = [GeneratorSet()]
+        if self.workers and self.may_draw:
+            sets = [
+                WorkerGenerators(
+                    saved,
+                    generators.name_of_worker(worker, self.workers),
+                    functools.partial(self._initial_states, base_seed, worker),
+                )
+                for worker in range(self.workers)
+            ]
+        self._lanes = [Lane(each, self._which) for each in sets]
+
+    def fetch(self, order: Order, pools: ThreadPools) -> PendingBatch:
+        rows = self.table.indexing.resolve(order.indices)
+        is_sound = all(part.audit.passes() for part in self.table.parts)
+        places = np.flatnonzero(rows >= 0) if is_sound else np.arange(0)
+        lane = self._lanes[(order.number - 1) % len(self._lanes)]
+        batch = _TableBatch(order, self, rows, places, lane)
+        batch.nbytes = self._image_bytes and self._image_bytes * len(places)
+        if not is_sound:
+            batch.report = Rendered([], notices={"audit": _AUDIT_FAILED})
+        if not len(places):
+            return batch
+        request = Request(self.table.sources, rows[places])
+        if self._freshness and (records := request.sources.records) is not None:
+            notices = check_all(self._freshness, records, request.rows, pools)
+            batch.report = Rendered([], notices=notices) if notices else None
+        if self._read_ahead:
+            self._read_ahead.request(request.sources, request.rows, pools, order.indices)
+        if self._guards:
+            request, batch.guards = self._guards.guard(request, pools)
+        if any(self._which) or not self.spec.size:
+            reading = Reading(request, pools, self._buffers)
+            batch.result = batch.speculation = Speculation(reading, self._engine, self.spec, pools)
+            lane.add(order.number, batch.speculation)
+        else:
+            batch.result = self._engine.submit(request, [self.spec], pools)
+        return batch
+
+
+class _TableBatch(PendingBatch):
+    def __init__(
+        self, order: Order, fetcher: TableFetcher, rows: Rows, places: Rows, lane: Lane
+    ) -> None:
+        super().__init__(order)
+        self.fields = [Field(places)]
+        self.guards: list[Guard] = []
+        self.speculation: Speculation | None = None
+        self._fetcher = fetcher
+        self._table = fetcher.table
+        self._rows = rows
+        self._lane = lane
+        self._labels: dict[int, Any] = {}  # From target_transform, by place.
+        self._finished: dict[int, Any] = {}  # Samples that the dataset itself has made.
+
+    def is_stale(self) -> bool:
+        return not all(holds() for holds in self.guards)
+
+    def begin_turn(self) -> None:
+        if self.speculation:
+            self._lane.begin_turn()
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        try:
+            if self._fetcher.runs_user_code:
+                with self._lane.generators.installed():
+                    yield
+            else:
+                yield
+        finally:
+            if self.speculation:
+                self._lane.end_turn(self.order.number)
+
+    def prepare(self) -> None:
+        """Moves the generators on, and runs the user's code, as torch would for this batch."""
+        owners, rendered, speculation = self.fields[0].owners, self.rendered(), self.speculation
+        failed = rendered[0].failures if rendered else {}
+        is_regular = not (failed or self._fetcher.transforms_labels or len(owners) < self.count)
+        if is_regular and (not speculation or self._lane.still_holds()):
+            if speculation:
+                self._lane.generators.write(speculation.outcome().after)
+        else:
+            redrawn = self._run_in_order(failed)
+            is_wanted = self._fetcher.skips_errors or not self.failures
+            if speculation and is_wanted and speculation.correct(redrawn):
+                self._fetcher.seen.between_images |= not (failed or self._finished or self.failures)
+        if speculation:
+            seconds = self.rendered()[0].seconds
+            seconds["read"] = seconds.get("read", 0) + speculation.reading.seconds
+
+    def _run_in_order(self, failed: dict[int, Exception]) -> dict[int, tuple[bytes, Size | None]]:
+        """Goes sample by sample, up to an error. Returns what it has drawn, by image."""
+        images = {place: image for image, place in enumerate(self.fields[0].owners.tolist())}
+        sizes, redrawn = self.speculation and self.speculation.reading.result()[1].tolist(), {}
+        for place in range(self.count):
+            image = images.get(place)
+            try:
+                # The dataset has its own error for a bad index or too small an image, or it takes
+                # them.
+                if image is None or isinstance(failed.get(image), SizeMismatch):
+                    self._finished[place] = self.spare(place)()
+                elif image in failed:
+                    self.fail(place, failed[image])
+                else:
+                    part = self._part(place)
+                    if sizes:
+                        redrawn[image] = self._lane.draw_now(part.transform.recipe, sizes[image])
+                    if part.target_transform is not None:
+                        self._labels[place] = part.target_transform(self._label(place))
+            except Exception as error:
+                self.fail(place, error)
+            if self.failures and not self._fetcher.skips_errors:
+                break
+        return redrawn
+
+    def fail(self, place: int, error: Exception, file: Any = None) -> None:
+        if place not in self._finished and place not in self.failures:
+            self.failures[place] = Failure.of(self.order.indices[place], self._file(place), error)
+
+    def columns(self, places: Rows) -> Any | None:
+        labels, rows = self._table.labels, self._rows[places]
+        if isinstance(labels, SelfCollating):
+            return [placeholders.FIRST, labels.gather(rows)]
+        if isinstance(labels, np.ndarray) and not self._fetcher.transforms_labels:
+            return [placeholders.FIRST, torch.from_numpy(labels[rows])]
+        # As a field of a sample, since that decides whether strings end in a list or a tuple.
+        return [placeholders.FIRST, *default_collate([(self._label(x),) for x in places.tolist()])]
+
+    def sample(self, place: int, images: dict[int, list[torch.Tensor]]) -> Any:
+        if place in self._finished:
+            return self._finished[place]
+        transform = self._part(place).transform
+        image, kind = images[0][0].to(transform.recipe.dtype), transform.image_type
+        return image if kind is torch.Tensor else image.as_subclass(kind), self._label(place)
+
+    def spare(self, place: int) -> Callable[[], Any]:
+        index = self.order.indices[place]
+        return functools.partial(
+            _from_the_dataset, self._fetcher.dataset, index, self._lane.generators
+        )
+
+    def _label(self, place: int) -> Any:
+        if place in self._labels:
+            return self._labels[place]
+        label = self._table.labels[self._rows[place]]
+        return int(label) if isinstance(self._table.labels, np.ndarray) else label
+
+    def _part(self, place: int) -> Part:
+        return self._table.parts[int(self._table.sources.parts[self._rows[place]])]
+
+    def _file(self, place: int) -> Any:
+        return self._table.sources.files[self._rows[place]] if self._rows[place] >= 0 else None
+
+
+def _from_the_dataset(dataset: Any, index: Any, generators: GeneratorSet) -> Any:
+    with generators.installed():
+        return dataset[index]

@@ -1,0 +1,105 @@
+"""Notices files and arrays that are overwritten while a batch that was made from them waits.
+
+Without workers, torch reads them only when the batch is asked for.
+"""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastload import _core
+from fastload._compile.datasets.leaves import PixelArray, array_records
+from fastload._compile.datasets.table import Table
+from fastload._ir.request import Request
+from fastload._ir.sources import RecordKind, Rows, Sources
+from fastload._runtime.threads import ThreadPools
+
+Guard = Callable[[], bool]  # Whether what it guards is unchanged.
+
+# For a file. A local disk answers in less time than it takes to wake a thread.
+_SLOW_SECONDS = 10e-6
+_KEY, _UNSETTLED = slice(2), 4  # Columns of _core.stamps().
+
+
+class SourceGuards:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._arrays = [_Array(start, array) for start, array in table.arrays]
+        records = table.sources.records
+        self._has_files = records is None or bool((records["kind"] == RecordKind.FILE).any())
+        self._is_slow = True
+
+    def guard(self, request: Request, pools: ThreadPools) -> tuple[Request, list[Guard]]:
+        """The request to submit in its place, and the guards for its delivery."""
+        sources, rows = request.sources, request.rows
+        if self._has_files and sources.records is not None:
+            rows = rows[sources.records["kind"][rows] == RecordKind.FILE]
+        guards = [self._guard_files(rows, pools)] if self._has_files and len(rows) else []
+        return self._from_copies(request, guards) if self._arrays else request, guards
+
+    def _guard_files(self, rows: Rows, pools: ThreadPools) -> Guard:
+        files = [*map(self._table.sources.files.__getitem__, rows.tolist())]
+        try:
+            before = self._fingerprints(files, pools)
+        except (TypeError, ValueError):  # One is no path, and its sample will say so.
+            return lambda: True
+        if before[:, _UNSETTLED].any():  # So new that another write might get the same times.
+            return lambda: False
+        return lambda: np.array_equal(before[:, _KEY], self._fingerprints(files, pools)[:, _KEY])
+
+    def _fingerprints(self, files: list[Any], pools: ThreadPools) -> NDArray[np.int64]:
+        start = time.perf_counter()
+        found = _core.stamps(pools.stamp_pool() if self._is_slow else None, files)
+        self._is_slow = time.perf_counter() - start > _SLOW_SECONDS * len(files)
+        return found
+
+    def _from_copies(self, request: Request, guards: list[Guard]) -> Request:
+        """The engine reads copies, or it might meet a write that is undone before the check."""
+        sources, rows = request.sources, request.rows
+        assert sources.records is not None
+        records, memories = sources.records.take(rows), sources.memories
+        for array in self._arrays:
+            inside: Any = slice(None)
+            if len(array.pixels) < len(sources.records):
+                inside = (rows >= array.start) & (rows < array.start + len(array.pixels))
+            if len(own := rows[inside] - array.start):
+                copy = _Copy(array.pixels, own)
+                records["address"][inside] = copy.addresses()
+                records["strides"][inside] = array.strides
+                memories += (copy,)
+                guards.append(copy.is_current)
+        files = [*map(sources.files.__getitem__, rows.tolist())]
+        batch = Sources(files, sources.parts[rows], records, memories, folder=sources.folder)
+        return Request(batch, np.arange(len(rows)))
+
+
+class _Array:
+    """An array of images, with its axes in the order of memory, in which it is quickest to copy."""
+
+    def __init__(self, start: int, array: PixelArray) -> None:
+        axes = np.argsort([-abs(x) for x in array.pixels.strides[1:]]).tolist()
+        self.start = start  # Its first row.
+        self.pixels = array.pixels.transpose(0, *(1 + axis for axis in axes))
+        layout = "".join(array.layout[axis] for axis in axes)
+        self.strides = array_records(self.pixels[:1].copy(), layout)[0]["strides"][0]  # Of a copy.
+
+
+class _Copy:
+    """Some images of an array, as they were."""
+
+    def __init__(self, pixels: NDArray[np.uint8], rows: Rows) -> None:
+        self._pixels, self._rows = pixels, rows
+        self._contents = pixels[rows].tobytes()
+
+    def addresses(self) -> Rows:
+        first, size = _core.address_of(self._contents), len(self._contents)
+        return np.arange(first, first + size, size // len(self._rows))
+
+    def is_current(self) -> bool:
+        return self._pixels[self._rows].tobytes() == self._contents
+
+    def damage(self, address: int) -> None:
+        return None

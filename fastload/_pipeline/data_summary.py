@@ -1,0 +1,80 @@
+"""What a loader's images are like, and which option would make them faster to load."""
+
+import contextlib
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from PIL import Image
+
+from fastload._cache.read import policy
+from fastload._ir import operations as ops
+from fastload._ir.operations import Operation
+from fastload._pipeline.compiled.builder import some_samples
+from fastload._pipeline.compiled.fetcher import TableFetcher
+from fastload._pipeline.pipeline import Pipeline
+
+_SAMPLES = 8
+_LEAST_SAVING = 1.5  # The originals' pixels, over those of their copies in a cache.
+# With the usual random crops, most are then shrunk by half or more.
+_LEAST_TO_APPROXIMATE = 32
+
+
+@dataclass(frozen=True)
+class DataInHand:
+    formats: Sequence[str]  # As Pillow names them. Empty if nothing is decoded.
+    area: float  # The mean, in pixels.
+    transforms: Sequence[Sequence[Operation]]
+
+    def __str__(self) -> str:
+        size = (
+            f"{self.area / 1e6:.2g} megapixels" if self.area >= 1e5 else f"{self.area:,.0f} pixels"
+        )
+        if not self.formats:
+            return f"decoded images of about {size}"
+        slow = " and ".join(x for x in self.formats if x not in ("JPEG", "PNG"))
+        rest = slow and f". {slow} is left to Pillow, which is slower"
+        return f"{' and '.join(self.formats)} images of about {size}{rest}"
+
+
+def data_of(pipeline: Pipeline) -> DataInHand | None:
+    """It opens a few files. None where nothing is known."""
+    if isinstance(pipeline.fetcher, TableFetcher):
+        table, formats, areas = pipeline.fetcher.table, set(), []
+        for row in some_samples(table, _SAMPLES).rows.tolist():
+            # The file may be broken, or only the cache may have it.
+            with contextlib.suppress(Exception), Image.open(table.sources.path(row)) as image:
+                formats.add("JPEG" if image.format == "MPO" else str(image.format))
+                areas.append(image.width * image.height)
+        transforms = [part.transform.recipe.operations for part in table.parts]
+        return DataInHand(sorted(formats), statistics.fmean(areas), transforms) if areas else None
+    if not (pipeline.tracing and (seen := pipeline.tracing.profile).area):
+        return None
+    return DataInHand(sorted(seen.formats), seen.area, [_uncropped(seen.operations)])
+
+
+def _uncropped(steps: Sequence[Operation]) -> list[Operation]:
+    """A traced image's steps, with a crop before a resize as the random one that it stands for."""
+    if [*map(type, steps[:2])] != [ops.Crop, ops.Resize]:
+        return [*steps]
+    resize: Any = steps[1]
+    return [ops.RandomResizedCrop(resize.size, resize.resampler, (0.08, 1), (3 / 4, 4 / 3))]
+
+
+def hints(pipeline: Pipeline, data: DataInHand) -> Iterator[str]:
+    options = pipeline.config.options
+    if options.cache or pipeline.caches or not data.formats or not data.transforms:
+        return
+    try:
+        needs = [policy.need_of(operations) for operations in data.transforms]
+    except policy.Unsuitable:
+        return
+    if data.area >= _LEAST_SAVING * max(need.wanted.size[0] for need in needs) ** 2 * 4 / 3:
+        is_exact = all(need.resize for need in needs)
+        loss = "It loses nothing." if is_exact else "It is slightly lossy."
+        yield f"cache= would resize each image once, and leave less to decode. {loss}"
+    is_large = data.area >= _LEAST_TO_APPROXIMATE * max(need.side for need in needs) ** 2
+    can_scale = "JPEG" in data.formats and pipeline.engine_name == "cpu"
+    if is_large and can_scale and not options.approximate_decode:
+        yield "approximate_decode=True would decode them at a reduced size. It is slightly lossy."

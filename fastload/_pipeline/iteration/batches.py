@@ -1,0 +1,312 @@
+"""One epoch's batches: from indices, by way of a fetcher and an engine, to the training loop."""
+
+import dataclasses
+import functools
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+from torch._utils import ExceptionWrapper
+
+from fastload._ir.sources import as_integers
+from fastload._pipeline.builder import PipelineBuilder
+from fastload._pipeline.collate import Collated, Collator
+from fastload._pipeline.compiled.fetcher import TableFetcher
+from fastload._pipeline.generators import HERE
+from fastload._pipeline.iteration.prefetch import Prefetcher
+from fastload._pipeline.iteration.skipping import Skipper
+from fastload._pipeline.iteration.workers import (
+    FinishedBatch,
+    Result,
+    RetryInAWorker,
+    Server,
+    WorkerPool,
+    WorkerResults,
+)
+from fastload._pipeline.pending import Order, PendingBatch
+from fastload._pipeline.pipeline import Pipeline
+from fastload._pipeline.state.cursor import EpochState
+from fastload._pipeline.traced.batch import TracedBatch
+from fastload._pipeline.traced.fetcher import TracingFetcher, When
+from fastload._pipeline.traced.maker import BatchMaker
+from fastload._pipeline.traced.pending import Retry
+from fastload._pipeline.traced.renderer import Renderer
+from fastload._runtime import seeds
+from fastload._runtime.slots import Slots
+from fastload._runtime.stats import Meter
+from fastload._runtime.threads import ThreadPools
+from fastload._runtime.workers import Workers
+from fastload._tracing import hooks
+
+DRAWN_ANEW = (
+    "A resumed epoch has the samples that were still to come, but here their random transforms "
+    "are drawn anew."
+)
+
+
+class Sampling(Protocol):
+    """What is known of a sampler, besides its indices."""
+
+    def may_read_ahead(self) -> bool:
+        """Whether nothing that the loop does can change the indices that it has yet to give."""
+
+    def note_arrival(self, task: int) -> None:
+        """Names the batch that is being delivered, by how many were read before it."""
+
+    def regroup(self) -> bool:
+        """If the batch size has changed, it takes back the undelivered indices and says so."""
+
+
+class Batches:
+    """Its threads end with the last batch, or when it is dropped."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        builder: PipelineBuilder,
+        indices: Iterator[Any],
+        place: EpochState,
+        meter: Meter,
+        sampling: Sampling | None = None,
+        workers: WorkerPool | None = None,
+    ) -> None:
+        """Without `sampling`, the indices may be read ahead. `workers` may be reused."""
+        self._pipeline = pipeline
+        self._builder = builder
+        self._indices = indices
+        self._place = place
+        self._meter = meter
+        self._sampling = sampling
+        self._workers = workers or WorkerPool()
+        self._skipper = Skipper(builder.notices) if pipeline.config.options.skips_errors else None
+        self._orders: Iterator[Order] | None = None
+        self._queue: Prefetcher | None = None
+        self._results: WorkerResults | None = None
+        self._pools: ThreadPools | None = None
+        self._close: Callable[[], Any] = type(None)
+        self._has_ended = False
+        if pipeline.engine_name != "stock":
+            self._pools = ThreadPools(pipeline.threads, pipeline.room)
+            self._close = weakref.finalize(self, self._pools.close)
+        self._use(pipeline)
+
+    def start(self) -> None:
+        """Opens the sampler, and with workers reads it as far ahead as torch's would."""
+        if self._orders is not None:
+            return
+        pipeline, place = self._pipeline, self._place
+        settings = pipeline.config.workers
+        self._orders = _Orders(self._indices, pipeline.config.batched, place.batches)
+        fetcher = pipeline.fetcher
+        if pipeline.tracing or (isinstance(fetcher, TableFetcher) and fetcher.may_draw):
+            self._resume_generators(
+                fetcher.workers if isinstance(fetcher, TableFetcher) else settings.num_workers
+            )
+        if not pipeline.tracing:
+            ahead = settings.num_workers * (settings.prefetch_factor or 2)
+            self._queue = self._new_queue(self._orders, self._fetch(), ahead)
+            if ahead:
+                self._queue.refill()
+        elif settings.num_workers:
+            self._start_workers(self._orders)
+
+    def next(self) -> Any:
+        if self._pools and self._pools.inherited:
+            raise RuntimeError(
+                "this iterator was started before the process forked. Call iter(loader) again."
+            )
+        if self._has_ended:
+            raise StopIteration
+        self.start()
+        try:
+            if self._skipper:
+                return self._skipper.next(self._next_collated, self._batch_of)
+            return self._next_collated().batch
+        except StopIteration:
+            self.close()
+            raise
+        finally:
+            if self._queue and self._queue.is_exhausted:
+                self._close()
+
+    def close(self) -> None:
+        self._has_ended, self._queue, self._results = True, None, None
+        self._close()
+
+    def _use(self, pipeline: Pipeline) -> None:
+        config, tracing, fetcher = pipeline.config, pipeline.tracing, pipeline.fetcher
+        self._pipeline = pipeline
+        self._collator = Collator(
+            config.collate_fn,
+            config.batched,
+            config.stacks,
+            config.options.skips_errors,
+            placement=pipeline.placement,
+            profile=pipeline.collation,
+        )
+        if tracing and isinstance(fetcher, TracingFetcher):
+            collator, renderer = self._collator, tracing.renderer
+            if config.workers.num_workers:
+                collator = dataclasses.replace(collator, placement=None, profile=None)
+                renderer = renderer.for_workers()
+            self._maker = BatchMaker(fetcher, renderer, collator, pipeline.threads)
+
+    def _fetch(self) -> Callable[[Order], PendingBatch]:
+        fetcher: Any = self._pipeline.fetcher
+        if isinstance(fetcher, TableFetcher):
+            fetcher.start_epoch(self._place.generators, self._place.seed or 0)
+        return functools.partial(fetcher.fetch, pools=self._pools)
+
+    def _new_queue(
+        self, items: Iterator[Any], start: Callable[[Any], PendingBatch], ahead: int
+    ) -> Prefetcher:
+        pipeline = self._pipeline
+        is_free = pipeline.config.workers.num_workers or self._sampling is None
+        may_read_ahead = (lambda: True) if is_free else self._sampling.may_read_ahead  # type: ignore[union-attr]
+        if self._results:
+            may_read_ahead = self._results.has_arrived
+        return Prefetcher(
+            items, start, may_read_ahead, pipeline.threads, ahead, pipeline.room, self._meter
+        )
+
+    def _resume_generators(self, workers: int) -> None:
+        """Keeps those of the saved generators that are for this many workers."""
+        place, ending = self._place, f" of {workers}" if workers else HERE
+        saved = {name: x for name, x in place.generators.items() if name.endswith(ending)}
+        if place.delivered and not saved:
+            self._builder.notices.once(DRAWN_ANEW)
+        if (own := saved.get(HERE)) and not seeds.are_shared():
+            seeds.set_states(own)
+        place.generators = saved if workers else {HERE: None}
+
+    def _start_workers(self, orders: Iterator[Order]) -> None:
+        pipeline, place, pool, maker = self._pipeline, self._place, self._workers, self._maker
+        config, tracing = pipeline.config, pipeline.tracing
+        assert tracing
+        if pool.workers is None or pool.purpose != config.options:
+            pool.shut_down()
+            if maker.fetcher.when is not When.NEVER:
+                hooks.prepare()
+            pool.purpose = config.options
+            pool.server = Server(maker, Slots(), config.options.needs_gpu_engine)
+            pool.workers = Workers(
+                config.workers,
+                config.dataset,
+                pool.server,
+                place.seed or 0,
+                pipeline.placement.pins,
+            )
+            pool.saved = dict(place.generators)
+        with pipeline.placement.on_own_device():
+            self._results = WorkerResults(pool, orders, config.workers, place.batches)
+        retry = RetryInAWorker(config.workers, maker, place.seed or 0)
+        submit = functools.partial(_submit, tracing.renderer, retry, self._pools)
+        self._queue = self._new_queue(self._results, submit, 0)
+
+    def _next_collated(self) -> Collated:
+        if self._pipeline.watch:
+            self._follow_changes()
+        if self._results:
+            collated = self._from_workers(self._results)
+        elif self._queue:
+            collated = self._collator.collate(self._next_pending())
+        else:
+            collated = self._maker.make(next(self._orders), self._pools)  # type: ignore[arg-type]
+        self._account(collated)
+        return collated
+
+    def _next_pending(self) -> PendingBatch:
+        assert self._queue
+        pending = self._queue.next(self._pipeline.config.workers.timeout)
+        if not getattr(self._close, "alive", True):
+            raise SystemExit  # Only the interpreter's exit closes an unfinished epoch.
+        return pending
+
+    def _from_workers(self, results: WorkerResults) -> Collated:
+        assert self._queue
+        result: Result | None = self._queue.upcoming()
+        try:
+            pending = self._next_pending()
+        except Exception as error:
+            if not is_timeout(error):
+                self._note_delivery(results, result)
+            raise
+        self._note_delivery(results, result)
+        del result
+        if not isinstance(pending, FinishedBatch):
+            try:
+                return self._collator.collate(pending)
+            finally:
+                del pending
+        collated = pending.collated
+        if collated.spare or not self._skipper:
+            collated.batch = self._pipeline.placement.place(collated.batch)
+        return collated
+
+    def _note_delivery(self, results: WorkerResults, result: Result | None) -> None:
+        results.note_delivery()
+        if result is None:
+            return
+        self._place.generators.update(result.generators)
+        if self._sampling is not None and not self._pipeline.config.workers.in_order:
+            self._sampling.note_arrival(result.task)
+        if stats := getattr(result.content, "stats", None):
+            self._maker.fetcher.profile.add(stats)
+
+    def _follow_changes(self) -> None:
+        """Without workers, torch reads the dataset as it is when the batch is asked for."""
+        assert self._queue and self._pipeline.watch
+        if self._sampling is not None and self._sampling.regroup():
+            self._start_anew()
+        order = self._queue.upcoming()
+        if order and (changes := self._pipeline.watch.changes(as_integers(order.indices))):
+            self._use(self._builder.rebuild(self._pipeline, changes))
+            if self._pipeline.tracing:
+                self._orders, self._queue = self._queue.unstarted(), None
+            else:
+                self._queue.start_over(self._fetch())
+
+    def _start_anew(self) -> None:
+        self._orders = None
+        self.start()
+
+    def _batch_of(self, sample: Any) -> Any:
+        return self._collator.of_samples([sample])
+
+    def _account(self, collated: Collated) -> None:
+        report, meter, tracing = collated.report, self._meter, self._pipeline.tracing
+        for topic, text in (report.notices | (tracing.warnings() if tracing else {})).items():
+            self._builder.notices.once(topic, text)
+        meter.cache_hits += report.cache_hits
+        for stage, seconds in report.seconds.items():
+            meter.stages[stage] += seconds
+
+
+def is_timeout(error: Exception) -> bool:
+    """After one, the batch is still the next."""
+    return str(error).startswith("DataLoader timed out")
+
+
+def _submit(
+    renderer: Renderer, retry: Retry, pools: ThreadPools | None, result: Result
+) -> PendingBatch:
+    if isinstance(result.content, ExceptionWrapper):
+        result.content.reraise()
+    if isinstance(result.content, TracedBatch):
+        return renderer.submit(result.content, retry, pools)
+    assert isinstance(result.content, Collated)
+    if renderer.delivery and renderer.delivery.engine_for and not result.content.skipped:
+        renderer.delivery.engine_for(())
+    return FinishedBatch(result.content)
+
+
+class _Orders(Iterator[Order]):
+    """Unlike a generator, it survives an error in the sampler."""
+
+    def __init__(self, indices: Iterator[Any], batched: bool, done: int) -> None:
+        self._indices, self._batched, self._number = indices, batched, done
+
+    def __next__(self) -> Order:
+        indices = list(next(self._indices)) if self._batched else [next(self._indices)]
+        self._number += 1
+        return Order(indices, self._number)

@@ -1,0 +1,96 @@
+"""The stock path: torch's own iterator, plus the device and dtype that were asked for."""
+
+from typing import Any
+
+from torch.utils import data
+
+from fastload._device.placement import Placement
+from fastload._pipeline.iteration.arrivals import Arrivals
+from fastload._pipeline.iteration.batches import DRAWN_ANEW
+from fastload._pipeline.state.cursor import Cursor, EpochState
+from fastload._runtime.warning_log import Notices
+
+
+class StockBatches:
+    def __init__(
+        self,
+        loader: data.DataLoader[Any],
+        placement: Placement,
+        place: EpochState,
+        notices: Notices,
+        kept: Any,
+    ) -> None:
+        """`kept` is torch's iterator of the epoch before, if its workers persist."""
+        self.inner = kept
+        self._loader = loader
+        self._placement = placement
+        self._place = place
+        self._notices = notices
+        self._has_started = False
+        self._arrivals: Arrivals | None = None
+        self._repeats: list[int] = []  # By worker, of a resumed iterable dataset.
+
+    def start(self) -> None:
+        if self._has_started:
+            return
+        self._has_started, loader, place = True, self._loader, self._place
+        is_iterable, workers = isinstance(loader.dataset, data.IterableDataset), loader.num_workers
+        # Without a count for each worker, only the usual order tells which batches were delivered.
+        is_counted = is_iterable and 0 < len(place.by_worker) == workers
+        is_unordered = workers > 0 and not getattr(loader, "in_order", True)
+        is_unordered &= is_counted or not (is_iterable and place.batches)
+        loader.in_order = not is_unordered
+        if self.inner is None:
+            with self._placement.on_own_device():
+                self.inner = loader._get_iterator()
+        else:
+            self.inner._index_sampler, self.inner._in_order = loader._index_sampler, loader.in_order
+            self.inner._reset(loader)
+        if place.seed is None:
+            place.seed = int(self.inner._base_seed)
+        if place.delivered:
+            self._notices.once(DRAWN_ANEW)
+        if is_unordered or is_counted:
+            self._arrivals = Arrivals.of(self.inner)
+        if not is_counted:
+            place.by_worker = (0,) * workers if is_iterable and is_unordered else ()
+            for _ in range(place.batches if is_iterable else 0):
+                next(self.inner, None)
+        self._repeats = list(place.by_worker)
+
+    def next(self) -> Any:
+        batch = self._take()
+        return batch if self._placement.is_stock else self._placement.place(batch)
+
+    def _take(self) -> Any:
+        """What torch's iterator gives next, unless it was delivered before a state was saved."""
+        self.start()
+        if self._arrivals is None:
+            return next(self.inner)
+        while True:
+            try:
+                batch = next(self.inner)
+            except Exception:
+                if self._note_arrival():
+                    raise
+            else:
+                if self._note_arrival():
+                    return batch
+
+    def _note_arrival(self) -> bool:
+        """Tells the place which batch has just come, or raised. False if that is a repeat."""
+        assert self._arrivals is not None
+        if (arrival := self._arrivals.take()) is None:
+            return True
+        (task, worker), place, cursor = arrival, self._place, self._loader._index_sampler
+        if isinstance(cursor, Cursor):
+            cursor.note_arrival(task)
+        elif self._repeats[worker]:
+            self._repeats[worker] -= 1
+            return False
+        else:
+            place.by_worker = tuple(x + (i == worker) for i, x in enumerate(place.by_worker))
+        return True
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,1 @@
+"""Finds the images of a traced dataset, for its cache."""

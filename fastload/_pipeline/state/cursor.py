@@ -1,0 +1,240 @@
+"""One epoch's place in the sampler's order."""
+
+import itertools
+import marshal
+import zlib
+from collections import deque
+from collections.abc import Iterator, Sized
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch.utils.data import BatchSampler
+
+from fastload._pipeline.generators import SavedGenerators
+from fastload._pipeline.state import snapshot
+from fastload._pipeline.state.snapshot import Snapshot
+from fastload._runtime.warning_log import Notices
+
+_FIXED_ITERATORS = (type(iter([0])), type(iter((0,))), type(iter(range(0))))
+_FIXED_GENERATORS = ("torch.utils.data.sampler", "fastload._cache.read.sampler")
+_clock = itertools.count()
+
+
+@dataclass
+class EpochState:
+    """All that is needed to go on from here. Its fields are those of a saved state."""
+
+    seed: int | None = None  # torch's base seed, once it has been drawn.
+    batches: int = 0
+    checksum: int | None = 0  # Of those batches' indices. None if it is another rank's.
+    finished: bool = False
+    opened: Snapshot | None = None  # From when the sampler was opened, and was first read.
+    started: Snapshot | None = None
+    generators: SavedGenerators = field(default_factory=dict)  # That the transforms draw from.
+    # Under in_order=False. A state of version 1 may lack both.
+    early: tuple[int, ...] = ()  # The batches past `batches` that were delivered, counted from 0.
+    by_worker: tuple[
+        int, ...
+    ] = ()  # An iterable dataset's `batches`, by the worker that gave them.
+
+    @property
+    def delivered(self) -> int:
+        return self.batches + len(self.early)
+
+
+@dataclass
+class Visit:
+    """One iterator's pass over the loader, which may outlive it."""
+
+    place: EpochState
+    first: int = 0  # The batches that were done when it began.
+    is_open: bool = True
+    last_used: int = field(default_factory=_clock.__next__)
+
+
+class _Batch(NamedTuple):
+    indices: Any
+    checksum: int  # Of the epoch's indices, up to these.
+    task: int | None  # How many the cursor had given out before. None if it is only passed over.
+
+
+class Cursor:
+    """Stands in for a loader's index sampler, and skips the batches before its place.
+
+    The sampler is read ahead, so what is saved is its state at the start, and a count.
+    """
+
+    def __init__(
+        self, sampler: Any, batched: bool, generator: Any, visit: Visit, notices: Notices
+    ) -> None:
+        self.visit, self.place = visit, visit.place
+        self._sampler = sampler
+        self._generator = generator
+        self._batched = batched
+        self._notices = notices
+        self._resumes = self.place.started is not None
+        self._indices: Iterator[Any] | None = None
+        self._groups: _Groups | None = None
+        self._is_fresh = True
+        self._checksum = self._delivered_checksum = 0
+        self._ahead: deque[_Batch] = deque()  # From the first that has not been delivered.
+        self._tasks = 0
+        self._arrived: int | None = None
+
+    def __len__(self) -> int:
+        return len(self._sampler)
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._resumes and self.place.opened:
+            snapshot.restore_samplers(self.place.opened, self._sampler, overrides_epoch=True)
+            with snapshot.as_it_was(self.place.opened, self._sampler, self._generator):
+                self._open()
+        else:
+            self.place.opened = snapshot.take(self._sampler, self._generator)
+            self._open()
+        return map(self._next, itertools.repeat(None))  # Unlike a generator, it survives an error.
+
+    def note_arrival(self, task: int) -> None:
+        """Names the batch that the next advance() is for, where batches come out of order.
+
+        `task` counts from 0 the batches that this cursor has given out.
+        """
+        self._arrived = task
+
+    def advance(self) -> int:
+        """Notes that the next batch has been delivered, or has raised. Gives its size."""
+        self.visit.last_used = next(_clock)
+        if self._indices is None:  # An IterableDataset has no indices.
+            self.place.batches += 1
+            return getattr(self._sampler, "batch_size", 1)
+        task, self._arrived, place = self._arrived, None, self.place
+        for number, batch in enumerate(self._ahead, place.batches):
+            if task is None or task == batch.task:
+                place.early += (number,)
+                self._pass_delivered()
+                return self._size_of(batch)
+        return 0
+
+    def _size_of(self, batch: _Batch) -> int:
+        return len(batch.indices) if self._batched else 1
+
+    def _pass_delivered(self) -> None:
+        """Moves the place up to the first batch that is still to come."""
+        place = self.place
+        while self._ahead and place.batches in place.early:
+            batch = self._ahead.popleft()
+            place.early = tuple(number for number in place.early if number != place.batches)
+            place.checksum = self._delivered_checksum = batch.checksum
+            place.batches += 1
+
+    def may_read_ahead(self) -> bool:
+        """Whether nothing that the loop does can change the indices that are yet to come."""
+        if self._groups:
+            return isinstance(self._sampler.sampler, np.ndarray) or _is_fixed(self._groups.opened)
+        return _is_fixed(self._indices)
+
+    def regroup(self) -> bool:
+        """If the batch size has changed, it takes back the undelivered indices and says so."""
+        if not (self._groups and self._ahead and self._groups.is_stale) or self.place.early:
+            return False
+        self._groups.take_back([index for x in self._ahead for index in x.indices])
+        self._ahead.clear()
+        self._checksum = self._delivered_checksum
+        return True
+
+    def _open(self) -> None:
+        is_torchs = getattr(type(self._sampler), "__iter__", None) is BatchSampler.__iter__
+        self._groups = _Groups(self._sampler) if is_torchs else None
+        self._indices = self._groups or iter(self._sampler)
+
+    def _next(self, _: None) -> Any:
+        if self._is_fresh:
+            self._is_fresh = False
+            if self._resumes and self.place.started:
+                # Its epoch may have been set after it was opened.
+                snapshot.restore_epochs(self.place.started, self._sampler)
+                with snapshot.as_it_was(self.place.started, self._sampler, self._generator):
+                    self._skip()
+                    return self._give()
+            self.place.started = snapshot.take(self._sampler, self._generator)
+        return self._give()
+
+    def _give(self) -> Any:
+        """The indices of the next batch that was not delivered before the state was saved."""
+        while self.place.batches + len(self._ahead) in self.place.early:
+            self._ahead.append(_Batch(self._read(), self._checksum, None))
+            self._pass_delivered()
+        self._ahead.append(_Batch(self._read(), self._checksum, self._tasks))
+        self._tasks += 1
+        return self._ahead[-1].indices
+
+    def _read(self, _: None = None) -> Any:
+        assert self._indices is not None
+        indices = next(self._indices)
+        if self._batched and not isinstance(indices, Sized):
+            indices = list(indices)
+        self._checksum = zlib.crc32(_as_bytes(indices), self._checksum)
+        return indices
+
+    def _skip(self) -> None:
+        count = sum(
+            1 for _ in itertools.islice(map(self._read, itertools.repeat(None)), self.place.batches)
+        )
+        self._delivered_checksum = self._checksum
+        if count < self.place.batches or self.place.checksum not in (None, self._checksum):
+            self._notices.once(
+                "The sampler did not repeat the order that it gave before the state was saved, so "
+                "the rest of this epoch may repeat or miss samples. Seed the sampler, or give it "
+                "state_dict() and load_state_dict()."
+            )
+
+
+class _Groups(Iterator[list[Any]]):
+    """As torch's BatchSampler, but it shows the sampler's iterator, and can take indices back."""
+
+    def __init__(self, batch_sampler: Any) -> None:
+        self.opened: Iterator[Any] | None = None  # As in torch, not before the first batch.
+        self._source = batch_sampler
+        self._indices: Iterator[Any] = iter(())
+        self._size = 0
+
+    @property
+    def is_stale(self) -> bool:
+        """With drop_last, torch reads the size only once."""
+        return self._size != self._source.batch_size and not self._source.drop_last
+
+    def take_back(self, indices: list[Any]) -> None:
+        self._indices = itertools.chain(indices, self._indices)
+
+    def __next__(self) -> list[Any]:
+        if self.opened is None:
+            self.opened = iter(())  # If opening raises, that is the end.
+            self.opened = self._indices = iter(self._source.sampler)
+        if not self._size or self.is_stale:
+            self._size = self._source.batch_size
+        group = list(itertools.islice(self._indices, self._size))
+        if not group or (self._source.drop_last and len(group) < self._size):
+            raise StopIteration
+        return group
+
+
+def _is_fixed(iterator: Any) -> bool:
+    if type(iterator) in _FIXED_ITERATORS:
+        return True
+    frame: Any = getattr(iterator, "gi_frame", False)
+    if not frame:
+        return frame is None  # A generator that has ended.
+    is_known = frame.f_globals["__name__"] in _FIXED_GENERATORS
+    return is_known and frame.f_code is not BatchSampler.__iter__.__code__
+
+
+def _as_bytes(indices: Any) -> bytes:
+    if type(indices) is list and indices and type(indices[0]) is int:
+        try:
+            return marshal.dumps(indices, 2)  # This version is fixed, and ten times repr's speed.
+        except ValueError:
+            pass
+    if type(indices) is list:
+        return repr([x.tolist() if hasattr(x, "tolist") else x for x in indices]).encode()
+    return repr(indices.tolist() if hasattr(indices, "tolist") else indices).encode()

@@ -1,0 +1,1 @@
+"""Serves a dataset whose own code must run, by way of the tracer."""

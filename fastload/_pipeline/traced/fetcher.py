@@ -1,0 +1,228 @@
+"""The fetcher that runs the user's own code, once for each sample, on the user's own dataset."""
+
+import enum
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from fastload._cache.read.index import CacheIndex
+from fastload._cache.virtual_files import StandIns
+from fastload._compile.datasets.tree import file_of, is_subset
+from fastload._ir import placeholders
+from fastload._ir.errors import naming_its_file
+from fastload._ir.sources import CacheError
+from fastload._pipeline.pending import Failure, Order
+from fastload._pipeline.traced.batch import TracedBatch
+from fastload._runtime import patches
+from fastload._tracing import guard, hooks, virtual_file_hooks
+from fastload._tracing.pillow import image
+from fastload._tracing.profile import TraceProfile
+from fastload._tracing.trace import RetrySample, Trace, suspended
+
+Collate = Callable[[Any], Any]
+
+
+class When(enum.Enum):
+    """When a dataset's code gets proxies."""
+
+    NEVER = enum.auto()
+    WHERE_IT_PAYS = enum.auto()
+    ALWAYS = enum.auto()
+
+    def applies(self, profile: TraceProfile) -> bool:
+        is_wanted = self is When.ALWAYS or (self is When.WHERE_IT_PAYS and not profile.is_paused)
+        return is_wanted and not patches.in_images()
+
+
+@dataclass(frozen=True)
+class TracingFetcher:
+    dataset: Any
+    when: When
+    batched: bool = True
+    skips_errors: bool = False
+    cache: CacheIndex | None = None
+    approximate_decode: bool = False
+    profile: TraceProfile = field(default_factory=TraceProfile)
+    stand_ins: StandIns | None = None  # For originals that are gone. By default, the cache's.
+    opened: list[str] | None = None  # Gets the files that the samples open, if there are stand-ins.
+
+    def absences(self) -> virtual_file_hooks.Absences | None:
+        stand_ins = self.stand_ins or (self.cache.stand_ins if self.cache else None)
+        return virtual_file_hooks.Absences(stand_ins, opened=self.opened) if stand_ins else None
+
+    def fetch(
+        self,
+        order: Order,
+        collate_fn: Collate = list,
+        collates: bool = False,
+        kind: type[Trace] = Trace,
+    ) -> TracedBatch:
+        """Runs the samples, and with `collates` the `collate_fn` too, while they are still lazy.
+
+        The `collate_fn` also runs if `__getitems__` gives something other than a list of samples.
+
+        Raises:
+            Exception: The first sample's error, unless errors are skipped.
+        """
+        batch, absences = TracedBatch(order), self.absences()
+        with virtual_file_hooks.standing_in(absences):
+            if not self.when.applies(self.profile):
+                with suspended():
+                    _Run(self, batch, None, collate_fn, collates).fill()
+            else:
+                trace = kind(self.cache, self.approximate_decode)
+                with hooks.installed(), trace.running():
+                    try:
+                        _Run(self, batch, trace, collate_fn, collates).fill()
+                    finally:
+                        trace.materialize_kept()
+                batch.stats = trace.stats
+                batch.stats.add_batch(len(order.indices), batch.outputs)
+        if absences:
+            notices = getattr(self.cache, "notices", {})
+            batch.stats.report.notices.update(absences.notices, **notices)
+        return batch
+
+    def fetch_eagerly(self, index: Any) -> Any:
+        """A sample as torch's loader would make it, for its own error or its own recovery."""
+        with virtual_file_hooks.standing_in(self.absences()), suspended():
+            return self.one(index)
+
+    def batch_method(self) -> Callable[[Any], Any] | None:
+        inner = self.dataset
+        while is_subset(inner):  # Its own only loops, and would hide whose error it was.
+            inner = inner.dataset
+        is_batched = self.batched and getattr(inner, "__getitems__", None)
+        return getattr(self.dataset, "__getitems__", None) if is_batched else None
+
+    def one(self, index: Any) -> Any:
+        method = self.batch_method()
+        return _as_list(method([index]))[0] if method else self.dataset[index]
+
+
+@dataclass
+class _Run:
+    """The fetching of one batch."""
+
+    fetcher: TracingFetcher
+    batch: TracedBatch
+    trace: Trace | None
+    collate_fn: Collate
+    collates: bool
+    # What the collate_fn is to get, if it runs here. Otherwise samples go straight into the batch.
+    given: Any = field(default_factory=list)
+
+    def fill(self) -> None:
+        fetcher, indices = self.fetcher, self.batch.order.indices
+        if not (method := fetcher.batch_method()):
+            self._one_by_one(fetcher.dataset.__getitem__, indices)
+        elif not self._all_at_once(method, indices):
+            self._one_by_one(fetcher.one, indices)
+        if self.collates and len(self.batch.failures) < len(indices):
+            self._collate()
+        elif self.trace and method:
+            self._leave_images_lazy(self.trace)
+
+    def _all_at_once(self, method: Callable[[Any], Any], indices: Sequence[Any]) -> bool:
+        """False if a sample is to be skipped, and so has to be found."""
+        try:
+            self._add(lambda: method(indices))
+        except Exception as error:
+            if not self.fetcher.skips_errors or isinstance(error, _NotSamples):
+                raise
+            return False
+        return True
+
+    def _one_by_one(self, get: Callable[[Any], Any], indices: Sequence[Any]) -> None:
+        for place, index in enumerate(indices):
+            try:
+                self._add(lambda: [get(index)])  # noqa: B023
+            except CacheError:
+                raise
+            except Exception as error:
+                suspect = self.trace and self.trace.suspect
+                if not self.fetcher.skips_errors:
+                    if isinstance(error, OSError) and not error.filename:
+                        naming_its_file(error, suspect)
+                    raise
+                named = getattr(error, "filename", None)
+                file = named or suspect or file_of(self.fetcher.dataset, index)
+                failure = self.batch.failures[place] = Failure.of(index, file, error)
+                failure.error = None  # It might not pickle.
+                self.batch.samples.append(None)
+
+    def _add(self, make: Callable[[], Any]) -> None:
+        trace, before = self.trace, len(self.batch.samples)
+        if trace is None:
+            return self._take(make())
+        trace.begin_sample()
+        try:
+            samples = make()
+            if not trace.must_retry:
+                return self._take(samples)
+        except (RetrySample, Exception):
+            self.batch.truncate(before)
+            if not trace.must_retry:
+                raise
+        with suspended():
+            self._take(make())
+
+    def _take(self, samples: Any) -> None:
+        if type(samples) is not list:
+            if self.fetcher.skips_errors:
+                samples = _as_list(samples)
+            else:
+                self.given, self.collates = samples, True
+                return
+        if self.collates:
+            self.given += samples
+            self.batch.samples += [None] * len(samples)
+        elif self.trace:
+            for sample in samples:
+                self.batch.add(sample)
+        else:
+            self.batch.samples += samples
+
+    def _collate(self) -> None:
+        batch, trace = self.batch, self.trace
+        batch.is_collated, batch.samples = True, []
+        if self.fetcher.skips_errors:
+            batch.spare = TracedBatch(batch.order)
+            batch.spare.add(self.given[0])
+        if not self.fetcher.batched:
+            self.given = self.given[0]
+        given, self.given = [self.given], None
+        if trace is None:
+            return batch.samples.append(self.collate_fn(given.pop()))
+        before, trace.can_retry = trace.stats.early.total(), False
+        # The samples are dropped with the call, or their proxies would count as kept.
+        batch.add(guard.call_watched(self.collate_fn, given.pop()))
+        trace.materialize_kept()
+        trace.stats.collate_needs_pixels = trace.stats.early.total() > before
+
+    def _leave_images_lazy(self, trace: Trace) -> None:
+        """Hugging Face's rows keep their originals, which a collate_fn seldom uses."""
+        left: dict[int, weakref.ref[Any]] = {}
+
+        def note(lazy: image.LazyImage) -> image.LazyImage:
+            if image.origin_of(lazy)[0].is_sure:
+                left[id(lazy)] = weakref.ref(lazy)
+            return lazy
+
+        placeholders.replace(self.batch.samples, image.LazyImage, note)
+        trace.proxies[:] = [x for x in trace.proxies if id(x()) not in left]
+        self.batch.images = [*left.values()]
+
+
+class _NotSamples(TypeError):
+    pass
+
+
+def _as_list(samples: Any) -> list[Any]:
+    if not isinstance(samples, list):
+        raise _NotSamples(
+            "on_error='skip' needs __getitems__ to return a list of samples, not a "
+            f"{type(samples).__name__}. Use on_error='raise' with this dataset."
+        )
+    return samples

@@ -1,0 +1,107 @@
+"""Turns the outputs of a trace into requests, and renders single ones for the tracer."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from fastload import _core
+from fastload._cache.read.index import CacheIndex
+from fastload._engines.cpu import CpuField
+from fastload._engines.engine import FieldSpec, OutputSpec
+from fastload._ir import placeholders
+from fastload._ir.compiled_transform import Recipe
+from fastload._ir.operations import reads_indices
+from fastload._ir.rendered import Rendered
+from fastload._ir.request import Request
+from fastload._ir.sources import RecordKind, Sources
+from fastload._tracing import trace, virtual_file_hooks
+from fastload._tracing.outputs import Output, as_kind, by_value, value_of
+from fastload._tracing.source import ImageSource
+
+
+class _Held(list[bytes]):
+    def damage(self, address: int) -> None:
+        return None
+
+
+def request_for(outputs: Sequence[Output], cache: CacheIndex | None) -> Request:
+    """Each output is still to be given its recipe's number."""
+    numbers: dict[Any, int] = {}
+    each = [numbers.setdefault((x.source, reads_indices(x.steps)), len(numbers)) for x in outputs]
+    groups: list[list[Output]] = [[] for _ in numbers]
+    for row, output in zip(each, outputs, strict=True):
+        groups[row].append(output)
+    firsts, rows = [group[0] for group in groups], np.array(each, np.int64)
+    records, held, homes = np.zeros(len(firsts), _core.RECORD), _Held(), None
+    memories: tuple[Any, ...] = (held,)
+    if cache:
+        # A cache holds a palette image's colours, and not its indices.
+        homes = np.array([-1 if x[1] else cache.row(x[0], groups[i]) for x, i in numbers.items()])
+        memories += cache.fill(records, homes)
+    for row, (source, *_) in enumerate(firsts):
+        if homes is not None and homes[row] >= 0:
+            continue
+        if source.stand_in and source.contents is None:
+            source.contents = virtual_file_hooks.contents_of(source.stand_in)
+            if cache:
+                cache.notices.update(source.stand_in.notices(is_read=True))
+        held.append(contents := source.pixels or source.read())
+        records[row] = _record(source, contents)
+    files, parts = [x.source.path for x in firsts], np.zeros(len(firsts), np.int32)
+    steps = [output.steps for output in outputs]
+    return Request(
+        Sources(files, parts, records, memories, homes),
+        rows,
+        steps=steps if any(steps) else None,
+    )
+
+
+def _record(source: ImageSource, contents: bytes) -> tuple[Any, ...]:
+    width, height = source.size
+    if source.pixels is None:
+        kind, strides = RecordKind.ENCODED, (0, 0, 0)
+    else:
+        channels = len(contents) // (width * height)
+        kind, strides = RecordKind.ARRAY, (channels * width, channels, channels // 3)
+    size = height, width
+    return _core.address_of(contents), len(contents), 0, size, size, strides, kind
+
+
+@functools.lru_cache(maxsize=64)
+def _field(recipe: Recipe, is_packed: bool, approximate_decode: bool) -> CpuField:
+    form = OutputSpec(recipe.dtype, stacked=False, channels_last=is_packed)
+    return CpuField(FieldSpec((recipe,), form, None), approximate_decode)
+
+
+def render_alone(
+    output: Output, cache: CacheIndex | None, approximate_decode: bool
+) -> tuple[Any, Rendered]:
+    """Renders a tensor or an array on this thread. For a PIL image, it is an array of its bytes."""
+    is_pillows, recipe = issubclass(output.kind, Image.Image), output.recipe
+    field = _field(recipe, is_pillows or output.is_packed, approximate_decode)
+    request, written = request_for([output], cache), field.written
+    if is_pillows or output.kind is np.ndarray:
+        dtype = torch.empty(0, dtype=written, device="cpu").numpy().dtype
+        array = np.empty(output.shape, dtype)
+        return array, field.render_here(request, array)
+    pixels = torch.empty(output.shape, dtype=written, device="cpu")
+    result = field.render_here(request, pixels.view(-1).view(torch.uint8).numpy())
+    return as_kind(pixels.to(recipe.dtype), output.kind), result
+
+
+def finished(sample: Any, outputs: Sequence[Output], cache: CacheIndex | None) -> Any:
+    """The sample with its holes filled, on this thread."""
+    images = []
+    for output in outputs:
+        image, result = render_alone(output._replace(kind=torch.Tensor, axes="chw"), cache, False)
+        if result.failures:
+            raise result.failures.pop(0)
+        images.append(image)
+    return placeholders.fill(sample, [value_of(images[x], outputs[x]) for x in by_value(outputs)])
+
+
+trace.set_renderer(render_alone)

@@ -1,0 +1,181 @@
+"""wrap_dataset: the tracer and the cpu engine inside a dataset, and so in any loader's workers."""
+
+import copy
+import os
+from typing import Any
+
+from PIL import Image
+from torch.utils.data import Dataset, IterableDataset
+
+from fastload._compile.datasets.tree import is_subset
+from fastload._ir.errors import Unsupported
+from fastload._pipeline.collate import Collator
+from fastload._pipeline.config import Config, Options
+from fastload._pipeline.pending import Order
+from fastload._pipeline.scan.processes import CacheScan
+from fastload._pipeline.traced.decisions import NO_GAIN, require_images, why_no_gain
+from fastload._pipeline.traced.fetcher import TracingFetcher, When
+from fastload._pipeline.traced.maker import BatchMaker
+from fastload._pipeline.traced.renderer import Renderer
+from fastload._runtime.cores import default_threads
+from fastload._runtime.warning_log import Notices
+from fastload._tracing.trace import active
+
+_RETRIES = 4  # Or a dataset that makes a transform for each sample is scanned without end.
+
+
+def open_image(path: str | os.PathLike[str]) -> Image.Image:
+    """`PIL.Image.open`. fastload's loader defers the decoding of either."""
+    return Image.open(path)
+
+
+def wrap_dataset(
+    dataset: Any,
+    *,
+    cache: str | os.PathLike[str] | None = None,
+    approximate_decode: bool = False,
+    threads: int | None = None,
+) -> Dataset[Any]:
+    """The same dataset, with its images decoded and transformed natively under any loader.
+
+    It is for frameworks that build their own loader, such as timm. Attributes are read from
+    and written to `dataset`. One that cannot gain runs as it is, with a warning.
+
+    Args:
+        cache: A folder of pre-resized images, which is built now if need be, or else once
+            the dataset is given its transform.
+        approximate_decode: As for DataLoader.
+        threads: The native threads of all of a loader's workers together.
+    """
+    options = Options.of(
+        {"cache": cache, "approximate_decode": approximate_decode, "threads": threads}
+    )
+    if isinstance(dataset, IterableDataset):
+        Notices().once("An IterableDataset runs as it is. Only indexed datasets are sped up.")
+        return dataset
+    service = _Service(unwrapped(dataset)[0], options)
+    if getattr(service.dataset, "transform", True) is not None:  # timm assigns it later.
+        service.maker()
+    return _Wrapped(service)
+
+
+def unwrapped(dataset: Any) -> tuple[Any, dict[str, Any]]:
+    """The dataset and the options with which a DataLoader does what the wrapper would have."""
+    if not isinstance(dataset, _Wrapped):
+        return dataset, {}
+    options = dataset._fastload.options
+    given = {"cache": options.cache, "approximate_decode": options.approximate_decode}
+    return dataset._fastload.dataset, given
+
+
+def _functions_of(dataset: Any) -> list[Any]:
+    while is_subset(dataset):
+        dataset = dataset.dataset
+    own = getattr(dataset, "__dict__", {})
+    return [*filter(callable, (*own.values(), *own.get("_format_kwargs", {}).values()))]
+
+
+def _as_they_are(samples: Any) -> Any:
+    return samples
+
+
+class _Service:
+    """Gives a dataset's samples a batch at a time. Its threads start in the process that asks."""
+
+    def __init__(self, dataset: Any, options: Options) -> None:
+        self.dataset = dataset
+        self.options = options
+        self.is_stale = True
+        self._functions: list[Any] = []  # The dataset's, when its cache was last built.
+        self._retries = _RETRIES
+        self._scan = CacheScan()
+        self._notices = Notices()
+        self._maker: BatchMaker | None = None
+
+    def maker(self) -> BatchMaker | None:
+        """None if the dataset runs as it is."""
+        # A transform may be given to the dataset itself, and decides what the cache should hold.
+        if self.options.cache and self._retries and not self.is_stale:
+            self.is_stale = [*map(id, _functions_of(self.dataset))] != [*map(id, self._functions)]
+            self._retries -= self.is_stale
+        if self.is_stale:
+            self.is_stale, self._maker, self._functions = False, None, _functions_of(self.dataset)
+            try:
+                self._maker = self._new_maker()
+            except Unsupported as cause:
+                self._notices.once(f"The dataset runs as it is: {cause}")
+        return self._maker
+
+    def _new_maker(self) -> BatchMaker:
+        config, options, cache = Config(self.dataset, self.options, 1), self.options, None
+        require_images(self.dataset)
+        found = self._scan.supply(config) if options.cache else None
+        if isinstance(found, str):
+            self._notices.once(f"The cache is not used: {found}.")
+        elif found:
+            cache = found.index
+            for warning in found.warnings:
+                self._notices.once(warning)
+        when = When.ALWAYS if cache else When.WHERE_IT_PAYS
+        return BatchMaker(
+            TracingFetcher(self.dataset, when, True, False, cache, options.approximate_decode),
+            Renderer(cache, options.approximate_decode),
+            Collator(_as_they_are, True, False, skips_errors=False, placement=None),
+            options.threads or default_threads(),
+        )
+
+    def samples(self, indices: Any) -> list[Any] | None:
+        """None if the dataset is to give them itself, as it is within another that is traced."""
+        maker = None if active.get() else self.maker()
+        if maker is None:
+            return None
+        collated = maker.make(Order(list(indices)))
+        for topic, text in collated.report.notices.items():
+            self._notices.once(topic, text)
+        if maker.fetcher.when is When.WHERE_IT_PAYS and maker.fetcher.profile.pays is False:
+            cause = why_no_gain(self.dataset, maker.fetcher.profile)
+            self._notices.once(NO_GAIN, f"The dataset runs as it is: {cause}")
+        return collated.batch  # type: ignore[no-any-return]
+
+
+class _Wrapped(Dataset[Any]):
+    _fastload: _Service
+
+    def __init__(self, service: _Service) -> None:
+        vars(self)["_fastload"] = service
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith(("__", "_fastload")):
+            raise AttributeError(name)
+        return getattr(self._fastload.dataset, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._fastload.dataset, name, value)
+        self._fastload.is_stale |= callable(value)
+        if name == "transform":  # Here, and not in each of the workers.
+            self._fastload.maker()
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self._fastload.dataset, name)
+
+    def __copy__(self) -> "_Wrapped":
+        return _Wrapped(_Service(copy.copy(self._fastload.dataset), self._fastload.options))
+
+    def __len__(self) -> int:
+        return len(self._fastload.dataset)
+
+    def __getitem__(self, index: Any) -> Any:
+        is_batched = getattr(self._fastload.dataset, "__getitems__", None)
+        # To such a dataset, an index may be a slice or the name of a column.
+        samples = None if is_batched and type(index) is not int else self._fastload.samples([index])
+        return self._fastload.dataset[index] if samples is None else samples[0]
+
+    def __getitems__(self, indices: Any) -> Any:
+        dataset, samples = self._fastload.dataset, self._fastload.samples(indices)
+        if samples is not None:
+            return samples
+        fetch_all = getattr(dataset, "__getitems__", None)
+        return fetch_all(indices) if fetch_all else [dataset[index] for index in indices]
+
+    def __repr__(self) -> str:
+        return f"wrap_dataset({self._fastload.dataset!r})"

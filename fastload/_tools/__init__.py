@@ -1,0 +1,1 @@
+"""verify, diagnose and the command line."""

@@ -1,0 +1,186 @@
+"""What to change, for each cause. The most promising comes first."""
+
+import re
+from collections.abc import Iterator
+
+from fastload._runtime import installation
+from fastload._runtime.warning_log import in_the_users_terms
+from fastload._tools.diagnose.measurements import Measurements, Profile, Setup, Spot
+from fastload._tools.diagnose.page import Advice
+from fastload._tools.diagnose.verdict import Cause, Verdict, cores_are_full
+
+COSTLY_STATS = 0.03  # A small share of a step on the CPU, where nothing is copied, grows on a GPU.
+DOMINANT = 0.4  # The share of the loader's time from which one place is named.
+
+OUR_ACTIVATION_STATS = Advice(
+    "fastai's ActivationStats copies every layer's input and output to the host in each step, and "
+    "a GPU waits meanwhile. fastload's gives the same numbers and plots, and computes them on the "
+    "device. With either, every=20 records only one step in 20.",
+    "from fastload.fastai import ActivationStats",
+)
+
+
+def advise(found: Measurements, verdict: Verdict) -> tuple[Advice, ...]:
+    if verdict.cause == Cause.STORAGE:
+        return tuple(_for_storage(found))
+    if verdict.cause == Cause.TRANSFER:
+        return tuple(_for_transfer(found))
+    if verdict.bottleneck == "cpu":
+        return tuple(_for_cpu(found, verdict.cause))
+    return tuple(_for_step(found, verdict.cause))
+
+
+def _call(setup: Setup, arguments: str, is_ours: bool = False) -> str:
+    """The line that makes this kind of loader, with more arguments."""
+    if is_ours and installation.current and not arguments.startswith("sampler"):
+        return in_the_users_terms(arguments.replace('"', "'"))
+    if setup.library == "fastai":
+        if is_ours:
+            return f"dls = fastload.fastai.wrap_dls(dls, {arguments})"
+        return f"dls = ImageDataLoaders.from_folder(..., {arguments})"
+    return f"loader = {'fastload.' if is_ours else ''}DataLoader(dataset, ..., {arguments})"
+
+
+def _dominant(profile: Profile) -> tuple[Spot, float] | None:
+    """A transform, or a line of the user's, that takes much of the time."""
+    own = (x for x in profile.shares.items() if x[0].kind in ("transform", "user"))
+    return next((x for x in own if x[1] >= DOMINANT), None)
+
+
+def _can_cache(setup: Setup) -> bool:
+    return setup.library is not None and not setup.obstacle and not setup.is_cached
+
+
+def _for_storage(found: Measurements) -> Iterator[Advice]:
+    setup, dominant = found.setup, _dominant(found.loader_profile)
+    if dominant:
+        yield Advice(f"{dominant[1]:.0%} of the time goes to {dominant[0].name}. Start there.")
+    if _can_cache(setup):
+        yield Advice(
+            "Read small copies from a cache on a local disk, which is built once.",
+            _call(setup, 'cache="/local/disk/cache"', is_ours=True),
+        )
+    elif setup.is_cached and setup.library == "torch":
+        yield Advice(
+            "Move the cache to a faster disk. If it is larger than memory, read it in long runs.",
+            _call(setup, "sampler=fastload.BlockShuffleSampler(dataset)", is_ours=True),
+        )
+    else:
+        yield Advice("Copy the files to a local SSD, or to memory.")
+    overlap = "More reads at once hide the wait for each, even beyond the number of cores."
+    if found.loader.stages and not dominant:
+        yield Advice(overlap, _call(setup, f"threads={4 * setup.threads}", is_ours=True))
+    elif setup.library:
+        yield Advice(overlap, _call(setup, f"num_workers={2 * max(setup.workers, setup.cores)}"))
+
+
+def _for_cpu(found: Measurements, cause: Cause) -> Iterator[Advice]:
+    setup, loader, dominant = found.setup, found.loader, _dominant(found.loader_profile)
+    runs_python = not loader.stages or dominant is not None
+    if cause == Cause.OPENING and found.workers_busy is not None and not setup.is_persistent:
+        if setup.library == "torch":  # fastai takes the argument, and makes no use of it.
+            yield Advice(
+                "Keep the workers between epochs.", _call(setup, "persistent_workers=True")
+            )
+    elif cause == Cause.WORK and not any(
+        cores_are_full(phase.usage.cores, found) for phase in (loader, found.together)
+    ):
+        if setup.library and runs_python and not setup.workers:
+            yield Advice(
+                "With num_workers=0, your own thread makes each batch between two steps.",
+                _call(setup, f"num_workers={setup.cores}"),
+            )
+        elif not runs_python and setup.threads < setup.cores:
+            yield Advice("Cores are idle.", _call(setup, f"threads={setup.cores}", is_ours=True))
+        elif runs_python and 0 < setup.workers < setup.cores:
+            yield Advice("Cores are idle.", _call(setup, f"num_workers={setup.cores}"))
+    if dominant and not re.search("Resize|Crop", dominant[0].name):  # For the faster loader.
+        yield _costly(*dominant, found.early_steps.get(dominant[0].name))
+    yield _faster_loader(setup)
+
+
+def _costly(spot: Spot, share: float, excess: float | None) -> Advice:
+    text = f"{spot.name} takes {share:.0%} of the loader's time."
+    if excess:
+        return Advice(
+            f"{text} Move it after the resize, where the image has {excess:,.1f} times fewer "
+            "pixels. Scale any size of its own, such as a radius, to match."
+        )
+    return Advice(f"{text} Start there.")
+
+
+def _faster_loader(setup: Setup) -> Advice:
+    native = "fastload decodes and transforms these images in native threads."
+    if setup.library is None:
+        return Advice("Give the loader more threads or cores, or resize the images once, ahead.")
+    if setup.obstacle and setup.engine:
+        return Advice(f"This loader is on the stock path, because {setup.obstacle}.")
+    if setup.obstacle:
+        return Advice(f"fastload cannot speed this loader up as it is, because {setup.obstacle}.")
+    if setup.engine is None and setup.library == "fastai":
+        return Advice(native, "dls = fastload.fastai.wrap_dls(dls)")
+    if setup.engine is None:
+        return Advice(native, "from fastload import DataLoader")
+    if not setup.is_cached:
+        return Advice(
+            "Resize the images once, so that there is less to decode. Most caches are lossy.",
+            _call(setup, 'cache="cache"', is_ours=True),
+        )
+    return Advice(
+        "The images come from a cache already. More cores would help, and so would keeping the "
+        "decoded images on the GPU, if they fit.",
+        _call(setup, "resident=True", is_ours=True),
+    )
+
+
+def _for_transfer(found: Measurements) -> Iterator[Advice]:
+    setup, batch = found.setup, found.batch
+    if batch.is_on_gpu:
+        yield Advice(
+            "Send fewer bytes: deliver smaller images, or keep them on the GPU, if they fit.",
+            _call(setup, "resident=True", is_ours=True) if setup.library else None,
+        )
+        return
+    if setup.library == "torch":
+        yield Advice(
+            "Let the loader upload each batch on a side stream, while the step before it runs.",
+            _call(setup, 'device="cuda"', is_ours=True),
+        )
+    if not batch.is_pinned:
+        yield Advice(
+            "The batch is not in pinned memory, which a fast copy needs.",
+            _call(setup, "pin_memory=True") if setup.library else "images = images.pin_memory()",
+        )
+    yield Advice("Upload the images as uint8, and convert and normalise them on the GPU.")
+
+
+def _for_step(found: Measurements, cause: Cause) -> Iterator[Advice]:
+    if found.step_profile.share_of("activation_stats") >= COSTLY_STATS:
+        yield OUR_ACTIVATION_STATS
+    if found.setup.has_idle_gpu:
+        yield Advice("There is a GPU, and the step does not use it.", 'model.to("cuda")')
+    if cause == Cause.DATA_PARALLEL:
+        yield Advice(
+            "nn.DataParallel copies the model to every GPU in each step, from one process. Start a "
+            "process for each GPU with torchrun.",
+            "model = nn.parallel.DistributedDataParallel(model, device_ids=[local_rank])",
+        )
+    if cause == Cause.UNKNOWN_GPU_USE and found.gpu:
+        yield Advice(f"The GPU's use is unknown: {found.gpu.nvml_error or 'NVML gave no reading'}.")
+    if cause == Cause.LIGHT_STEP:
+        samples = found.batch.samples
+        yield Advice(
+            "Give the GPU more work for each kernel that Python launches.",
+            _call(found.setup, f"batch_size={2 * samples}") if samples else None,
+        )
+        yield Advice(
+            "Or launch the kernels as one graph.",
+            'model = torch.compile(model, mode="reduce-overhead")',
+        )
+    if cause in (Cause.SYNCHRONISING, Cause.LIGHT_STEP) and found.gpu:
+        for line in [*found.gpu.synchronisations][:1]:
+            yield Advice(
+                f"Start with {line}. Leave values on the GPU, where .item(), .cpu(), print or an "
+                "`if` would fetch them, and upload with non_blocking=True.",
+                "total_loss += loss.detach()",
+            )

@@ -1,0 +1,1 @@
+"""StallReport, the callback that splits a step's time."""

@@ -1,1 +1,0 @@
-"""Images as NumPy arrays: their readers, OpenCV, Albumentations, and the way to tensors."""

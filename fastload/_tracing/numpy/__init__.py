@@ -1,0 +1,1 @@
+"""Lazy NumPy arrays: their readers, their views, and the way to tensors."""

@@ -1,0 +1,1 @@
+"""Lazy tensors, and torchvision's transforms on them."""

@@ -1,0 +1,183 @@
+"""Lets a dataset's own code open images that are gone, where its cache can stand in for them.
+
+Each hook calls the original first, so a file that is there is never affected.
+"""
+
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fastload._cache.virtual_files import StandIn, StandIns
+from fastload._runtime import patching
+from fastload._runtime.patching import Hook, HookSet, Wrap
+
+
+@dataclass
+class Absences:
+    stand_ins: StandIns
+    notices: dict[str, str] = field(default_factory=dict)
+    opened: list[str] | None = None  # If it is set, it gets the files that are opened for bytes.
+
+    def find(self, file: Any) -> StandIn | None:
+        if not isinstance(file, str | bytes | os.PathLike):
+            return None
+        with standing_in(None):
+            found = self.stand_ins.find(os.fsdecode(file))
+        if found and not self.notices:
+            self.notices.update(found.notices(is_read=False))
+        return found
+
+
+_active: ContextVar[Absences | None] = ContextVar("absences", default=None)
+
+
+def stand_in_for(file: Any) -> StandIn | None:
+    """For a path that leads nowhere."""
+    absences = _active.get()
+    return absences.find(file) if absences else None
+
+
+def contents_of(stand_in: StandIn) -> bytes:
+    if absences := _active.get():
+        absences.notices.update(stand_in.notices(is_read=True) | absences.notices)
+    with standing_in(None):
+        return stand_in.contents()
+
+
+class StandInFile(io.BufferedIOBase):
+    """It makes its contents only if more than their header is read."""
+
+    mode = "rb"
+
+    def __init__(self, stand_in: StandIn) -> None:
+        self.stand_in, self.name = stand_in, stand_in.name
+        self._known = len(header := stand_in.header())
+        self._stream = io.BytesIO(header)
+        self._is_whole = False
+
+    def _reaching(self, end: int | None) -> io.BytesIO:
+        if not self._is_whole and (end is None or end > self._known):
+            position = self._stream.tell()
+            self._stream, self._is_whole = io.BytesIO(contents_of(self.stand_in)), True
+            self._stream.seek(position)
+        return self._stream
+
+    def read(self, size: int | None = -1) -> bytes:
+        return self._reaching(None if size is None or size < 0 else self.tell() + size).read(size)
+
+    read1 = read
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._reaching(None if whence == os.SEEK_END else 0).seek(offset, whence)
+
+    def tell(self) -> int:
+        return self._stream.tell()
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+
+# Each takes the original function and its arguments.
+
+
+def _open(original: Any, file: Any, mode: Any = "r", *arguments: Any, **options: Any) -> Any:
+    try:
+        stream = original(file, mode, *arguments, **options)
+    except FileNotFoundError:
+        if mode not in ("rb", "br") or (found := stand_in_for(file)) is None:
+            raise
+        return StandInFile(found)
+    if mode == "rb":
+        _note(file)
+    return stream
+
+
+def _note(file: Any) -> None:
+    absences = _active.get()
+    if absences and absences.opened is not None and isinstance(file, str | bytes | os.PathLike):
+        absences.opened.append(os.path.abspath(os.fsdecode(file)))
+
+
+def _exists(original: Any, path: Any, **options: Any) -> bool:
+    return bool(original(path, **options) or stand_in_for(path))
+
+
+def _bytes_of(file: Any) -> Any:
+    """An array of a stand-in's bytes. None for a file that is there, or is not known."""
+    _note(file)
+    is_path = isinstance(file, str | bytes | os.PathLike)
+    found = stand_in_for(file) if is_path and not os.access(file, os.F_OK) else None
+    return found and np.frombuffer(bytearray(contents_of(found)), np.uint8)
+
+
+def _imread(original: Any, filename: Any, *arguments: Any, **options: Any) -> Any:
+    """Under the tracer, `original` is its hook, which opens a stand-in as it would any file."""
+    _note(filename)
+    image = original(filename, *arguments, **options)
+    if image is not None or (contents := _bytes_of(filename)) is None:
+        return image
+    flags = [*arguments, *options.values(), sys.modules["cv2"].IMREAD_COLOR][0]
+    return sys.modules["cv2"].imdecode(contents, flags)
+
+
+def _fromfile(original: Any, file: Any, *arguments: Any, **options: Any) -> Any:
+    if (contents := _bytes_of(file)) is None:
+        return original(file, *arguments, **options)
+    return np.frombuffer(contents, *arguments, **options)
+
+
+def _read_file(original: Any, path: Any) -> Any:
+    contents = _bytes_of(path)
+    return original(path) if contents is None else sys.modules["torch"].from_numpy(contents)
+
+
+def _around(hook: Callable[..., Any]) -> Wrap:
+    return lambda original: lambda *arguments, **options: hook(original, *arguments, **options)
+
+
+_OPENING, _TESTING, _READING = _around(_open), _around(_exists), _around(_read_file)
+# By the module, and the path within it.
+_HOOKS: dict[tuple[str, str], Wrap] = {
+    ("builtins", "open"): _OPENING,
+    ("io", "open"): _OPENING,
+    # Before Python 3.11, pathlib keeps a reference of its own to io.open.
+    **({("pathlib", "Path.open"): _OPENING} if sys.version_info < (3, 11) else {}),
+    **dict.fromkeys([("os.path", "exists"), ("os.path", "isfile")], _TESTING),
+    **dict.fromkeys([("pathlib", "Path.exists"), ("pathlib", "Path.is_file")], _TESTING),
+    ("numpy", "fromfile"): _around(_fromfile),
+    ("cv2", "imread"): _around(_imread),
+    ("torchvision.io", "read_file"): _READING,
+    ("torchvision.io.image", "read_file"): _READING,
+}
+
+
+def _find() -> Iterator[Hook]:
+    for (module, path), wrap in _HOOKS.items():
+        owner, name = patching.owner_at(module, path)
+        if isinstance(owner, type):
+            owner = next(x for x in owner.__mro__ if name in vars(x))
+        if owner is not None:
+            yield Hook(owner, name, wrap, is_global=module in ("builtins", "torchvision.io.image"))
+
+
+_HOOK_SET = HookSet(_find, _active.get, order=1)
+
+
+@contextlib.contextmanager
+def standing_in(absences: Absences | None) -> Iterator[None]:
+    """None turns it off, for the cache's own files."""
+    token = _active.set(absences)
+    try:
+        with patching.installed(_HOOK_SET) if absences else contextlib.nullcontext():
+            yield
+    finally:
+        _active.reset(token)
