@@ -16,6 +16,7 @@ from torch._C import DisableTorchFunctionSubclass
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fastload._device.stream_state import Arrival, Consumer
+from fastload._runtime.installation import option
 
 _Tensor = torch.Tensor
 _Function = Callable[..., Any]
@@ -23,8 +24,8 @@ _Function = Callable[..., Any]
 _HOST = torch.device("cpu")
 _COPIED_TO_HOST = (
     "Images that had arrived on the GPU were copied back, for .numpy() or for use with a tensor on "
-    "the host. That costs time at each step. Call .cuda() on the other tensor, or pass "
-    "device='cpu' to the loader to keep them on the host."
+    "the host. That costs time at each step. Call .cuda() on the other tensor, or use "
+    "{} to keep them on the host."
 )
 _COPIED_ACROSS = (
     "Images arrived on {}, and were copied to {}. To have them arrive there, call "
@@ -178,7 +179,9 @@ class _Call:
         result = self._with_stand_ins()
         here = self._ours[0].device
         self._consumer.notices.once(
-            _COPIED_TO_HOST if device == _HOST else _COPIED_ACROSS.format(here, device)
+            _COPIED_TO_HOST.format(option("device", "cpu"))
+            if device == _HOST
+            else _COPIED_ACROSS.format(here, device)
         )
         with DisableTorchFunctionSubclass():
             for tensor, copy, version in zip(self._ours, copies, versions, strict=True):

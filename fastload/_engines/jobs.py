@@ -19,6 +19,7 @@ from fastload._ir.rendered import Rendered
 from fastload._ir.request import Request
 from fastload._ir.sources import RecordKind, have_pixels
 from fastload._runtime import pillow
+from fastload._runtime.installation import option
 from fastload._runtime.memory import DoesNotFitInMemory
 from fastload._runtime.threads import ThreadPools
 
@@ -98,7 +99,7 @@ def failed_batch(library: str, request: Request, error: Exception) -> dict[str, 
     """The notice. A GPU decoder fails a whole batch for one file, and seldom says which."""
     return {
         "decoder failed": f"{library} failed on the batch that starts with {request.file(0)}, so "
-        "the CPU decoded it. If that is frequent, engine='hybrid' or engine='cpu' is faster. It "
+        f"the CPU decoded it. If that is frequent, {option('engine', 'cpu')} is faster. It "
         f"said: {str(error).strip()[:300]}"
     }
 

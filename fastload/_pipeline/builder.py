@@ -17,6 +17,7 @@ from fastload._pipeline.pipeline import Pipeline
 from fastload._pipeline.traced.builder import NoGain, TracedDatasets
 from fastload._runtime import memory
 from fastload._runtime.cores import default_threads
+from fastload._runtime.installation import option
 from fastload._runtime.warning_log import Notices
 
 
@@ -61,7 +62,7 @@ class PipelineBuilder:
         threads = options.threads or default_threads()
         pipeline = Pipeline(config, self._placement(config), threads, self._room)
         if options.engine == "stock" and options.cache:
-            pipeline = pipeline.without_cache("engine='stock' reads the files")
+            pipeline = pipeline.without_cache(f"{option('engine', 'stock')} reads the files")
         elif options.engine != "stock":
             try:
                 with torch.device("cpu"):
@@ -127,7 +128,8 @@ def _noting_an_idle_gpu(pipeline: Pipeline) -> Pipeline:
     if not ((pipeline.engine or pipeline.tracing) and is_idle and cuda.available()):
         return pipeline
     warning = (
-        "Batches arrive on the CPU, though there is a GPU. With device='cuda' they arrive "
-        "on it, ahead of time. device='cpu' keeps them here without this notice."
+        f"Batches arrive on the CPU, though there is a GPU. With {option('device', 'cuda')} they "
+        f"arrive on it, ahead of time. {option('device', 'cpu')} keeps them here without this "
+        "warning."
     )
     return dataclasses.replace(pipeline, warnings=(*pipeline.warnings, warning))

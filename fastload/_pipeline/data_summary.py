@@ -14,6 +14,7 @@ from fastload._ir.operations import Operation
 from fastload._pipeline.compiled.builder import some_samples
 from fastload._pipeline.compiled.fetcher import TableFetcher
 from fastload._pipeline.pipeline import Pipeline
+from fastload._runtime.installation import option
 
 _SAMPLES = 8
 _LEAST_SAVING = 1.5  # The originals' pixels, over those of their copies in a cache.
@@ -73,8 +74,9 @@ def hints(pipeline: Pipeline, data: DataInHand) -> Iterator[str]:
     if data.area >= _LEAST_SAVING * max(need.wanted.size[0] for need in needs) ** 2 * 4 / 3:
         is_exact = all(need.resize for need in needs)
         loss = "It loses nothing." if is_exact else "It is slightly lossy."
-        yield f"cache= would resize each image once, and leave less to decode. {loss}"
+        yield f"{option('cache')} would resize each image once, and leave less to decode. {loss}"
     is_large = data.area >= _LEAST_TO_APPROXIMATE * max(need.side for need in needs) ** 2
     can_scale = "JPEG" in data.formats and pipeline.engine_name == "cpu"
     if is_large and can_scale and not options.approximate_decode:
-        yield "approximate_decode=True would decode them at a reduced size. It is slightly lossy."
+        approximate = option("approximate_decode", True)
+        yield f"{approximate} would decode them at a reduced size. It is slightly lossy."

@@ -10,7 +10,6 @@ from fastload._pipeline.compiled.tensors import TensorFetcher
 from fastload._pipeline.data_summary import data_of, hints
 from fastload._pipeline.pipeline import Pipeline
 from fastload._pipeline.traced.decisions import Tracing
-from fastload._runtime.warning_log import in_the_users_terms
 from fastload._tracing.profile import TraceProfile
 
 _LISTED = 10
@@ -30,7 +29,7 @@ class Explanation:
         """`profile` is the one to which the epoch's traced batches will add."""
         self.engine = engine
         self._exactness, self._profile = exactness or Exactness(), profile
-        self._text = in_the_users_terms("\n".join(lines))
+        self._text = "\n".join(lines)
         self._steps = "\n".join(x for x in lines if x.startswith("Transform:"))
         self._brief = "\n".join(x for x in lines if x.startswith(_IN_BRIEF))
 

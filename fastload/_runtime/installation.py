@@ -43,6 +43,16 @@ def with_installed(given: dict[str, Any]) -> dict[str, Any]:
     return result
 
 
+def option(name: str, value: Any = ...) -> str:
+    """Spells a loader's option as this script would give it, which may be as a flag."""
+    if current and current.on_epoch:
+        word = "FOLDER" if value is ... else str(value).removeprefix("torch.")
+        return f"--{name.replace('_', '-')}{'' if value is True else f' {word}'}"
+    if current:
+        return f"fastload.install({name}={'...' if value is ... else repr(value)})"
+    return f"{name}={'' if value is ... else repr(value)}"
+
+
 def note_epoch(loader: Any, meter: Any, explain: Callable[[], Any]) -> None:
     if current and current.on_epoch and not _is_unwatched.get():
         with unwatched():

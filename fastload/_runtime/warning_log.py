@@ -1,19 +1,13 @@
 """What a loader tells its user, and remembers having told."""
 
 import os
-import re
 import sys
 import sysconfig
 import warnings
 from pathlib import Path
 from types import FrameType
 
-from fastload._runtime import installation
-
 _LIBRARIES = f"{Path(__file__).parents[1]}{os.sep}", sysconfig.get_path("stdlib"), "<frozen"
-_OPTION = re.compile(
-    rf"(?<!install\()\b(device|{'|'.join(installation.DEFAULTS)})=('[^']*'|True|torch\.\w+|\d+)?"
-)
 
 
 class Notices:
@@ -35,7 +29,7 @@ class Notices:
 
 def warn(text: str) -> None:
     """Warns at the user's own line."""
-    warnings.warn(f"fastload: {in_the_users_terms(text)}", stacklevel=_users_frame()[1])
+    warnings.warn(f"fastload: {text}", stacklevel=_users_frame()[1])
 
 
 def is_library(file: str) -> bool:
@@ -46,22 +40,6 @@ def is_library(file: str) -> bool:
 def users_line() -> str:
     frame = _users_frame()[0]
     return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
-
-
-def in_the_users_terms(text: str) -> str:
-    """An unedited script gives no arguments to fastload's loader, so advice must not name them."""
-    if installation.current is None:
-        return text
-    return _OPTION.sub(_as_flag if installation.current.on_epoch else _as_installed, text)
-
-
-def _as_flag(option: re.Match[str]) -> str:
-    value = (option[2] or "FOLDER" * (option[1] == "cache")).strip("'").removeprefix("torch.")
-    return f"--{option[1].replace('_', '-')} {value}".removesuffix("True").rstrip()
-
-
-def _as_installed(option: re.Match[str]) -> str:
-    return f"fastload.install({option[1]}={option[2] or '...'})"
 
 
 def _users_frame() -> tuple[FrameType, int]:

@@ -14,7 +14,7 @@ from fastload._compile.datasets.tree import innermost
 from fastload._pipeline.explanation import Explanation
 from fastload._runtime.cores import rank_and_world
 from fastload._runtime.stats import Meter
-from fastload._runtime.warning_log import in_the_users_terms, users_line
+from fastload._runtime.warning_log import users_line
 from fastload._tools.verify.api import verify
 
 
@@ -85,5 +85,5 @@ def _print(entries: dict[tuple[str, str], _Entry]) -> None:
 
 
 def _say(title: str, text: str) -> None:
-    lines = "".join(f"\n  {line}" for line in in_the_users_terms(text).splitlines())
+    lines = "".join(f"\n  {line}" for line in text.splitlines())
     print(f"fastload: {title}{lines}", file=sys.stderr, flush=True)

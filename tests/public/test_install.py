@@ -115,14 +115,13 @@ def test_a_bad_option_is_named_and_installs_nothing(installed, options, error):
 
 
 def test_installing_twice_is_harmless_and_can_be_undone(folder, installed):
-    before = dict(vars(DataLoader)), dict(os.environ), [*sys.meta_path]
+    before = dict(vars(DataLoader)), dict(os.environ)
     loader = DataLoader(Photos(folder), 4, num_workers=1, persistent_workers=True)
     installed(), installed()
     assert is_served(loader)
     fastload.uninstall(), fastload.uninstall()
     assert not is_served(loader)
-    assert (dict(vars(DataLoader)), dict(os.environ)) == before[:2]
-    assert len(sys.meta_path) <= len(before[2])
+    assert (dict(vars(DataLoader)), dict(os.environ)) == before
     installed()
     assert is_served(loader)
 

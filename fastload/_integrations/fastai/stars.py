@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
-from fastload._runtime.imports import when_imported
+import wrapt
 
 _GATHERERS = (
     *("fastai.basics", "fastai.data.all", "fastai.callback.all", "fastbook"),
@@ -16,7 +16,7 @@ _GATHERERS = (
 
 def keep(ours: Mapping[str, Any]) -> None:
     for name in _GATHERERS:
-        when_imported(name, functools.partial(_spare, ours))
+        wrapt.register_post_import_hook(functools.partial(_spare, ours), name)
 
 
 def _spare(ours: Mapping[str, Any], module: ModuleType) -> None:

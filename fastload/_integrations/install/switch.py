@@ -11,8 +11,10 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
+import wrapt
+
 from fastload._compile.detect_images import may_load_images
-from fastload._runtime import imports, installation
+from fastload._runtime import installation
 from fastload._runtime.versions import release
 
 _VARIABLE = "FASTLOAD_INSTALLED"
@@ -23,6 +25,7 @@ _FASTAI = (2, 8)
 
 _settings: dict[str, Any] = {}
 _patches: list[tuple[type, str, Any, Any]] = []  # With what was there before, and ours.
+_awaited: set[str] = set()  # Modules that have an import hook, which cannot be cancelled.
 on_turning_off: list[Callable[[], None]] = []  # Gives back the loaders that have been adopted.
 
 
@@ -45,8 +48,15 @@ def turn_on(settings: Mapping[str, Any]) -> None:
     os.environ.update(environment(_settings))
     installation.current = installation.current or installation.Installation({})
     installation.current.options = _settings.get("options", {})
-    for name, action in () if was_on else _ACTIONS.items():
-        imports.when_imported(name, action)
+    for name in () if was_on else _PATCHERS.keys() - _awaited:
+        _awaited.add(name)
+        wrapt.register_post_import_hook(functools.partial(_on_import, name), name)
+
+
+def _on_import(name: str, module: ModuleType) -> None:
+    _awaited.remove(name)
+    if installation.current:
+        _PATCHERS[name](module)
 
 
 def turn_off() -> None:
@@ -59,8 +69,6 @@ def turn_off() -> None:
     os.environ.pop("PYTHONPATH", None)
     if paths:
         os.environ["PYTHONPATH"] = os.pathsep.join(paths)
-    for name, action in _ACTIONS.items():
-        imports.cancel(name, action)
     while _patches:
         owner, name, before, ours = _patches.pop()
         if vars(owner).get(name) is not ours:  # Patched again since. Ours now only hands on.
@@ -179,4 +187,4 @@ def _into_fastai(module: ModuleType) -> None:
     _patch(module.DataLoader, "explain", _explain)
 
 
-_ACTIONS = {"torch.utils.data.dataloader": _into_torch, "fastai.data.load": _into_fastai}
+_PATCHERS = {"torch.utils.data.dataloader": _into_torch, "fastai.data.load": _into_fastai}

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 
 from fastload._runtime import installation
-from fastload._runtime.warning_log import in_the_users_terms
 from fastload._tools.diagnose.measurements import Measurements, Profile, Setup, Spot
 from fastload._tools.diagnose.page import Advice
 from fastload._tools.diagnose.verdict import Cause, Verdict, cores_are_full
@@ -32,13 +31,18 @@ def advise(found: Measurements, verdict: Verdict) -> tuple[Advice, ...]:
 
 def _call(setup: Setup, arguments: str, is_ours: bool = False) -> str:
     """The line that makes this kind of loader, with more arguments."""
-    if is_ours and installation.current and not arguments.startswith("sampler"):
-        return in_the_users_terms(arguments.replace('"', "'"))
     if setup.library == "fastai":
         if is_ours:
             return f"dls = fastload.fastai.wrap_dls(dls, {arguments})"
         return f"dls = ImageDataLoaders.from_folder(..., {arguments})"
     return f"loader = {'fastload.' if is_ours else ''}DataLoader(dataset, ..., {arguments})"
+
+
+def _with_option(setup: Setup, name: str, value: object) -> str:
+    """The line, or the flag, that gives the loader one of fastload's options."""
+    if installation.current:
+        return installation.option(name, value)
+    return _call(setup, f"{name}={value!r}".replace("'", '"'), is_ours=True)
 
 
 def _dominant(profile: Profile) -> tuple[Spot, float] | None:
@@ -58,7 +62,7 @@ def _for_storage(found: Measurements) -> Iterator[Advice]:
     if _can_cache(setup):
         yield Advice(
             "Read small copies from a cache on a local disk, which is built once.",
-            _call(setup, 'cache="/local/disk/cache"', is_ours=True),
+            _with_option(setup, "cache", "/local/disk/cache"),
         )
     elif setup.is_cached and setup.library == "torch":
         yield Advice(
@@ -69,7 +73,7 @@ def _for_storage(found: Measurements) -> Iterator[Advice]:
         yield Advice("Copy the files to a local SSD, or to memory.")
     overlap = "More reads at once hide the wait for each, even beyond the number of cores."
     if found.loader.stages and not dominant:
-        yield Advice(overlap, _call(setup, f"threads={4 * setup.threads}", is_ours=True))
+        yield Advice(overlap, _with_option(setup, "threads", 4 * setup.threads))
     elif setup.library:
         yield Advice(overlap, _call(setup, f"num_workers={2 * max(setup.workers, setup.cores)}"))
 
@@ -91,7 +95,7 @@ def _for_cpu(found: Measurements, cause: Cause) -> Iterator[Advice]:
                 _call(setup, f"num_workers={setup.cores}"),
             )
         elif not runs_python and setup.threads < setup.cores:
-            yield Advice("Cores are idle.", _call(setup, f"threads={setup.cores}", is_ours=True))
+            yield Advice("Cores are idle.", _with_option(setup, "threads", setup.cores))
         elif runs_python and 0 < setup.workers < setup.cores:
             yield Advice("Cores are idle.", _call(setup, f"num_workers={setup.cores}"))
     if dominant and not re.search("Resize|Crop", dominant[0].name):  # For the faster loader.
@@ -124,12 +128,12 @@ def _faster_loader(setup: Setup) -> Advice:
     if not setup.is_cached:
         return Advice(
             "Resize the images once, so that there is less to decode. Most caches are lossy.",
-            _call(setup, 'cache="cache"', is_ours=True),
+            _with_option(setup, "cache", "cache"),
         )
     return Advice(
         "The images come from a cache already. More cores would help, and so would keeping the "
         "decoded images on the GPU, if they fit.",
-        _call(setup, "resident=True", is_ours=True),
+        _with_option(setup, "resident", True),
     )
 
 
@@ -138,13 +142,13 @@ def _for_transfer(found: Measurements) -> Iterator[Advice]:
     if batch.is_on_gpu:
         yield Advice(
             "Send fewer bytes: deliver smaller images, or keep them on the GPU, if they fit.",
-            _call(setup, "resident=True", is_ours=True) if setup.library else None,
+            _with_option(setup, "resident", True) if setup.library else None,
         )
         return
     if setup.library == "torch":
         yield Advice(
             "Let the loader upload each batch on a side stream, while the step before it runs.",
-            _call(setup, 'device="cuda"', is_ours=True),
+            _with_option(setup, "device", "cuda"),
         )
     if not batch.is_pinned:
         yield Advice(
