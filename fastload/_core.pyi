@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastload._ir.draws import States
-from fastload._ir.lookup_table import ValueTable
+from fastload._ir.lookup_table import LookupTable
 from fastload._ir.operations import Operation
 from fastload._ir.request import Request
 
@@ -46,7 +46,7 @@ def plans(
     sizes: NDArray[Any],
     stored_sizes: NDArray[Any],
 ) -> tuple[NDArray[np.void], NDArray[np.bool_]]:
-    """The plans for images of `sizes` (height, width), and which images the recipe fits.
+    """The plans for images of `sizes` (height, width), and which images the transform fits.
 
     They read copies of `stored_sizes`, and have a row for each image that fits and a column for
     each step. The fields are `kind` and the (y, x) pairs `in_size`, `out_size`, `origin`, `flip`,
@@ -62,7 +62,7 @@ class Program:
     def __init__(
         self,
         operations: Sequence[Operation],
-        levels: ValueTable | None,
+        levels: LookupTable | None,
         *,
         channels: int,
         channels_last: bool,
@@ -86,8 +86,8 @@ def schedule(
     """
 
 class Pool:
-    def __init__(self, threads: int, room: int = ...) -> None:
-        """Large images wait while those being decoded would take over a quarter of `room`."""
+    def __init__(self, threads: int, memory_budget: int = ...) -> None:
+        """Large images wait while those being decoded would take over a quarter of the budget."""
 
     def reserve(self, size: int) -> None:
         """Waits for some of that memory, for an image that is decoded elsewhere."""
@@ -190,10 +190,10 @@ class KeyTable:
     def get(self, key: bytes) -> int: ...
 
 def path_keys(paths: list[str]) -> NDArray[np.uint64]: ...
-def stamp(path: str) -> tuple[bytes, int, float]:
-    """A file's key, its bytes, and the seconds that it is unsettled. See csrc/source/stamp.h."""
+def fingerprint(path: str) -> tuple[bytes, int, float]:
+    """A file's key, its size, and the seconds that it is unsettled; see fingerprint.h."""
 
-def stamps(pool: Pool | None, files: list[str]) -> NDArray[np.int64]:
+def fingerprints(pool: Pool | None, files: list[str]) -> NDArray[np.int64]:
     """A row for each, with the fields of that header's Stamp."""
 
 def read_ahead(pool: Pool, records: NDArray[np.void]) -> None: ...
@@ -217,7 +217,7 @@ def integers(items: list[Any]) -> NDArray[np.int64] | None:
     """None unless all are plain ints that fit."""
 
 def same_items(first: list[Any], second: list[Any], places: NDArray[np.int64]) -> bool:
-    """Whether two lists have one length, and the very same objects at these places."""
+    """Whether two lists have one length, and the identical objects at these places."""
 
 def address_of(contents: Any) -> int: ...
 def lazy_array_class() -> type[Any]:

@@ -11,7 +11,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from fastload._integrations import accelerate, lightning
 from fastload._pipeline.explanation import Explanation
-from fastload._pipeline.loader_state import OPTIONS, Session
+from fastload._pipeline.loader_state import OPTIONS, LoaderState
 from fastload._runtime.stats import Stats
 
 T_co = TypeVar("T_co", covariant=True)
@@ -101,7 +101,9 @@ class DataLoader(data.DataLoader[T_co]):
         )
         self.in_order = in_order  # Set here because torch takes it only from 2.6 on.
         given = device, engine, cache, resident, dtype, channels_last, approximate_decode
-        self._fastload = Session(self, dict(zip(OPTIONS, (*given, on_error, threads), strict=True)))
+        self._fastload = LoaderState(
+            self, dict(zip(OPTIONS, (*given, on_error, threads), strict=True))
+        )
 
     def explain(self) -> Explanation:
         """What the next epoch will run where, and why. `.engine` is the engine's name."""
@@ -112,13 +114,13 @@ class DataLoader(data.DataLoader[T_co]):
         return self._fastload.stats()
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch that was delivered, as plain data."""
+        """The position after the last batch that was delivered, as plain data."""
         return self._fastload.state(self, lightning.batch_limit(self, sys._getframe(1)))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next `iter()` go on from that place."""
-        session, limit = self._fastload, lightning.batch_limit(self, sys._getframe(1))
-        session.progress.load(self, state, session.builder.notices, limit)
+        """Makes the next `iter()` go on from that position."""
+        loader_state, limit = self._fastload, lightning.batch_limit(self, sys._getframe(1))
+        loader_state.progress.load(self, state, loader_state.builder.warning_log, limit)
 
     def _get_iterator(self) -> _BaseDataLoaderIter:
         return self._fastload.iterator(self)
@@ -145,5 +147,5 @@ def _with_options_of(source: Any, other: Any) -> Any:
         return other
     result = object.__new__(DataLoader)
     vars(result).update(vars(other))
-    result._fastload = Session(result, source._fastload.given(source))
+    result._fastload = LoaderState(result, source._fastload.given(source))
     return result

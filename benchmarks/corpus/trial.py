@@ -137,6 +137,6 @@ def run_case(
                 result.verdict = _verdict(case, twin, most)
         except Exception as error:
             result.verdict = f"WRONG: raised {error!r}"
-    notices = (str(warning.message) for warning in caught)
-    result.notice = next((text for text in notices if text.startswith("fastload:")), "")
+    warning_log = (str(warning.message) for warning in caught)
+    result.notice = next((text for text in warning_log if text.startswith("fastload:")), "")
     return result

@@ -15,7 +15,7 @@ KIT, SITE = CHECKOUT / ".carry", CHECKOUT / ".site"
 _PHOTO_BYTES = 20_000_000
 # Not their large dependencies, such as pandas. Tests that lack one of those are skipped.
 _WHEELS = (
-    *("lmdb", "psutil", "tqdm", "wrapt", "pybind11", "setuptools"),
+    *("lmdb", "xxhash", "psutil", "tqdm", "wrapt", "pybind11", "setuptools"),
     *("pytest", "pluggy", "iniconfig", "packaging", "pygments"),
     *("lightning", "lightning-utilities", "torchmetrics", "pyyaml"),
     *("fastai", "fastcore", "fasttransform", "fastprogress", "fastdownload", "plum-dispatch"),

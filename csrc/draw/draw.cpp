@@ -142,14 +142,14 @@ void draw_noise(const Paint& paint, Size box, Generators& generators, std::strin
   }
 }
 
-Size draw(const std::vector<Operation>& recipe, Size source, Generators& generators,
+Size draw(const std::vector<Operation>& compiled, Size source, Generators& generators,
           std::string& params) {
   thread_local Plan plan;
   Builder image(plan, source);
   Drawing out{generators, params, image};
   params.clear();
   out.put(source.width, source.height);
-  for (const Operation& op : recipe) run(op, out);
+  for (const Operation& op : compiled) run(op, out);
   return image.size();
 }
 

@@ -1,4 +1,4 @@
-// Draws a recipe's random parameters, call for call as its libraries would.
+// Draws a compiled transform's random parameters, call for call as its libraries would.
 #pragma once
 
 #include <initializer_list>
@@ -10,7 +10,7 @@
 namespace fastload {
 
 // Replaces `params`, and returns the size of the result. Throws Unfit, after the draws so far.
-Size draw(const std::vector<Operation>& recipe, Size source, Generators& generators,
+Size draw(const std::vector<Operation>& compiled, Size source, Generators& generators,
           std::string& params);
 
 // What the libraries' functions below draw from, and append to. plan/apply*.cpp reads it back.

@@ -83,7 +83,7 @@ struct NumpyGenerator {
   std::vector<int> choice(int count, int size, std::vector<double> weights);
 };
 
-// A generator is copied from its library only when a recipe first uses it.
+// A generator is copied from its library only when a compiled transform first uses it.
 class Generators {
  public:
   virtual ~Generators() = default;

@@ -79,8 +79,8 @@ Pass& Schedule::next(PassKind kind, Size size, bool floats) {
   return pass;
 }
 
-void Schedule::add(const Plan& plan, const Pixels& pixels, int recipe) {
-  if (plan.size != size_) throw std::logic_error("the recipe's result does not fit the batch");
+void Schedule::add(const Plan& plan, const Pixels& pixels, int compiled) {
+  if (plan.size != size_) throw std::logic_error("the compiled's result does not fit the batch");
   const auto begin = plan.steps.begin() + pixels.steps_done;
   const Window window = pixels.steps_done ? begin[-1].gives : plan.window;
   const auto [row, pixel, channel] = pixels.strides;
@@ -112,7 +112,7 @@ void Schedule::add(const Plan& plan, const Pixels& pixels, int recipe) {
     pass.target = starts[i % 2];
     if (i + 1 == passes_.size()) {
       write(pass, place);
-      pass.line = recipe * kLineWords;
+      pass.line = compiled * kLineWords;
     }
     rounds_[i][size_t(kind)].push_back(pass);
     if (kind == PassKind::kAdjust && pass.extras >= 0 && pass.mode != int(Adjustment::kLookUp)) {
@@ -171,8 +171,8 @@ void Schedule::add_gather(const Step& step) {
   }
   // Rounding error picks between equally near pixels, so the choice is made here, as for the CPU.
   std::vector<int> rows, columns;
-  nearest_sources(step.down, step.resampler.filter, step.gives.y, rows);
-  nearest_sources(step.across, step.resampler.filter, step.gives.x, columns);
+  nearest_sources(step.vertical, step.resampler.filter, step.gives.y, rows);
+  nearest_sources(step.horizontal, step.resampler.filter, step.gives.x, columns);
   pass.extras = append(rows.data(), rows.size());
   append(columns.data(), columns.size());
   set_pair(pass.origin, -step.needs.y.begin, -step.needs.x.begin);
@@ -189,10 +189,10 @@ void Schedule::add_resize(const Step& step) {
   const auto start = [](const Stretch& stretch, Span gives, Span needs) {
     return static_cast<float>(stretch.offset + gives.begin * stretch.scale() - needs.begin);
   };
-  pass.matrix[0] = static_cast<float>(step.across.scale());
-  pass.matrix[2] = start(step.across, step.gives.x, step.needs.x);
-  pass.matrix[4] = static_cast<float>(step.down.scale());
-  pass.matrix[5] = start(step.down, step.gives.y, step.needs.y);
+  pass.matrix[0] = static_cast<float>(step.horizontal.scale());
+  pass.matrix[2] = start(step.horizontal, step.gives.x, step.needs.x);
+  pass.matrix[4] = static_cast<float>(step.vertical.scale());
+  pass.matrix[5] = start(step.vertical, step.gives.y, step.needs.y);
   pass.option = step.goes_down_first();
   if (pass.option) {  // The kernel then works on the transpose.
     std::swap(pass.source_strides[0], pass.source_strides[1]);
@@ -249,18 +249,18 @@ void Schedule::add_blur(const Step& step) {
   const bool in_boxes = !step.kernel.width;
   const int repeats = in_boxes ? Box::kPasses : 1;
   std::vector<float> weights;
-  for (const bool down : {false, true}) {
-    blur_weights(down ? step.kernel.height : step.kernel.width, step.amount, weights);
+  for (const bool vertical : {false, true}) {
+    blur_weights(vertical ? step.kernel.height : step.kernel.width, step.amount, weights);
     const int32_t extras = append(weights.data(), weights.size());
-    const Span wanted = down ? step.gives.y : step.gives.x;
+    const Span wanted = vertical ? step.gives.y : step.gives.x;
     for (int left = repeats; left--;) {  // The last pass along an axis cuts it to what is wanted.
       Size size = image_.size;
-      if (!left) (down ? size.height : size.width) = wanted.count;
-      const bool floats = !in_boxes && (!down || step.backend == Backend::kFloats);
+      if (!left) (vertical ? size.height : size.width) = wanted.count;
+      const bool floats = !in_boxes && (!vertical || step.backend == Backend::kFloats);
       Pass& pass = next(PassKind::kBlur, size, floats);
       set_pair(pass.box, 1, 1);
-      pass.box[!down] = static_cast<int>(weights.size());
-      pass.origin[!down] = (left ? 0 : wanted.begin) - pass.box[!down] / 2;
+      pass.box[!vertical] = static_cast<int>(weights.size());
+      pass.origin[!vertical] = (left ? 0 : wanted.begin) - pass.box[!vertical] / 2;
       pass.border = int(in_boxes ? BorderMode::kEdge : BorderMode::kReflect);
       pass.extras = extras;
     }

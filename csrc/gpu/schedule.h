@@ -44,11 +44,11 @@ struct Launch {
 
 class Schedule {
  public:
-  // `lines` has three scales and three biases for each recipe.
+  // `lines` has three scales and three biases for each compiled transform.
   Schedule(Size size, int channels, bool channels_last, const std::vector<float>& lines);
 
   // The image takes the next place in the batch.
-  void add(const Plan& plan, const Pixels& pixels, int recipe);
+  void add(const Plan& plan, const Pixels& pixels, int compiled);
   // The table is complete once this has been called.
   std::vector<Launch> finish();
 

@@ -10,7 +10,7 @@ namespace fastload {
 
 class MemoryGate {
  public:
-  // The rest of `room` is for the batches in flight, and for the user.
+  // The rest of `memory_budget` is for the batches in flight, and for the user.
   explicit MemoryGate(int64_t room) : room_(room), capacity_(room / 4) {}
 
   int64_t room() const { return room_; }

@@ -108,8 +108,8 @@ void SampleJob::run(size_t index) noexcept {
       }
       if (sample.record.kind != kEncoded ||
           (source.open_encoded(sample.record, work_.max_pixels) && wait_for_memory())) {
-        const auto& recipe = sample.steps.empty() ? sample.program->operations : sample.steps;
-        if (!recipe.empty() && std::holds_alternative<Indices>(recipe[0])) source.use_indices();
+        const auto& compiled = sample.steps.empty() ? sample.program->operations : sample.steps;
+        if (!compiled.empty() && std::holds_alternative<Indices>(compiled[0])) source.use_indices();
         process(index, source);
         source.check_unchanged();
       }

@@ -38,7 +38,7 @@ void StatJob::run(size_t index) noexcept {
     for (end = first + 1; end < last && folder_of(end) == name;) ++end;
     const int folder = end - first > 4 ? open(name.c_str(), O_DIRECTORY | O_CLOEXEC) : -1;
     for (size_t i = first; i < end; ++i) {
-      stamps_[i] = stamp_of(paths_[i], folder < 0 ? AT_FDCWD : folder);
+      fingerprints_[i] = fingerprint_of(paths_[i], folder < 0 ? AT_FDCWD : folder);
     }
     if (folder >= 0) close(folder);
   }

@@ -4,8 +4,8 @@
 #include <string>
 
 #include "jobs/pool.h"
+#include "source/fingerprint.h"
 #include "source/record.h"
-#include "source/stamp.h"
 
 namespace fastload {
 
@@ -28,9 +28,11 @@ class ReadAheadJob : public Job {
 class StatJob : public Job {
  public:
   explicit StatJob(std::vector<std::string> paths)
-      : Job((paths.size() + kRun - 1) / kRun), paths_(std::move(paths)), stamps_(paths_.size()) {}
+      : Job((paths.size() + kRun - 1) / kRun),
+        paths_(std::move(paths)),
+        fingerprints_(paths_.size()) {}
   // After wait().
-  const std::vector<Stamp>& stamps() const { return stamps_; }
+  const std::vector<Fingerprint>& fingerprints() const { return fingerprints_; }
 
  private:
   // Files at a time. Neighbours share the walk to their folder.
@@ -38,7 +40,7 @@ class StatJob : public Job {
   void run(size_t index) noexcept override;
 
   std::vector<std::string> paths_;
-  std::vector<Stamp> stamps_;
+  std::vector<Fingerprint> fingerprints_;
 };
 
 }  // namespace fastload

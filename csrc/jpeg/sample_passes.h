@@ -137,9 +137,9 @@ FASTLOAD_INLINE Halves load_halves(const uint8_t* samples) {
 }
 
 // Chroma at each pixel, less 128.
-template <int kAcross, int kDown>
+template <int kHorizontal, int kVertical>
 FASTLOAD_INLINE Halves load_chroma(const uint8_t* near, const uint8_t* far, int x) {
-  if (kAcross == 1) {
+  if (kHorizontal == 1) {
     const Halves samples = load_halves(near + x);
     return {
         {SIMD(sub_epi16)(samples.of[0], words(128)), SIMD(sub_epi16)(samples.of[1], words(128))}};
@@ -148,11 +148,12 @@ FASTLOAD_INLINE Halves load_chroma(const uint8_t* near, const uint8_t* far, int 
   Vector columns[3];
   FASTLOAD_UNROLL for (int i = 0; i < 3; ++i) {
     columns[i] = widen(near + x / 2 + i - 1);
-    if (kDown == 1) continue;
+    if (kVertical == 1) continue;
     columns[i] =
         SIMD(add_epi16)(SIMD(mullo_epi16)(columns[i], words(3)), widen(far + x / 2 + i - 1));
   }
-  constexpr int kShift = 2 * kDown, kRounding[2] = {kDown == 1 ? 1 : 8, kDown == 1 ? 2 : 7};
+  constexpr int kShift = 2 * kVertical,
+                kRounding[2] = {kVertical == 1 ? 1 : 8, kVertical == 1 ? 2 : 7};
   const Vector own = SIMD(mullo_epi16)(columns[1], words(3));
   Halves chroma;
   FASTLOAD_UNROLL for (int odd = 0; odd < 2; ++odd) {
@@ -162,13 +163,13 @@ FASTLOAD_INLINE Halves load_chroma(const uint8_t* near, const uint8_t* far, int 
   return chroma;
 }
 
-template <int kAcross, int kDown>
+template <int kHorizontal, int kVertical>
 void convert(const SampleRow row, int count, uint8_t* red, uint8_t* green, uint8_t* blue) {
   const Vector weave = repeat(_mm_setr_epi8(0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15));
   for (int x = 0; x < count; x += kVectorBytes) {
     const Halves luma = load_halves(row.luma + x);
-    const Halves cbs = load_chroma<kAcross, kDown>(row.chroma[0], row.far_chroma[0], x);
-    const Halves crs = load_chroma<kAcross, kDown>(row.chroma[1], row.far_chroma[1], x);
+    const Halves cbs = load_chroma<kHorizontal, kVertical>(row.chroma[0], row.far_chroma[0], x);
+    const Halves crs = load_chroma<kHorizontal, kVertical>(row.chroma[1], row.far_chroma[1], x);
     Vector levels[3][2];
     FASTLOAD_UNROLL for (int i = 0; i < 2; ++i) {
       const Vector cb = cbs.of[i], cr = crs.of[i];

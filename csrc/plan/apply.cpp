@@ -1,4 +1,5 @@
-// Applies a whole recipe, and the operations that choose, warp, recolour, blur and erase.
+// Applies a whole compiled transform, and the operations that choose, warp, recolour, blur and
+// erase.
 #include "plan/builder.h"
 #include "plan/erase.h"
 
@@ -133,12 +134,12 @@ void apply_any(const AnyOperation& any, Builder& image) {
   std::visit([&](const auto& op) { apply(op, image); }, any);
 }
 
-void make_plan(const std::vector<Operation>& steps, const std::vector<Operation>& recipe,
+void make_plan(const std::vector<Operation>& steps, const std::vector<Operation>& compiled,
                Bytes params, Size source, Plan& plan) {
   Builder image(plan, source);
   for (const Operation& op : steps) apply_any(op, image);
   if (params.size) start_params(params, image);
-  for (const Operation& op : recipe) apply_any(op, image);
+  for (const Operation& op : compiled) apply_any(op, image);
   trace_windows(plan);
 }
 

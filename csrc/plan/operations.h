@@ -1,4 +1,4 @@
-// The operations of a recipe. fastload/_ir/operations.py documents their fields.
+// The operations of a compiled transform. fastload/_ir/operations.py documents their fields.
 #pragma once
 
 #include <array>

@@ -10,7 +10,8 @@
 
 namespace fastload {
 
-// The recipe cannot be applied to an image of this size, and its library would raise too.
+// The compiled transform cannot be applied to an image of this size, and its library would raise
+// too.
 struct Unfit {};
 
 constexpr int kEndOfChoice = -1;  // It follows the last branch that a Choice runs.

@@ -1,4 +1,5 @@
-// Turns a recipe and its drawn parameters into the concrete steps for one image, for every engine.
+// Turns a compiled transform and its drawn parameters into the concrete steps for one image, for
+// every engine.
 #pragma once
 
 #include <vector>
@@ -26,7 +27,7 @@ struct Step {
   Adjustment adjustment = Adjustment::kInvert;  // kAdjust
   Backend backend = Backend::kPillow;           // kAdjust, kBlur
   double amount = 0;                            // kAdjust. kBlur: sigma.
-  const LookUp* look_up = nullptr;              // kAdjust: it belongs to the recipe.
+  const LookUp* look_up = nullptr;              // kAdjust: it belongs to the compiled transform.
   std::array<int, 3> shifts{};                  // kAdjust: of hue, saturation and value.
   Size kernel;                                  // kBlur: empty for Pillow's box blurs.
   bool exact = false;                           // kWarp, kBlur: it must not round, on any engine.
@@ -46,16 +47,16 @@ struct Step {
   bool goes_down_first() const;
 };
 
-// Outside a Choice or an Erase, the kinds of the steps depend on the recipe alone: a step that does
-// not apply passes through.
+// Outside a Choice or an Erase, the kinds of the steps depend on the compiled transform alone: a
+// step that does not apply passes through.
 struct Plan {
   std::vector<Step> steps;
   Size size;      // Of the result.
   Window window;  // The part of the source that the result depends on.
 };
 
-// Applies the image's own `steps`, and then the recipe with `params`. Throws Unfit.
-void make_plan(const std::vector<Operation>& steps, const std::vector<Operation>& recipe,
+// Applies the image's own `steps`, and then the compiled transform with `params`. Throws Unfit.
+void make_plan(const std::vector<Operation>& steps, const std::vector<Operation>& compiled,
                Bytes params, Size source, Plan& plan);
 
 // Works back from the result, so that no step computes a pixel that a later crop throws away.

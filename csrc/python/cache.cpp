@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "python/bindings.h"
-#include "source/stamp.h"
+#include "source/fingerprint.h"
 
 namespace fastload {
 namespace {
@@ -43,10 +43,10 @@ Array<uint64_t> path_keys(const py::list& paths) {
   return keys;
 }
 
-py::tuple stamp(const py::object& file) {
+py::tuple fingerprint(const py::object& file) {
   const std::string path = path_of(file);
-  Stamp found;
-  without_gil([&] { found = stamp_of(path); });
+  Fingerprint found;
+  without_gil([&] { found = fingerprint_of(path); });
   return py::make_tuple(as_bytes(found.key), found.bytes, found.unsettled / 1e9);
 }
 
@@ -58,7 +58,7 @@ void bind_cache(py::module_& module) {
       .def("find", &TableHandle::find)
       .def("get", &TableHandle::get);
   module.def("path_keys", &path_keys);
-  module.def("stamp", &stamp);
+  module.def("fingerprint", &fingerprint);
 }
 
 }  // namespace fastload

@@ -244,15 +244,15 @@ std::unique_ptr<FileHandle> start_files(PoolHandle* pool, const py::object& requ
   return std::make_unique<FileHandle>(pool, std::move(job), request);
 }
 
-Array<int64_t> stamps(PoolHandle* pool, const py::list& files) {
+Array<int64_t> fingerprints(PoolHandle* pool, const py::list& files) {
   std::vector<std::string> paths;
   paths.reserve(files.size());
   for (const py::handle file : files) __builtin_prefetch(file.ptr());
   for (const py::handle file : files) paths.push_back(path_of(file));
   JobHandle<StatJob> job(pool, std::make_shared<StatJob>(std::move(paths)));
   if (!job.wait()) throw std::runtime_error("the pool is closed");
-  return Array<int64_t>({files.size(), sizeof(Stamp) / sizeof(int64_t)},
-                        reinterpret_cast<const int64_t*>(job.get()->stamps().data()));
+  return Array<int64_t>({files.size(), sizeof(Fingerprint) / sizeof(int64_t)},
+                        reinterpret_cast<const int64_t*>(job.get()->fingerprints().data()));
 }
 
 }  // namespace
@@ -261,7 +261,7 @@ void bind_jobs(py::module_& module) {
   PYBIND11_NUMPY_DTYPE(Record, address, length, checksum, original_size, size, strides, kind);
   module.attr("RECORD") = py::dtype::of<Record>();
   py::class_<PoolHandle>(module, "Pool")
-      .def(py::init<int, int64_t>(), py::arg("threads"), py::arg("room") = INT64_MAX / 2)
+      .def(py::init<int, int64_t>(), py::arg("threads"), py::arg("memory_budget") = INT64_MAX / 2)
       .def("reserve", [](PoolHandle& pool,
                          int64_t bytes) { without_gil([&] { pool.gate.get()->enter(bytes); }); })
       .def("release", [](PoolHandle& pool, int64_t bytes) { pool.gate.get()->leave(bytes); })
@@ -288,7 +288,7 @@ void bind_jobs(py::module_& module) {
       .def("seconds", [](FileHandle& handle) { return handle.get()->seconds(); })
       .def("records", [](FileHandle& handle) { return as_array(handle.get()->records()); });
 
-  module.def("stamps", &stamps);
+  module.def("fingerprints", &fingerprints);
   module.def("read_ahead", [](PoolHandle& pool, const Array<Record>& records) {
     const std::vector<Record> copy(records.data(), records.data() + records.size());
     pool.get()->submit(std::make_shared<ReadAheadJob>(copy));

@@ -32,18 +32,18 @@ py::tuple make_schedule(const std::vector<std::shared_ptr<Program>>& programs,
     for (py::ssize_t i = 0; i < table.size(); ++i) {
       const Pixels& pixels = table.at(i);
       if (!pixels.size[0]) continue;
-      const int recipe = programs.size() == 1 ? 0
-                         : own_parts          ? own_parts->at(i)
-                                              : parts.at(rows.at(i));
+      const int compiled = programs.size() == 1 ? 0
+                           : own_parts          ? own_parts->at(i)
+                                                : parts.at(rows.at(i));
       const Size original{pixels.original_size[1], pixels.original_size[0]};
       try {
-        make_plan(steps[i], programs.at(recipe)->operations, params[i], original, plan);
+        make_plan(steps[i], programs.at(compiled)->operations, params[i], original, plan);
         read_copy(plan, original, {pixels.size[1], pixels.size[0]}, pixels.reduction);
       } catch (const Unfit&) {
         unfit.push_back(i);
         continue;
       }
-      schedule.add(plan, pixels, recipe);
+      schedule.add(plan, pixels, compiled);
       ++images;
     }
     launches = schedule.finish();

@@ -19,7 +19,7 @@ std::vector<const Kernels*> find_usable() {
   avx512.name = "avx512";
   avx512.sample_warp = sample_warp_avx512;
   avx512.decoder = &kAvx512Decoder;
-  avx512.resample_down = resample_pixels_down<kAvx512PlaneKernels>;
+  avx512.resample_vertical = resample_pixels_vertical<kAvx512PlaneKernels>;
   avx512.planes = &kAvx512PlaneKernels;
   return {&portable_kernels(), &avx2_kernels(), &avx512};
 }

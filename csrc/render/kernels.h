@@ -29,8 +29,8 @@ struct ArrangedTaps {
 struct Kernels {
   const char* name;  // As FASTLOAD_SIMD spells it.
   void (*arrange)(const FixedTaps& taps, ArrangedTaps& arranged);
-  void (*resample_across)(const Image& in, const ArrangedTaps& taps, const Image& out);
-  void (*resample_down)(const Image& in, const FixedTaps& taps, const Image& out);
+  void (*resample_horizontal)(const Image& in, const ArrangedTaps& taps, const Image& out);
+  void (*resample_vertical)(const Image& in, const FixedTaps& taps, const Image& out);
   // Packed RGB to pixels. Reads nothing past the end of `rgb`.
   void (*expand)(const uint8_t* rgb, int count, uint8_t* pixels);
   // An image to three planes, or to packed RGB. These write nothing past its last pixel.

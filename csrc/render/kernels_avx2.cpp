@@ -61,7 +61,8 @@ AVX2 void arrange(const FixedTaps& taps, ArrangedTaps& arranged) {
 
 // kPairs is the number of pairs of taps, or 0 where that is known only at run time.
 template <int kPairs, int kRows>
-AVX2 inline void across_rows(const Image& in, const ArrangedTaps& taps, const Image& out, int y) {
+AVX2 inline void horizontal_rows(const Image& in, const ArrangedTaps& taps, const Image& out,
+                                 int y) {
   const int pairs = kPairs ? kPairs : taps.taps->count / 2, width = out.size.width;
   // Each picks two neighbouring pixels and widens them to r0 r1 g0 g1 b0 b1 0 0.
   const __m256i near =
@@ -102,15 +103,15 @@ AVX2 inline void across_rows(const Image& in, const ArrangedTaps& taps, const Im
 }
 
 template <int kPairs>
-AVX2 void across(const Image& in, const ArrangedTaps& taps, const Image& out) {
+AVX2 void horizontal(const Image& in, const ArrangedTaps& taps, const Image& out) {
   int y = 0;
-  for (; y + 2 <= out.size.height; y += 2) across_rows<kPairs, 2>(in, taps, out, y);
-  if (y < out.size.height) across_rows<kPairs, 1>(in, taps, out, y);
+  for (; y + 2 <= out.size.height; y += 2) horizontal_rows<kPairs, 2>(in, taps, out, y);
+  if (y < out.size.height) horizontal_rows<kPairs, 1>(in, taps, out, y);
 }
 
-AVX2 void resample_across(const Image& in, const ArrangedTaps& taps, const Image& out) {
-  static constexpr decltype(&across<0>) kByPairs[] = {across<0>, across<1>, across<2>, across<3>,
-                                                      across<4>};
+AVX2 void resample_horizontal(const Image& in, const ArrangedTaps& taps, const Image& out) {
+  static constexpr decltype(&horizontal<0>) kByPairs[] = {
+      horizontal<0>, horizontal<1>, horizontal<2>, horizontal<3>, horizontal<4>};
   const int pairs = taps.taps->count / 2;
   kByPairs[pairs <= 4 ? pairs : 0](in, taps, out);
 }
@@ -240,8 +241,8 @@ void fence() { _mm_sfence(); }
 const Kernels& avx2_kernels() {
   static const Kernels kernels{"avx2",
                                arrange,
-                               resample_across,
-                               resample_pixels_down<kAvx2PlaneKernels>,
+                               resample_horizontal,
+                               resample_pixels_vertical<kAvx2PlaneKernels>,
                                expand,
                                split,
                                pack,

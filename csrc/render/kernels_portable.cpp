@@ -15,7 +15,7 @@ void arrange(const FixedTaps& taps, ArrangedTaps& arranged) { arranged.taps = &t
 // Red and blue share one multiplication, in the halves of 64 bits. kCount is the number of taps, or
 // 0 where that is known only at run time.
 template <int kCount>
-void across(const Image& in, const FixedTaps& taps, const Image& out) {
+void horizontal(const Image& in, const FixedTaps& taps, const Image& out) {
   constexpr int kChunk = 64;
   const int count = kCount ? kCount : taps.count;
   constexpr int64_t half = 1 << (FixedTaps::kPrecision - 1);
@@ -46,13 +46,14 @@ void across(const Image& in, const FixedTaps& taps, const Image& out) {
   }
 }
 
-void resample_across(const Image& in, const ArrangedTaps& arranged, const Image& out) {
-  static constexpr decltype(&across<0>) kByPairs[] = {across<0>, across<2>, across<4>, across<6>};
+void resample_horizontal(const Image& in, const ArrangedTaps& arranged, const Image& out) {
+  static constexpr decltype(&horizontal<0>) kByPairs[] = {horizontal<0>, horizontal<2>,
+                                                          horizontal<4>, horizontal<6>};
   const FixedTaps& taps = *arranged.taps;
   kByPairs[taps.count <= 6 ? taps.count / 2 : 0](in, taps, out);
 }
 
-void resample_down(const Image& in, const FixedTaps& taps, const Image& out) {
+void resample_vertical(const Image& in, const FixedTaps& taps, const Image& out) {
   constexpr int kChunk = 256;
   const int length = out.size.width * kLanes;
   for (int y = 0; y < out.size.height; ++y) {
@@ -111,8 +112,8 @@ void pack(const Image& in, bool mirror, uint8_t* rgb) {
 const Kernels& portable_kernels() {
   static const Kernels kernels{"portable",
                                arrange,
-                               resample_across,
-                               resample_down,
+                               resample_horizontal,
+                               resample_vertical,
                                expand,
                                split,
                                pack,

@@ -10,8 +10,8 @@ namespace {
 constexpr int dropped_bits(int taps) { return taps == 2 ? 4 : 6; }
 
 template <int kTaps>
-void across_with(const uint8_t* row, const int32_t* firsts, const int16_t* weights, int count,
-                 int16_t* __restrict sums) {
+void horizontal_with(const uint8_t* row, const int32_t* firsts, const int16_t* weights, int count,
+                     int16_t* __restrict sums) {
 #if FASTLOAD_WIDTH == 8
   // Each half of a vector gets the pairs of pixels of two outputs. These take one pair apart.
   const __m256i even = _mm256_broadcastsi128_si256(
@@ -54,13 +54,13 @@ void across_with(const uint8_t* row, const int32_t* firsts, const int16_t* weigh
 #endif
 }
 
-void taps_across(const uint8_t* row, const int32_t* firsts, const int16_t* weights, int taps,
-                 int count, int16_t* sums) {
-  (taps == 2 ? across_with<2> : across_with<4>)(row, firsts, weights, count, sums);
+void taps_horizontal(const uint8_t* row, const int32_t* firsts, const int16_t* weights, int taps,
+                     int count, int16_t* sums) {
+  (taps == 2 ? horizontal_with<2> : horizontal_with<4>)(row, firsts, weights, count, sums);
 }
 
-void taps_down(const int16_t* const* rows, const int16_t* weights, int taps, int count,
-               uint8_t* __restrict levels) {
+void taps_vertical(const int16_t* const* rows, const int16_t* weights, int taps, int count,
+                   uint8_t* __restrict levels) {
   const int16_t *a = rows[0], *b = rows[1], of_a = weights[0], of_b = weights[1];
   if (taps == 2) {
     for (int i = 0; i < count; ++i) {

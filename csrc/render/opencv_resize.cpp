@@ -49,7 +49,7 @@ void OpenCvResizer::arrange_columns(const Step& step, int taps, bool mirror) {
   firsts_.assign(count, 0);
   weights_.assign(size_t(count) * taps, 0);
   for (int x = 0; x < gives.count; ++x) {
-    const Neighbours found = neighbours(step.across, gives.begin + x, taps, true);
+    const Neighbours found = neighbours(step.horizontal, gives.begin + x, taps, true);
     const auto column = [&](int k) {
       const int input = within(needs, found.first + k);
       return mirror ? needs.count - 1 - input : input;
@@ -71,18 +71,18 @@ Image OpenCvResizer::resize(const PixelKernels& kernels, const Step& step, bool 
   auto* ring = reinterpret_cast<int16_t*>(between_.reserve(sizeof(int16_t) * kLanes * count * 4));
   const auto place_of = [&](int row) { return ring + size_t(row % taps) * kLanes * count; };
   for (int y = 0, next = 0; y < result.size.height; ++y) {
-    const Neighbours found = neighbours(step.down, step.gives.y.begin + y, taps, false);
+    const Neighbours found = neighbours(step.vertical, step.gives.y.begin + y, taps, false);
     const int16_t* rows[4];
     for (int k = 0; k < taps; ++k) {
       const int row = within(step.needs.y, found.first + k);
       rows[k] = place_of(row);
       if (row < next) continue;
       if (row > next) in.skip(row - next, row_);
-      kernels.taps_across(in.read(1, row_).data, firsts_.data(), weights_.data(), taps, count,
-                          place_of(row));
+      kernels.taps_horizontal(in.read(1, row_).data, firsts_.data(), weights_.data(), taps, count,
+                              place_of(row));
       next = row + 1;
     }
-    kernels.taps_down(rows, found.weights, taps, kLanes * result.size.width, result.row(y));
+    kernels.taps_vertical(rows, found.weights, taps, kLanes * result.size.width, result.row(y));
   }
   return result;
 }

@@ -10,7 +10,7 @@ namespace fastload {
 class OpenCvResizer {
  public:
   // `in` yields step.needs, which is to be mirrored first if `mirror`. The result is step.gives.
-  // Bilinear has OpenCV's very bits, and bicubic is within a level.
+  // Bilinear has OpenCV's exact bits, and bicubic is within a level.
   Image resize(const PixelKernels& kernels, const Step& step, bool mirror, RowReader& in,
                Scratch& out);
 

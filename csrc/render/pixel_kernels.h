@@ -34,10 +34,10 @@ struct PixelKernels {
   void (*narrow)(const float* levels, int count, uint8_t* out);  // To the nearest.
   // OpenCV's two passes, with 2 or 4 taps. `count` is of pixels across, where it is a multiple of
   // 4, and of levels down. Across, the weights are in pairs: each output's first, then any second.
-  void (*taps_across)(const uint8_t* row, const int32_t* firsts, const int16_t* weights, int taps,
-                      int count, int16_t* sums);
-  void (*taps_down)(const int16_t* const* rows, const int16_t* weights, int taps, int count,
-                    uint8_t* levels);
+  void (*taps_horizontal)(const uint8_t* row, const int32_t* firsts, const int16_t* weights,
+                          int taps, int count, int16_t* sums);
+  void (*taps_vertical)(const int16_t* const* rows, const int16_t* weights, int taps, int count,
+                        uint8_t* levels);
   void (*shift_hsv)(const Image& in, const std::array<int, 3>& shifts, const Image& out);
 };
 

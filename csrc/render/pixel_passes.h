@@ -75,13 +75,13 @@ void narrow(const float* levels, int count, uint8_t* __restrict out) {
   for (int i = 0; i < count; ++i) out[i] = static_cast<int>(levels[i] + 0.5f);
 }
 
-constexpr PixelKernels kPasses{warp,      warp_in_fixed_point,
-                               mean_grey, blend,
-                               saturate,  turn_hue,
-                               sharpen,   weighted_sum,
-                               box_sum,   widen,
-                               narrow,    taps_across,
-                               taps_down, shift_hsv};
+constexpr PixelKernels kPasses{warp,          warp_in_fixed_point,
+                               mean_grey,     blend,
+                               saturate,      turn_hue,
+                               sharpen,       weighted_sum,
+                               box_sum,       widen,
+                               narrow,        taps_horizontal,
+                               taps_vertical, shift_hsv};
 
 }  // namespace
 }  // namespace fastload

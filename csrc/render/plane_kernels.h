@@ -19,22 +19,22 @@ struct PlaneTaps {
 struct PlaneKernels {
   // False if the inputs of neighbouring outputs lie too far apart, from a reduction of about 3.
   bool (*arrange)(const FixedTaps& taps, bool mirror, PlaneTaps& arranged);
-  void (*across)(const Planes& in, const PlaneTaps& taps, const Planes& out);
+  void (*horizontal)(const Planes& in, const PlaneTaps& taps, const Planes& out);
   // Gives the rows from `first` on.
-  void (*down)(const Planes& in, const FixedTaps& taps, int first, const Planes& out);
+  void (*vertical)(const Planes& in, const FixedTaps& taps, int first, const Planes& out);
 };
 
 extern const PlaneKernels kAvx2PlaneKernels, kAvx512PlaneKernels;
 
 // To the vertical pass, an image of pixels is one wide plane.
 template <const PlaneKernels& kKernels>
-void resample_pixels_down(const Image& in, const FixedTaps& taps, const Image& out) {
+void resample_pixels_vertical(const Image& in, const FixedTaps& taps, const Image& out) {
   const auto as_plane = [](const Image& image) {
     return Planes{{image.data, image.data, image.data},
                   image.stride,
                   {image.size.width * kLanes, image.size.height}};
   };
-  kKernels.down(as_plane(in), taps, 0, as_plane(out));
+  kKernels.vertical(as_plane(in), taps, 0, as_plane(out));
 }
 
 }  // namespace fastload

@@ -7,5 +7,5 @@ FASTLOAD_BEGIN_AVX2
 #include "render/plane_passes.h"
 FASTLOAD_END_TARGET
 
-const fastload::PlaneKernels fastload::kAvx2PlaneKernels{arrange, across, down};
+const fastload::PlaneKernels fastload::kAvx2PlaneKernels{arrange, horizontal, vertical};
 #endif

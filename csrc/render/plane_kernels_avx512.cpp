@@ -7,5 +7,5 @@ FASTLOAD_BEGIN_AVX512
 #include "render/plane_passes.h"
 FASTLOAD_END_TARGET
 
-const fastload::PlaneKernels fastload::kAvx512PlaneKernels{arrange, across, down};
+const fastload::PlaneKernels fastload::kAvx512PlaneKernels{arrange, horizontal, vertical};
 #endif

@@ -98,8 +98,8 @@ bool arrange(const FixedTaps& taps, bool mirror, PlaneTaps& arranged) {
 
 // kPairs is the number of pairs of taps, or 0 where that is known only at run time.
 template <int kPairs>
-FASTLOAD_INLINE void across_rows(const uint8_t* const (&from)[4], const PlaneTaps& taps,
-                                 uint8_t* const (&to)[4], int width) {
+FASTLOAD_INLINE void horizontal_rows(const uint8_t* const (&from)[4], const PlaneTaps& taps,
+                                     uint8_t* const (&to)[4], int width) {
   const int pairs = kPairs ? kPairs : taps.pairs;
   const int32_t *starts = taps.starts.data(), *vectors = taps.vectors.data();
   for (int x = 0; x < width; x += kVectorInts, starts += kGroups) {
@@ -129,7 +129,7 @@ FASTLOAD_INLINE void across_rows(const uint8_t* const (&from)[4], const PlaneTap
 }
 
 template <int kPairs>
-void across_by(const Planes& in, const PlaneTaps& taps, const Planes& out) {
+void horizontal_by(const Planes& in, const PlaneTaps& taps, const Planes& out) {
   for (int c = 0; c < in.count(); ++c) {
     for (int y = 0; y < out.size.height; y += 4) {
       const uint8_t* from[4];
@@ -138,22 +138,23 @@ void across_by(const Planes& in, const PlaneTaps& taps, const Planes& out) {
         from[r] = in.row(c, std::min(y + r, out.size.height - 1));
         to[r] = out.row(c, std::min(y + r, out.size.height - 1));
       }
-      across_rows<kPairs>(from, taps, to, out.size.width);
+      horizontal_rows<kPairs>(from, taps, to, out.size.width);
     }
   }
 }
 
-void across(const Planes& in, const PlaneTaps& taps, const Planes& out) {
-  static constexpr decltype(&across) kByPairs[] = {across_by<0>, across_by<1>, across_by<2>,
-                                                   across_by<3>, across_by<4>};
+void horizontal(const Planes& in, const PlaneTaps& taps, const Planes& out) {
+  static constexpr decltype(&horizontal) kByPairs[] = {
+      horizontal_by<0>, horizontal_by<1>, horizontal_by<2>, horizontal_by<3>, horizontal_by<4>};
   kByPairs[taps.pairs <= 4 ? taps.pairs : 0](in, taps, out);
 }
 
 // Row y of each plane, from the rows that start at `top`. The high weights stay bytes here, so
 // their products take half as many instructions as the low weights' do.
 template <int kPairs>
-FASTLOAD_INLINE void down_row(const Planes& in, int top, const int16_t* low_weights,
-                              const int8_t* high_weights, int any_pairs, const Planes& out, int y) {
+FASTLOAD_INLINE void vertical_row(const Planes& in, int top, const int16_t* low_weights,
+                                  const int8_t* high_weights, int any_pairs, const Planes& out,
+                                  int y) {
   const int pairs = kPairs ? kPairs : any_pairs;
   // The tap that makes the count even has no weight, and may have no row either.
   const ptrdiff_t last_stride = top + 2 * pairs > in.size.height ? 0 : in.stride;
@@ -196,7 +197,7 @@ FASTLOAD_INLINE void down_row(const Planes& in, int top, const int16_t* low_weig
   }
 }
 
-void down(const Planes& shared_in, const FixedTaps& taps, int first, const Planes& shared_out) {
+void vertical(const Planes& shared_in, const FixedTaps& taps, int first, const Planes& shared_out) {
   const Planes in = shared_in, out = shared_out;  // Which the stores cannot be taken to change.
   for (int y = 0; y < out.size.height; ++y) {
     // Most rows have fewer taps than the one with the most.
@@ -207,19 +208,19 @@ void down(const Planes& shared_in, const FixedTaps& taps, int first, const Plane
     const int8_t* highs = &taps.highs[tap];
     switch (pairs) {
       case 1:
-        down_row<1>(in, top, lows, highs, pairs, out, y);
+        vertical_row<1>(in, top, lows, highs, pairs, out, y);
         break;
       case 2:
-        down_row<2>(in, top, lows, highs, pairs, out, y);
+        vertical_row<2>(in, top, lows, highs, pairs, out, y);
         break;
       case 3:
-        down_row<3>(in, top, lows, highs, pairs, out, y);
+        vertical_row<3>(in, top, lows, highs, pairs, out, y);
         break;
       case 4:
-        down_row<4>(in, top, lows, highs, pairs, out, y);
+        vertical_row<4>(in, top, lows, highs, pairs, out, y);
         break;
       default:
-        down_row<0>(in, top, lows, highs, pairs, out, y);
+        vertical_row<0>(in, top, lows, highs, pairs, out, y);
     }
   }
 }

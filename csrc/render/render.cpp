@@ -162,8 +162,8 @@ Image Renderer::padded(const Step& step, const Image& in) {
 
 // A nearest-neighbour resize, which reads only the rows that it copies from.
 Image Renderer::pick(const Step& step, RowReader& source) {
-  nearest_sources(step.across, step.resampler.filter, step.gives.x, columns_);
-  nearest_sources(step.down, step.resampler.filter, step.gives.y, rows_);
+  nearest_sources(step.horizontal, step.resampler.filter, step.gives.x, columns_);
+  nearest_sources(step.vertical, step.resampler.filter, step.gives.y, rows_);
   count_from(step.needs.x.begin, columns_);
   count_from(step.needs.y.begin, rows_);
   Image row, out;

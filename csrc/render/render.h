@@ -10,7 +10,7 @@
 
 namespace fastload {
 
-// A recipe made ready to run. Immutable, so that threads share it.
+// A compiled transform made ready to run. Immutable, so that threads share it.
 struct Program {
   std::vector<Operation> operations;
   const Kernels& kernels;

@@ -10,7 +10,7 @@ namespace {
 constexpr int kStripRows = 16, kPlaneStripRows = 8;
 
 template <typename Level>
-void across_floats(const Image& in, const Taps& taps, const Image& out) {
+void horizontal_floats(const Image& in, const Taps& taps, const Image& out) {
   for (int y = 0; y < out.size.height; ++y) {
     const Level* row = reinterpret_cast<const Level*>(in.row(y));
     for (int x = 0; x < out.size.width; ++x) {
@@ -26,7 +26,7 @@ void across_floats(const Image& in, const Taps& taps, const Image& out) {
   }
 }
 
-void down_floats(const Image& in, const Taps& taps, int y, float* __restrict sums) {
+void vertical_floats(const Image& in, const Taps& taps, int y, float* __restrict sums) {
   const int length = in.size.width * kLanes;
   std::fill_n(sums, length, 0.0f);
   for (int k = 0; k < taps.count; ++k) {
@@ -52,7 +52,7 @@ bool rounds_each_pass(const Resampler& resampler) {
 }  // namespace
 
 template <typename Pass>
-Image Resizer::across(const Step& step, RowReader& in, bool floats, Pass pass) {
+Image Resizer::horizontal(const Step& step, RowReader& in, bool floats, Pass pass) {
   const int rows = step.needs.y.count;
   const Image between = between_.image({step.gives.x.count, rows}, floats);
   for (int y = 0; y < rows; y += kStripRows) {
@@ -71,31 +71,31 @@ Image Resizer::resize(const Kernels& kernels, const Step& step, RowReader& in, S
 
 Image Resizer::resize_bytes(const Kernels& kernels, const Step& step, RowReader& in,
                             const Image& result) {
-  make_fixed_taps(step.across, step.resampler, step.gives.x, taps_, across_);
-  make_fixed_taps(step.down, step.resampler, step.gives.y, taps_, down_);
-  kernels.arrange(across_, arranged_);
-  const auto pass_across = [&](const Image& from, const Image& to) {
-    kernels.resample_across(from, arranged_, to);
+  make_fixed_taps(step.horizontal, step.resampler, step.gives.x, taps_, horizontal_);
+  make_fixed_taps(step.vertical, step.resampler, step.gives.y, taps_, vertical_);
+  kernels.arrange(horizontal_, arranged_);
+  const auto pass_horizontal = [&](const Image& from, const Image& to) {
+    kernels.resample_horizontal(from, arranged_, to);
   };
   if (step.goes_down_first()) {
     const Image between = between_.image({step.needs.x.count, step.gives.y.count});
-    kernels.resample_down(in.read(step.needs.y.count, strip_), down_, between);
-    pass_across(between, result);
+    kernels.resample_vertical(in.read(step.needs.y.count, strip_), vertical_, between);
+    pass_horizontal(between, result);
   } else {
-    kernels.resample_down(across(step, in, false, pass_across), down_, result);
+    kernels.resample_vertical(horizontal(step, in, false, pass_horizontal), vertical_, result);
   }
   return result;
 }
 
 Image Resizer::resize_floats(const Step& step, RowReader& in, const Image& result) {
-  make_taps(step.across, step.resampler, step.gives.x, taps_);
-  const Image between = across(step, in, true, [&](const Image& from, const Image& to) {
-    (from.floats ? across_floats<float> : across_floats<uint8_t>)(from, taps_, to);
+  make_taps(step.horizontal, step.resampler, step.gives.x, taps_);
+  const Image between = horizontal(step, in, true, [&](const Image& from, const Image& to) {
+    (from.floats ? horizontal_floats<float> : horizontal_floats<uint8_t>)(from, taps_, to);
   });
-  make_taps(step.down, step.resampler, step.gives.y, taps_);
+  make_taps(step.vertical, step.resampler, step.gives.y, taps_);
   float* unrounded = strip_.image({result.size.width, 1}, true).float_row(0);
   for (int y = 0; y < result.size.height; ++y) {
-    down_floats(between, taps_, y, result.floats ? result.float_row(y) : unrounded);
+    vertical_floats(between, taps_, y, result.floats ? result.float_row(y) : unrounded);
     if (!result.floats) round_to_bytes(unrounded, result.size.width * kLanes, result.row(y));
   }
   return result;
@@ -104,17 +104,17 @@ Image Resizer::resize_floats(const Step& step, RowReader& in, const Image& resul
 bool Resizer::start_planes(const Kernels& kernels, const Step& step, bool mirror, RowReader& in) {
   constexpr double kMostScale = 4;  // Saves making taps that would not fit.
   if (!kernels.planes || !in.has_planes() || !rounds_each_pass(step.resampler) ||
-      step.goes_down_first() || step.across.scale() > kMostScale) {
+      step.goes_down_first() || step.horizontal.scale() > kMostScale) {
     return false;
   }
-  make_fixed_taps(step.across, step.resampler, step.gives.x, taps_, across_);
-  if (!kernels.planes->arrange(across_, mirror, plane_taps_)) return false;
-  make_fixed_taps(step.down, step.resampler, step.gives.y, taps_, down_);
+  make_fixed_taps(step.horizontal, step.resampler, step.gives.x, taps_, horizontal_);
+  if (!kernels.planes->arrange(horizontal_, mirror, plane_taps_)) return false;
+  make_fixed_taps(step.vertical, step.resampler, step.gives.y, taps_, vertical_);
   const int rows = step.needs.y.count;
   for (int y = 0; y < rows; y += kPlaneStripRows) {
     const Planes strip = in.read_planes(std::min(kPlaneStripRows, rows - y), strip_);
     if (!y) planes_ = between_.planes({step.gives.x.count, rows}, strip.count());
-    kernels.planes->across(strip, plane_taps_, planes_.rows({y, strip.size.height}));
+    kernels.planes->horizontal(strip, plane_taps_, planes_.rows({y, strip.size.height}));
   }
   return true;
 }
@@ -122,7 +122,7 @@ bool Resizer::start_planes(const Kernels& kernels, const Step& step, bool mirror
 Planes Resizer::finish_planes(const Kernels& kernels, Span rows) {
   Planes result = strip_.planes({planes_.size.width, rows.count}, planes_.count());
   result.stride = result.size.width;
-  kernels.planes->down(planes_, down_, rows.begin, result);
+  kernels.planes->vertical(planes_, vertical_, rows.begin, result);
   return result;
 }
 

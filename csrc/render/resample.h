@@ -21,10 +21,10 @@ class Resizer {
   Image resize_bytes(const Kernels& kernels, const Step& step, RowReader& in, const Image& result);
   Image resize_floats(const Step& step, RowReader& in, const Image& result);
   template <typename Pass>
-  Image across(const Step& step, RowReader& in, bool floats, Pass pass);
+  Image horizontal(const Step& step, RowReader& in, bool floats, Pass pass);
 
   Taps taps_;
-  FixedTaps across_, down_;
+  FixedTaps horizontal_, vertical_;
   ArrangedTaps arranged_;
   PlaneTaps plane_taps_;
   Planes planes_;  // Between the passes.

@@ -32,13 +32,14 @@ void each_position(const Homography& m, Size in, Window gives, const Image out, 
     }
     for (int x = 0; x < out.size.width; x += kWidth) {
       const Floats place = to_floats(lane_numbers() + (gives.x.begin + x)) + 0.5f;
-      Floats across = place * slopes[0] + starts[0], down = place * slopes[1] + starts[1];
+      Floats horizontal = place * slopes[0] + starts[0], vertical = place * slopes[1] + starts[1];
       if (projects) {
         const Floats depth = place * slopes[2] + starts[2];
-        across /= depth;
-        down /= depth;
+        horizontal /= depth;
+        vertical /= depth;
       }
-      store(sample(clamped(across, -4.0f, in.width + 4.0f), clamped(down, -4.0f, in.height + 4.0f)),
+      store(sample(clamped(horizontal, -4.0f, in.width + 4.0f),
+                   clamped(vertical, -4.0f, in.height + 4.0f)),
             out, x, y);
     }
   }
@@ -53,11 +54,11 @@ void warp_in_fixed_point(const Image& source, const FixedPoint& fixed, uint32_t 
     const uint32_t row = gives.y.begin + y;
     for (int x = 0; x < out.size.width; x += kWidth) {
       const Unsigneds place = Unsigneds(lane_numbers() + (gives.x.begin + x));
-      const Ints across = Ints(place * terms[0] + (row * terms[1] + terms[2])) >> 16;
-      const Ints down = Ints(place * terms[3] + (row * terms[4] + terms[5])) >> 16;
-      const Ints inside = within(across, down, in.size);
-      const Ints pixels =
-          inside ? gathered_bytes(in, across & inside, down & inside) : Ints(Unsigneds{} + fill);
+      const Ints horizontal = Ints(place * terms[0] + (row * terms[1] + terms[2])) >> 16;
+      const Ints vertical = Ints(place * terms[3] + (row * terms[4] + terms[5])) >> 16;
+      const Ints inside = within(horizontal, vertical, in.size);
+      const Ints pixels = inside ? gathered_bytes(in, horizontal & inside, vertical & inside)
+                                 : Ints(Unsigneds{} + fill);
       std::memcpy(out.row(y) + x * kLanes, &pixels, sizeof pixels);
     }
   }
@@ -71,7 +72,7 @@ template <bool kFloats>
 [[gnu::always_inline]] inline Rgb filter_as_torch(const Image& in, const Sampling& sampling,
                                                   Floats x, Floats y) {
   const Floats left = floored(x - 0.5f), top = floored(y - 0.5f);
-  const auto across = weights_at(x - 0.5f - left), down = weights_at(y - 0.5f - top);
+  const auto horizontal = weights_at(x - 0.5f - left), vertical = weights_at(y - 0.5f - top);
   const Ints column = to_ints(left), row = to_ints(top);
   const auto [width, height] = in.size;
   Rgb sums{};
@@ -84,7 +85,7 @@ template <bool kFloats>
   if (!kFloats && !any(~within(column, row, {width - 1, height - 1}))) {
     const auto square = gathered_squares(in, column, row);
 #pragma GCC unroll 4
-    for (int k = 0; k < 4; ++k) add(unpacked(square[k]), across[k % 2] * down[k / 2]);
+    for (int k = 0; k < 4; ++k) add(unpacked(square[k]), horizontal[k % 2] * vertical[k / 2]);
     if (sampling.backend == Backend::kBytes) {  // No fill shows here.
       return {{rounded(sums.c[0]), rounded(sums.c[1]), rounded(sums.c[2])}};
     }
@@ -92,7 +93,7 @@ template <bool kFloats>
     for (int k = 0; k < 4; ++k) {
       const Ints inside = within(column + k % 2, row + k / 2, in.size);
       add(clamped_pixels<kFloats>(in, column + k % 2, row + k / 2),
-          inside ? across[k % 2] * down[k / 2] : Floats{});
+          inside ? horizontal[k % 2] * vertical[k / 2] : Floats{});
     }
   }
   for (int c = 0; c < 3; ++c) {

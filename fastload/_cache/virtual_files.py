@@ -15,7 +15,7 @@ from fastload._cache.format.catalog import Catalog
 from fastload._cache.format.manifest import Extent, File, Manifest
 from fastload._cache.format.settings import FILES, PIXELS, Settings
 from fastload._cache.format.shards import Traits, record_settings
-from fastload._cache.read.freshness import gone_notice
+from fastload._cache.read.freshness import gone_warning
 from fastload._cache.read.reader import decoded
 from fastload._ir.operations import Size
 
@@ -24,7 +24,7 @@ _LARGEST_JPEG_SIDE = 65500
 
 
 @dataclass(frozen=True)
-class StandIn:
+class VirtualFile:
     """It has the original's size, mode and EXIF orientation, and the best pixels there are."""
 
     cache: Path
@@ -64,9 +64,9 @@ class StandIn:
         image = image.resize(self.original_size[::-1], Image.Resampling.BICUBIC)
         return _jpeg(image, self.traits.orientation)
 
-    def notices(self, is_read: bool) -> dict[str, str]:
+    def warning_log(self, is_read: bool) -> dict[str, str]:
         """By topic. `is_read` says that its contents have been asked for."""
-        found = {"originals gone": gone_notice(self.cache, self.name)}
+        found = {"originals gone": gone_warning(self.cache, self.name)}
         if is_read and self.size != self.original_size:
             found["originals enlarged"] = (
                 f"A sample needs more of {self.name} than the cache {self.cache} holds, and the "
@@ -96,14 +96,14 @@ def _jpeg_header(mode: str, orientation: int) -> tuple[bytes, bytes]:
     return file[:sides], file[sides + 4 : scan + int.from_bytes(file[scan : scan + 2], "big")]
 
 
-class StandIns:
+class VirtualFiles:
     """Finds them by path. It reads nothing until a file is found to be gone."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StandIns, (self.path,)
+        return VirtualFiles, (self.path,)
 
     def load(self) -> None:
         """Raises CacheError."""
@@ -130,7 +130,7 @@ class StandIns:
 
         return manifest.consistently(self.path, read)
 
-    def find(self, name: str) -> StandIn | None:
+    def find(self, name: str) -> VirtualFile | None:
         """None if the cache cannot stand in for that file. Raises CacheError."""
         if (digest := self._names.find_one(name)) is None:
             return None
@@ -138,7 +138,7 @@ class StandIns:
             if (number := catalog.table.get(digest)) >= 0:
                 shard, row = catalog.row(number)
                 offset, _, _, length, checksum, original, size, _, *traits, codec, _ = row.item()
-                found = StandIn(
+                found = VirtualFile(
                     self.path,
                     os.path.abspath(name),
                     digest,

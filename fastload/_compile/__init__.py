@@ -1,1 +1,1 @@
-"""Reads a dataset and its transforms into a Table and Recipes, or says why it cannot."""
+"""Reads a dataset and its transforms into a Table and CompiledTransforms, or says why it cannot."""

@@ -1,4 +1,4 @@
-"""Names a piece of code in a notice, so that its user can find it."""
+"""Names a piece of code in a warning, so that its user can find it."""
 
 import functools
 import inspect

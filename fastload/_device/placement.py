@@ -10,7 +10,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from fastload._device.prefetched import undecided
+from fastload._device.prefetched import prefetched
 from fastload._device.upload import Uploader
 
 # So few bytes cross the bus in microseconds. On the side stream they would wait behind the batches
@@ -27,7 +27,7 @@ class Placement:
     dtype: torch.dtype | None
     channels_last: bool
     batched: bool
-    is_decided: bool = True  # Unless the script has named no device; see UndecidedTensor.
+    is_decided: bool = True  # Unless the script has named no device; see PrefetchedTensor.
 
     @functools.cached_property
     def is_stock(self) -> bool:
@@ -95,7 +95,7 @@ class Placement:
             field = field.to(self.device)
         field = self._shape(field) if is_image else field
         if uploader and not self.is_decided and isinstance(field, torch.Tensor):
-            return undecided(field, uploader.consumer)
+            return prefetched(field, uploader.consumer)
         return field
 
     def _shape(self, images: torch.Tensor) -> torch.Tensor:

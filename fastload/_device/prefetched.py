@@ -15,7 +15,7 @@ import torch
 from torch._C import DisableTorchFunctionSubclass
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from fastload._device.stream_state import Arrival, Consumer
+from fastload._device.stream_state import Consumer, StreamState
 from fastload._runtime.installation import option
 
 _Tensor = torch.Tensor
@@ -45,7 +45,7 @@ _ONLY_LOOK = {
 }
 
 
-class UndecidedTensor(_Tensor):
+class PrefetchedTensor(_Tensor):
     """On the GPU, until it meets a device. `.cuda()` and `.to(device)` give a plain tensor."""
 
     _decided: ClassVar[type[_Tensor]] = _Tensor  # What it is once it has met a device.
@@ -63,7 +63,7 @@ class UndecidedTensor(_Tensor):
             call = _Call(cls._decided, func, args, kwargs)
         result = call.run()
         with DisableTorchFunctionSubclass():
-            return call.settle(result)
+            return call.materialize(result)
 
     def pin_memory(self, device: Any = None) -> _Tensor:
         return self
@@ -86,11 +86,11 @@ class UndecidedTensor(_Tensor):
 
     def _for_reading(self) -> _Tensor:
         with DisableTorchFunctionSubclass():
-            Arrival.of(self).before_use(self)
+            StreamState.of(self).before_use(self)
             return _decide(self)
 
 
-def undecided(tensor: _Tensor, consumer: Consumer, ready: Any = None) -> _Tensor:
+def prefetched(tensor: _Tensor, consumer: Consumer, ready: Any = None) -> _Tensor:
     """`tensor` is on a GPU, and the current stream may use it."""
     with DisableTorchFunctionSubclass():
         kind = type(tensor)
@@ -98,20 +98,20 @@ def undecided(tensor: _Tensor, consumer: Consumer, ready: Any = None) -> _Tensor
         if not is_ordinary or tensor.layout != torch.strided or tensor.is_nested:
             return tensor
         if ready:
-            Arrival(tensor, consumer, ready)
+            StreamState(tensor, consumer, ready)
         else:
-            Arrival.of(tensor, consumer)
-        return tensor if isinstance(tensor, UndecidedTensor) else _cast(tensor, _undecided(kind))
+            StreamState.of(tensor, consumer)
+        return tensor if isinstance(tensor, PrefetchedTensor) else _cast(tensor, _prefetched(kind))
 
 
 @functools.cache
-def _undecided(kind: type[_Tensor]) -> type[_Tensor]:
+def _prefetched(kind: type[_Tensor]) -> type[_Tensor]:
     """A tv_tensors.Image, for one, stays an Image."""
     from torch._functorch._aot_autograd import runtime_wrappers
 
-    result: type[_Tensor] = UndecidedTensor
+    result: type[_Tensor] = PrefetchedTensor
     if kind is not _Tensor:
-        result = type(f"Undecided{kind.__name__}", (UndecidedTensor, kind), {"_decided": kind})
+        result = type(f"Prefetched{kind.__name__}", (PrefetchedTensor, kind), {"_decided": kind})
     # Recent versions of torch.compile first run a graph under a check of custom operators, which
     # raises TypeError for any type of tensor that is not in this list.
     if "HANDLED_TYPES" in vars(runtime_wrappers):
@@ -126,7 +126,7 @@ def _cast(tensor: _Tensor, kind: type[_Tensor]) -> _Tensor:
 
 
 def _decide(tensor: _Tensor) -> _Tensor:
-    return _cast(tensor, tensor._decided) if isinstance(tensor, UndecidedTensor) else tensor
+    return _cast(tensor, tensor._decided) if isinstance(tensor, PrefetchedTensor) else tensor
 
 
 class _Call:
@@ -135,13 +135,13 @@ class _Call:
     def __init__(self, kind: type[_Tensor], func: _Function, args: Any, kwargs: Any) -> None:
         self._kind, self._func, self._arguments = kind, func, (args, kwargs)
         tensors = {id(x): x for x in tree_leaves((args, kwargs)) if isinstance(x, _Tensor)}
-        self._ours = [x for x in tensors.values() if isinstance(x, UndecidedTensor) and x.is_cuda]
-        self._others = [x for x in tensors.values() if not isinstance(x, UndecidedTensor)]
-        self._arrivals = [Arrival.of(x) for x in self._ours]
+        self._ours = [x for x in tensors.values() if isinstance(x, PrefetchedTensor) and x.is_cuda]
+        self._others = [x for x in tensors.values() if not isinstance(x, PrefetchedTensor)]
+        self._arrivals = [StreamState.of(x) for x in self._ours]
         self._consumer = self._arrivals[0].consumer if self._ours else Consumer()
-        self._stand_ins: dict[int, _Tensor] = {}  # By the id of the tensor of ours.
-        for tensor, arrival in zip(self._ours, self._arrivals, strict=True):
-            arrival.before_use(tensor)
+        self._virtual_files: dict[int, _Tensor] = {}  # By the id of the tensor of ours.
+        for tensor, stream_state in zip(self._ours, self._arrivals, strict=True):
+            stream_state.before_use(tensor)
 
     def run(self) -> Any:
         try:
@@ -154,8 +154,8 @@ class _Call:
     def _as_it_is(self) -> Any:
         if all(type(x) in (_Tensor, torch.nn.Parameter, self._kind) for x in self._others):
             return self._kind.__torch_function__(self._func, (self._kind,), *self._arguments)
-        self._stand_ins = {id(x): _decide(x) for x in self._ours}  # Another subclass has a say.
-        return self._with_stand_ins()
+        self._virtual_files = {id(x): _decide(x) for x in self._ours}  # Another subclass has a say.
+        return self._with_virtual_files()
 
     def _device_wanted(self, error: Exception) -> torch.device | None:
         """Where the call might work instead."""
@@ -174,11 +174,11 @@ class _Call:
         is_grad_enabled = torch.is_grad_enabled()
         with torch.inference_mode(False), torch.set_grad_enabled(is_grad_enabled):
             copies = [_decide(x).to(device) for x in self._ours]  # Whose changes are counted.
-        self._stand_ins = {id(x): copy for x, copy in zip(self._ours, copies, strict=True)}
+        self._virtual_files = {id(x): copy for x, copy in zip(self._ours, copies, strict=True)}
         versions = [copy._version for copy in copies]
-        result = self._with_stand_ins()
+        result = self._with_virtual_files()
         here = self._ours[0].device
-        self._consumer.notices.once(
+        self._consumer.warning_log.once(
             _COPIED_TO_HOST.format(option("device", "cpu"))
             if device == _HOST
             else _COPIED_ACROSS.format(here, device)
@@ -191,32 +191,32 @@ class _Call:
                 self._arrivals[0].note_array(self._ours[0], copies[0], result)
         return result
 
-    def _with_stand_ins(self) -> Any:
+    def _with_virtual_files(self) -> Any:
         args, kwargs = tree_map_only(
-            UndecidedTensor,
-            lambda x: self._stand_ins.get(id(x)) if x.is_cuda else _decide(x),
+            PrefetchedTensor,
+            lambda x: self._virtual_files.get(id(x)) if x.is_cuda else _decide(x),
             self._arguments,
         )
         return self._func(*args, **kwargs)
 
-    def settle(self, result: Any) -> Any:
+    def materialize(self, result: Any) -> Any:
         """Gives each tensor in the result its type."""
-        for tensor, arrival in zip(self._ours, self._arrivals, strict=True):
-            arrival.after_use(tensor)
+        for tensor, stream_state in zip(self._ours, self._arrivals, strict=True):
+            stream_state.after_use(tensor)
         if not self._ours:
             return result
         if self._moves():
             return self._moved(result)
         meets_gpu = any(x.is_cuda for x in self._others) and not _is_torchvisions_call()
         given = {id(x): x for x in (*self._ours, *self._others)}
-        given.update((id(self._stand_ins[id(x)]), x) for x in self._ours if self._stand_ins)
+        given.update((id(self._virtual_files[id(x)]), x) for x in self._ours if self._virtual_files)
 
         def typed(tensor: _Tensor) -> _Tensor:
             if id(tensor) in given:  # The call worked in place, or had nothing to do.
                 return given[id(tensor)]
             if meets_gpu or not tensor.is_cuda:
                 return _decide(tensor)
-            return undecided(tensor, self._consumer)
+            return prefetched(tensor, self._consumer)
 
         result = tree_map_only(_Tensor, typed, result)
         if self._func is _Tensor.copy_ and not result.is_cuda:
@@ -233,8 +233,8 @@ class _Call:
         if not result.is_cuda:
             self._wait_for_download()
         elif result.device != tensor.device:
-            self._consumer.notices.once(_COPIED_ACROSS.format(tensor.device, result.device))
-        elif result is tensor or result is self._stand_ins.get(id(tensor)):
+            self._consumer.warning_log.once(_COPIED_ACROSS.format(tensor.device, result.device))
+        elif result is tensor or result is self._virtual_files.get(id(tensor)):
             self._arrivals[0].note_alias(tensor)
         return _decide(result)
 
@@ -258,20 +258,20 @@ def _names_a_device(func: _Function, args: Any, kwargs: Any) -> bool:
     if func is not _Tensor.to and func is not _Tensor.type and func is not _Tensor.type_as:
         return False
     target = args[1] if len(args) > 1 else None
-    return not (target is None or isinstance(target, torch.dtype | UndecidedTensor))
+    return not (target is None or isinstance(target, torch.dtype | PrefetchedTensor))
 
 
 def _traced(func: _Function, args: Any, kwargs: Any) -> Any:
     """What torch.compile sees. It can follow no exception, so the devices are looked at first."""
     with DisableTorchFunctionSubclass():
         tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, _Tensor)]
-        others = [x for x in tensors if not isinstance(x, UndecidedTensor)]
+        others = [x for x in tensors if not isinstance(x, PrefetchedTensor)]
         # An index or a number on the host goes with a tensor anywhere.
         placed = [x for x in others if x.is_cuda or (x.ndim > 0 and x.is_floating_point())]
         if placed:
             device = placed[0].device
-            args, kwargs = tree_map_only(UndecidedTensor, lambda x: x.to(device), (args, kwargs))
+            args, kwargs = tree_map_only(PrefetchedTensor, lambda x: x.to(device), (args, kwargs))
         result = func(*args, **kwargs)
         if placed or not isinstance(result, _Tensor) or _names_a_device(func, args, kwargs):
             return result
-        return result.as_subclass(UndecidedTensor)
+        return result.as_subclass(PrefetchedTensor)

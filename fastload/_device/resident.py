@@ -14,7 +14,7 @@ class DoesNotFit(RuntimeError):
     pass
 
 
-def require_room(cuda: Cuda, size: int) -> None:
+def require_memory(cuda: Cuda, size: int) -> None:
     free = cuda.free_bytes()
     if size > free:
         raise DoesNotFit(
@@ -27,7 +27,7 @@ class ResidentTensors:
     """The tensors of a TensorDataset."""
 
     def __init__(self, tensors: Sequence[torch.Tensor], uploader: Uploader) -> None:
-        require_room(uploader.cuda, sum(tensor.nbytes for tensor in tensors))
+        require_memory(uploader.cuda, sum(tensor.nbytes for tensor in tensors))
         self._originals = [(tensor, tensor._version) for tensor in tensors]
         self._uploader = uploader
         with uploader.cuda.side_stream():

@@ -1,4 +1,4 @@
-"""What the undecided tensors over one storage share: their order in streams, and their arrays."""
+"""What the prefetched tensors over one storage share: their order in streams, and their arrays."""
 
 import weakref
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 
-from fastload._runtime.warning_log import Notices
+from fastload._runtime.warning_log import WarningLog
 
 _ATTRIBUTE = "_fastload_arrival"
 _CHANGED_THROUGH_ALIAS = (
@@ -20,7 +20,7 @@ _CHANGED_THROUGH_ALIAS = (
 class Consumer:
     """The script that takes a loader's batches."""
 
-    notices: Notices = field(default_factory=Notices)
+    warning_log: WarningLog = field(default_factory=WarningLog)
     streams: set[torch.cuda.Stream] = field(default_factory=set)  # That it has lately used them on.
 
 
@@ -51,7 +51,7 @@ class _Array:
         return view.set_(tensor.untyped_storage(), *self._geometry)
 
 
-class Arrival:
+class StreamState:
     """Call its methods with __torch_function__ turned off."""
 
     def __init__(self, tensor: torch.Tensor, consumer: Consumer, ready: Any = None) -> None:
@@ -65,7 +65,7 @@ class Arrival:
         setattr(tensor.untyped_storage(), _ATTRIBUTE, self)
 
     @classmethod
-    def of(cls, tensor: torch.Tensor, consumer: Consumer | None = None) -> "Arrival":
+    def of(cls, tensor: torch.Tensor, consumer: Consumer | None = None) -> "StreamState":
         found = getattr(tensor.untyped_storage(), _ATTRIBUTE, None)
         return found or cls(tensor, consumer or Consumer())
 
@@ -93,7 +93,7 @@ class Arrival:
             self._version = version
             self._fetch_arrays(tensor)
         if self._aliased_at not in (None, version):
-            self.consumer.notices.once(_CHANGED_THROUGH_ALIAS)
+            self.consumer.warning_log.once(_CHANGED_THROUGH_ALIAS)
 
     def note_alias(self, tensor: torch.Tensor) -> None:
         self._aliased_at = _version(tensor)

@@ -7,21 +7,21 @@ import torch
 
 from fastload._device import forking
 from fastload._device.cuda import Cuda, sleeping_event
-from fastload._device.prefetched import undecided
+from fastload._device.prefetched import prefetched
 from fastload._device.stream_state import Consumer
-from fastload._ir.lookup_table import ValueTable
-from fastload._runtime.warning_log import Notices
+from fastload._ir.lookup_table import LookupTable
+from fastload._runtime.warning_log import WarningLog
 
 _LONGEST_LEAD = 3  # In steps that the host has queued and the GPU has not finished.
 
 
 class Uploader:
-    def __init__(self, cuda: Cuda, notices: Notices) -> None:
+    def __init__(self, cuda: Cuda, warning_log: WarningLog) -> None:
         self.cuda = cuda
-        self.consumer = Consumer(notices)
+        self.consumer = Consumer(warning_log)
         self._default_stream = torch.cuda.default_stream(cuda.device)
-        self._lines: dict[ValueTable, torch.Tensor] = {}
-        self._tables: dict[ValueTable, torch.Tensor] = {}
+        self._lines: dict[LookupTable, torch.Tensor] = {}
+        self._tables: dict[LookupTable, torch.Tensor] = {}
         self._steps: deque[list[torch.cuda.Event]] = deque()
 
     def upload(self, host: torch.Tensor) -> torch.Tensor:
@@ -29,7 +29,7 @@ class Uploader:
         source = self.cuda.pin(host) if type(host) is torch.Tensor else host
         return source.to(self.cuda.device, non_blocking=True)
 
-    def upload_bytes(self, host: torch.Tensor, levels: ValueTable) -> torch.Tensor:
+    def upload_bytes(self, host: torch.Tensor, levels: LookupTable) -> torch.Tensor:
         """Sends uint8 over the bus and converts it in one kernel. Call under the side stream."""
         if host.shape[1] == 1 or not (levels.is_line and levels.dtype.is_floating_point):
             return self.convert(self.upload(host), levels)
@@ -41,8 +41,8 @@ class Uploader:
         images = self.upload(host)
         return torch.addcmul(bias, images, scale, out=torch.empty_like(images, dtype=levels.dtype))
 
-    def convert(self, images: torch.Tensor, levels: ValueTable) -> torch.Tensor:
-        """Bytes on the GPU to their very values, which may be labels."""
+    def convert(self, images: torch.Tensor, levels: LookupTable) -> torch.Tensor:
+        """Bytes on the GPU to their exact values, which may be labels."""
         if levels.is_line and not levels.dtype.is_floating_point:
             return images.to(levels.dtype)
         if levels not in self._tables:
@@ -59,7 +59,7 @@ class Uploader:
             self.consumer.streams.add(stream)
             tensor.record_stream(stream)
         forking.keep_in_children(tensor)
-        return tensor if is_decided else undecided(tensor, self.consumer, ready)
+        return tensor if is_decided else prefetched(tensor, self.consumer, ready)
 
     def limit_lead(self) -> None:
         """Call before each batch. Sleeps while the GPU is several steps behind.

@@ -1,1 +1,1 @@
-"""The engines, which turn files and recipes into images."""
+"""The engines, which turn files and compiled transforms into images."""

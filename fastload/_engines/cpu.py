@@ -37,7 +37,7 @@ class CpuEngine:
         text = (
             f"The CPU makes each image from its crop's window, in {SIMD_NAMES[_core.simd()]} code."
         )
-        if spec.form.uploader:
+        if spec.output_spec.uploader:
             text += f" Batches are uploaded as {self._field(spec).written}, on a side stream."
         return text
 
@@ -67,16 +67,16 @@ class CpuEngine:
         for field, own in zip(fields, members, strict=True):
             lengths[own] = field.pixel_bytes * field.areas(request, own)
             totals.append(int(lengths[own].sum()))
-        jobs.require_room(len(request.rows), sum(totals), pools)
+        jobs.require_memory(len(request.rows), sum(totals), pools)
         memories = [
-            self._pool(number).allocate(total, field.form.uploader, field.form.pinned)
+            self._pool(number).allocate(total, field.output_spec.uploader, field.output_spec.pinned)
             for number, (field, total) in enumerate(zip(fields, totals, strict=True))
         ]
         job = _core.RenderJob(
             pools.pool,
             numbered_across(request, [len(field.programs) for field in fields]),
             [program for field in fields for program in field.programs],
-            pillow.max_pixels(pools.room),
+            pillow.max_pixels(pools.memory_budget),
             ([memory.numpy() for memory in memories], lengths),
         )
 
@@ -99,27 +99,31 @@ class CpuField:
     """What the native threads write for one tensor of a batch, and how that is finished."""
 
     def __init__(self, spec: FieldSpec, approximate_decode: bool) -> None:
-        recipes, form = spec.recipes, spec.form
-        self.form, self._size, self._channels = form, spec.size, recipes[0].channels
-        self._gpu_levels, levels = None, recipes[0].levels_as(form.dtype)
-        if any(recipe.fractional for recipe in recipes):
+        transforms, output_spec = spec.transforms, spec.output_spec
+        self.output_spec, self._size, self._channels = (
+            output_spec,
+            spec.size,
+            transforms[0].channels,
+        )
+        self._gpu_levels, levels = None, transforms[0].levels_as(output_spec.dtype)
+        if any(compiled.fractional for compiled in transforms):
             self.written = torch.float32
-        elif form.uploader and len({recipe.levels for recipe in recipes}) == 1:
+        elif output_spec.uploader and len({compiled.levels for compiled in transforms}) == 1:
             self.written, self._gpu_levels = torch.uint8, levels
         else:
-            self.written = form.dtype
+            self.written = output_spec.dtype
         self.pixel_bytes = self._channels * self.written.itemsize
         # Whether it needs nothing more once the native threads are done with it.
-        self.ends_natively = self.written == form.dtype and not form.uploader
+        self.ends_natively = self.written == output_spec.dtype and not output_spec.uploader
         self.programs = [
             _core.Program(
-                recipe.operations,
-                None if self._gpu_levels else recipe.levels_as(self.written),
-                channels_last=form.channels_last,
-                channels=recipe.channels,
+                compiled.operations,
+                None if self._gpu_levels else compiled.levels_as(self.written),
+                channels_last=output_spec.channels_last,
+                channels=compiled.channels,
                 reduction_margin=1 if approximate_decode else 0,
             )
-            for recipe in recipes
+            for compiled in transforms
         ]
 
     def render_here(self, request: Request, out: NDArray[Any]) -> Rendered:
@@ -150,12 +154,12 @@ class CpuField:
 
     def _alone(self, memory: torch.Tensor, size: Any) -> torch.Tensor:
         image = memory.view(self.written)
-        if self.form.channels_last:
+        if self.output_spec.channels_last:
             image = image.view(*size, -1).permute(2, 0, 1)
         image = image.view(-1, *size) if image.ndim == 1 else image
         if self._gpu_levels:
             return self._gpu_levels.of_bytes(image, self._gpu_levels.values())
-        return image.to(self.form.dtype)
+        return image.to(self.output_spec.dtype)
 
     def _send(self, memory: torch.Tensor, count: int, size: Size, result: Rendered) -> None:
         if result.failures:
@@ -164,17 +168,19 @@ class CpuField:
             count = len(good)
         if not count:
             return
-        form, uploader = self.form, self.form.uploader
-        images = as_images(memory, (count, self._channels, *size), self.written, form.channels_last)
+        output_spec, uploader = self.output_spec, self.output_spec.uploader
+        images = as_images(
+            memory, (count, self._channels, *size), self.written, output_spec.channels_last
+        )
         if not uploader:
-            images = images if self.written == form.dtype else images.to(form.dtype)
-            result.images = images if form.stacked else list(images)
+            images = images if self.written == output_spec.dtype else images.to(output_spec.dtype)
+            result.images = images if output_spec.stacked else list(images)
             return
         with uploader.cuda.side_stream():
             if self._gpu_levels:
                 result.images = uploader.upload_bytes(images, self._gpu_levels)
             else:
-                result.images = uploader.upload(images).to(form.dtype)
+                result.images = uploader.upload(images).to(output_spec.dtype)
             result.ready = uploader.cuda.record_event()
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # The cache's builder uses this module, and does without torc
     import torch
 
     from fastload._device.upload import Uploader
-    from fastload._ir.compiled_transform import Recipe
+    from fastload._ir.compiled_transform import CompiledTransform
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -50,8 +50,8 @@ class OutputSpec:
 class FieldSpec:
     """One tensor of a batch, such as the first image of each sample."""
 
-    recipes: tuple[Recipe, ...]  # As the request's `parts` number them.
-    form: OutputSpec
+    transforms: tuple[CompiledTransform, ...]  # As the request's `parts` number them.
+    output_spec: OutputSpec
     size: Size | None  # Of every image. Without one, the request has each image's.
 
 
@@ -92,8 +92,8 @@ def members_of(request: Request, count: int) -> list[NDArray[np.intp]]:
 
 
 def numbered_across(request: Request, counts: Sequence[int]) -> Request:
-    """With its `parts` counting the recipes of all fields, of which each has so many."""
+    """With its `parts` counting the transforms of all fields, of which each has so many."""
     if request.fields is None or len(counts) == 1:
         return request
     starts = np.cumsum([0, *counts], dtype=np.int32)
-    return replace(request, parts=request.recipe_numbers() + starts[request.fields])
+    return replace(request, parts=request.transform_numbers() + starts[request.fields])

@@ -77,17 +77,17 @@ def complete(job: "_core._DecodingJob", request: Request, pools: ThreadPools | N
     for sample in job.damaged():
         raise request.sources.damage(int(request.rows[sample]))
     if pools:
-        require_room(len(request.rows), job.own_bytes(), pools)
+        require_memory(len(request.rows), job.own_bytes(), pools)
     result.failures.update((sample, SizeMismatch()) for sample in job.unfit())
     account(job, result)
     result.seconds["decode"] += sum(decoding)
     return result
 
 
-def require_room(count: int, size: int, pools: ThreadPools) -> None:
-    if size > pools.room:
+def require_memory(count: int, size: int, pools: ThreadPools) -> None:
+    if size > pools.memory_budget:
         fix = "Lower batch_size or the size of the images"
-        raise DoesNotFitInMemory.of(f"A batch of {count:,} images", size, pools.room, fix)
+        raise DoesNotFitInMemory.of(f"A batch of {count:,} images", size, pools.memory_budget, fix)
 
 
 def account(job: "_core._SampleJob", result: Rendered) -> None:
@@ -96,7 +96,7 @@ def account(job: "_core._SampleJob", result: Rendered) -> None:
 
 
 def failed_batch(library: str, request: Request, error: Exception) -> dict[str, str]:
-    """The notice. A GPU decoder fails a whole batch for one file, and seldom says which."""
+    """The warning. A GPU decoder fails a whole batch for one file, and seldom says which."""
     return {
         "decoder failed": f"{library} failed on the batch that starts with {request.file(0)}, so "
         f"the CPU decoded it. If that is frequent, {option('engine', 'cpu')} is faster. It "
@@ -122,9 +122,11 @@ def _decode(
 
     def admit(width: int, height: int) -> None:
         size = width * height * pillow.BYTES_PER_PIXEL
-        if pools and size > pools.room:
+        if pools and size > pools.memory_budget:
             what = f"Decoding {request.file(sample) or 'an image'}, of {width} x {height} pixels,"
-            raise DoesNotFitInMemory.of(what, size, pools.room, "Store it at a smaller size")
+            raise DoesNotFitInMemory.of(
+                what, size, pools.memory_budget, "Store it at a smaller size"
+            )
         if pools:
             pools.pool.reserve(2 * size)  # The transform needs as much again.
             reserved.callback(pools.pool.release, 2 * size)
@@ -144,7 +146,7 @@ def _decode(
         result.failures.update(dict.fromkeys(samples, without_frames(error)))
         return
     if pixels.clipped:
-        result.notices["clipped"] = (
+        result.warning_log["clipped"] = (
             f"{request.file(sample)} has more than 8 bits a pixel. Pillow's convert('RGB') clips "
             "such images to white instead of scaling them, here as in torch's loader. Convert them "
             "to 8 bits."

@@ -14,7 +14,7 @@ from fastload._engines.gpu.renderer import GpuRenderer
 from fastload._ir import draws
 from fastload._ir import operations as ops
 from fastload._ir.compiled_transform import every_operation
-from fastload._ir.lookup_table import ValueTable
+from fastload._ir.lookup_table import LookupTable
 from fastload._ir.rendered import Rendered
 from fastload._ir.request import Request
 from fastload._runtime.threads import ThreadPools
@@ -36,7 +36,7 @@ class Mismatch(RuntimeError):
 def compare(
     images: torch.Tensor,
     expected: torch.Tensor,
-    levels: ValueTable | None,
+    levels: LookupTable | None,
     request: Request,
     gain: int = 1,
 ) -> float:
@@ -65,8 +65,8 @@ class Reference:
     def __init__(self, spec: FieldSpec, approximate_decode: bool) -> None:
         """`spec` has the checked engine's type, stacked and on the host."""
         self._cpu, self._spec = CpuEngine(approximate_decode), spec
-        self._levels = spec.recipes[0].levels
-        self._operations = [x.operations for x in spec.recipes]
+        self._levels = spec.transforms[0].levels
+        self._operations = [x.operations for x in spec.transforms]
 
     def check(
         self,

@@ -15,7 +15,7 @@ from fastload import _core
 from fastload._ir import draws
 from fastload._ir import operations as ops
 from fastload._ir.chance import Amount, Library, Magnitude, Selection
-from fastload._ir.lookup_table import ValueTable
+from fastload._ir.lookup_table import LookupTable
 from fastload._ir.operations import Operation, Size
 
 Plans = NDArray[np.void]  # A row for each image and a column for each step; see _core.plans.
@@ -36,13 +36,13 @@ class StepKind(IntEnum):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class CompiledTransform:
     operations: tuple[Operation, ...]
-    levels: ValueTable | None  # None leaves the image as uint8.
+    levels: LookupTable | None  # None leaves the image as uint8.
     channels: int = 3  # Of the result. A grey image is worked on as three equal channels.
     floats: bool = False  # Whether the steps that come before it may leave fractional levels.
 
-    # A policy such as RandAugment has thousands of numbers, and each traced batch names its recipe.
+    # A policy such as RandAugment has thousands of numbers, and each traced batch names it.
     def __hash__(self) -> int:
         return self._hash
 
@@ -67,7 +67,7 @@ class Recipe:
         return _size_after(self.operations, None)
 
     def size_for(self, source: Size) -> Size | None:
-        """None if the recipe does not fit such an image, or the size is left to chance."""
+        """None if it does not fit such an image, or the size is left to chance."""
         return _size_after(self.operations, source)
 
     @functools.cached_property
@@ -90,15 +90,15 @@ class Recipe:
         """To draw with."""
         return _program(self.operations)
 
-    def levels_as(self, dtype: torch.dtype) -> ValueTable | None:
+    def levels_as(self, dtype: torch.dtype) -> LookupTable | None:
         if dtype == torch.uint8 and not self.levels:
             return None
-        return self.levels.to(dtype) if self.levels else ValueTable.unscaled(dtype)
+        return self.levels.to(dtype) if self.levels else LookupTable.unscaled(dtype)
 
 
 @functools.lru_cache(maxsize=64)
-def _unpickled(contents: bytes) -> Recipe:
-    return Recipe(*pickle.loads(contents))
+def _unpickled(contents: bytes) -> CompiledTransform:
+    return CompiledTransform(*pickle.loads(contents))
 
 
 def plan_for(operations: Sequence[Operation], size: Size) -> Plans:

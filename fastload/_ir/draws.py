@@ -1,4 +1,4 @@
-"""Draws the random parameters of recipes from the states of the libraries' own generators."""
+"""Draws a compiled transform's random parameters from the states of the libraries' generators."""
 
 import dataclasses
 import functools
@@ -43,7 +43,7 @@ def with_examples(
     request: Request, programs: Sequence["_core.Program"], sizes: NDArray[Any]
 ) -> Request:
     """The request with draws of our own, which leave every real generator alone."""
-    params, _, results = draw_batch(programs, request.recipe_numbers(), sizes, seeded_states(0))
+    params, _, results = draw_batch(programs, request.transform_numbers(), sizes, seeded_states(0))
     return dataclasses.replace(request, params=params, sizes=np.maximum(results, 1))
 
 

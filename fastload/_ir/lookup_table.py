@@ -10,7 +10,7 @@ LEVELS = bytes(range(256)) * 3  # The table that changes nothing.
 
 
 @dataclass(frozen=True)
-class ValueTable:
+class LookupTable:
     dtype: torch.dtype
     table: bytes = field(repr=False)  # 3 x 256 values, exactly as the user's transform gives them.
     # The line through the table, for a GPU and for levels that are not whole numbers.
@@ -24,7 +24,7 @@ class ValueTable:
     @classmethod
     def of(
         cls, values: torch.Tensor, mean: Triple = (0.0,) * 3, deviation: Triple = (1.0,) * 3
-    ) -> "ValueTable":
+    ) -> "LookupTable":
         """From the 3 x 256 floating-point values that the levels become."""
         centred = torch.arange(256, dtype=torch.float64, device="cpu") - 127.5
         exact = values.double()
@@ -34,7 +34,7 @@ class ValueTable:
         return cls(values.dtype, _as_bytes(values), *line, mean, deviation)
 
     @classmethod
-    def guessing_normalize(cls, values: torch.Tensor) -> "ValueTable":
+    def guessing_normalize(cls, values: torch.Tensor) -> "LookupTable":
         """From values of any type, which the user's own arithmetic has given."""
         table, exact = cls.of(values), values.double()
         scale, bias = (exact.new_tensor(x)[:, None] for x in (table.scale, table.bias))
@@ -51,10 +51,10 @@ class ValueTable:
         return replace(table, mean=mean, deviation=deviation)
 
     @classmethod
-    def unscaled(cls, dtype: torch.dtype) -> "ValueTable":
+    def unscaled(cls, dtype: torch.dtype) -> "LookupTable":
         return cls.of(torch.arange(256, device="cpu").to(dtype).expand(3, 256))
 
-    def to(self, dtype: torch.dtype) -> "ValueTable":
+    def to(self, dtype: torch.dtype) -> "LookupTable":
         if dtype == self.dtype:
             return self
         return replace(self, dtype=dtype, table=_as_bytes(self.values().to(dtype)))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 
-class Hole(str):
+class Placeholder(str):
     """Its text is the image's number within its sample.
 
     As a string, it comes through pickling and default_collate.
@@ -14,7 +14,7 @@ class Hole(str):
     __slots__ = ()
 
 
-FIRST = Hole(0)
+FIRST = Placeholder(0)
 _NUMBERS = (int, float)
 _MAPPINGS = (dict, OrderedDict)
 
@@ -41,13 +41,13 @@ def replace(value: Any, kind: Any, new: Callable[[Any], Any]) -> Any:
 
 def fill(sample: Any, images: Any) -> Any:
     """`images` are by their number."""
-    return replace(sample, Hole, lambda hole: images[int(hole)])
+    return replace(sample, Placeholder, lambda placeholder: images[int(placeholder)])
 
 
-def with_holes_for_columns(batch: Any, count: int) -> Any | None:
-    """A batch from default_collate, with one hole in place of each list of them.
+def with_placeholders_for_columns(batch: Any, count: int) -> Any | None:
+    """A batch from default_collate, with one placeholder in place of each list of them.
 
-    None unless all `count` holes of a sample were gathered so. Samples may differ in form.
+    None unless all `count` placeholders of a sample were gathered so. Samples may differ in form.
     """
     unused = set(range(count))
     batch = _merge_columns(batch, unused)
@@ -60,7 +60,7 @@ def _merge_columns(value: Any, unused: set[int]) -> Any:
         return own((key, _merge_columns(item, unused)) for key, item in value.items())
     if not _is_sequence(value) or not value or type(value[0]) is str:
         return value
-    if type(value[0]) is Hole and value.count(value[0]) == len(value):
+    if type(value[0]) is Placeholder and value.count(value[0]) == len(value):
         unused.discard(int(value[0]))
         return value[0]
     return _like(value, [_merge_columns(item, unused) for item in value])

@@ -17,7 +17,7 @@ class Rendered:
     # The samples that did not fail, in order. A list if they could not be stacked, too.
     images: torch.Tensor | list[torch.Tensor]
     failures: dict[int, Exception] = field(default_factory=dict)
-    notices: dict[str, str] = field(default_factory=dict)  # By topic, which is mentioned once.
+    warning_log: dict[str, str] = field(default_factory=dict)  # By topic, which is mentioned once.
     ready: Any = None  # On a GPU, the event after which `images` is complete.
     seconds: dict[str, float] = field(default_factory=dict)  # By stage, over all threads.
     cache_hits: int = 0
@@ -25,6 +25,6 @@ class Rendered:
     def include(self, part: Rendered, samples: NDArray[np.intp]) -> None:
         """Adds how it went with some of the samples, which were decoded apart."""
         self.failures.update((int(samples[i]), error) for i, error in part.failures.items())
-        self.notices.update(part.notices)
+        self.warning_log.update(part.warning_log)
         for stage, seconds in part.seconds.items():
             self.seconds[stage] = self.seconds.get(stage, 0) + seconds

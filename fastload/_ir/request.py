@@ -19,9 +19,13 @@ class Request:
 
     sources: Sources
     rows: Rows
-    params: list[bytes] | None = None  # What was drawn for each image's recipe.
-    parts: NDArray[np.int32] | None = None  # Each image's recipe, in place of its source's.
-    steps: list[tuple[Operation, ...]] | None = None  # What is done to each before its recipe.
+    params: list[bytes] | None = None  # What was drawn for each image's compiled transform.
+    parts: NDArray[np.int32] | None = (
+        None  # Each image's compiled transform, in place of its source's.
+    )
+    steps: list[tuple[Operation, ...]] | None = (
+        None  # What is done to each before its compiled transform.
+    )
     fields: NDArray[np.int32] | None = None  # Which of the batch's tensors each goes into.
     sizes: NDArray[Any] | None = None  # The height and width of each result, unless its field says.
 
@@ -42,5 +46,5 @@ class Request:
     def steps_of(self, image: int) -> tuple[Operation, ...]:
         return self.steps[image] if self.steps else ()
 
-    def recipe_numbers(self) -> NDArray[np.int32]:
+    def transform_numbers(self) -> NDArray[np.int32]:
         return self.sources.parts[self.rows] if self.parts is None else self.parts

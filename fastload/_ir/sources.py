@@ -46,7 +46,7 @@ class Sources:
     """What the engines read. It has a row for every sample of every underlying dataset."""
 
     files: list[Any]  # None where there never was one.
-    parts: NDArray[np.int32]  # Which recipe applies.
+    parts: NDArray[np.int32]  # Which compiled transform applies.
     records: Records | None = None
     memories: tuple[Memory, ...] = ()
     homes: Rows | None = None  # If it is made for one batch, its rows in a lasting store, or -1.

@@ -18,7 +18,7 @@ from fastload._pipeline.traced.builder import NoGain, TracedDatasets
 from fastload._runtime import memory
 from fastload._runtime.cores import default_threads
 from fastload._runtime.installation import option
-from fastload._runtime.warning_log import Notices
+from fastload._runtime.warning_log import WarningLog
 
 
 class PipelineBuilder:
@@ -26,20 +26,20 @@ class PipelineBuilder:
 
     def __init__(self) -> None:
         self.process = os.getpid()
-        self.notices = Notices()
+        self.warning_log = WarningLog()
         buffers = BufferPool()
         choices = Choices(buffers)
         self._known = KnownDatasets(buffers, choices)
         self._traced = TracedDatasets(choices)
         self._uploaders: dict[torch.device, Uploader] = {}
         # Later, the loader's own idle buffers would count against it.
-        self._room = memory.free_bytes()
+        self._memory_budget = memory.free_bytes()
 
     def build(self, config: Config, pinned: str | None = None) -> Pipeline:
         """`pinned` is the engine of a saved state."""
         if not config.workers.persistent_workers:  # Those stay where they started.
             self._known.folder = current_folder()
-        self._room = max(self._room, memory.free_bytes())
+        self._memory_budget = max(self._memory_budget, memory.free_bytes())
         return self._build(config, pinned, None)
 
     def require_gain(self, config: Config) -> None:
@@ -54,13 +54,13 @@ class PipelineBuilder:
         """For the rest of an epoch, in which the dataset has changed."""
         new = self._build(old.config, old.engine_name, None if "samples" in changes else old)
         for warning in new.warnings:
-            self.notices.once(warning)
+            self.warning_log.once(warning)
         return new if new.fetcher else new.untraced()
 
     def _build(self, config: Config, pinned: str | None, same_samples: Pipeline | None) -> Pipeline:
         options = config.options
         threads = options.threads or default_threads()
-        pipeline = Pipeline(config, self._placement(config), threads, self._room)
+        pipeline = Pipeline(config, self._placement(config), threads, self._memory_budget)
         if options.engine == "stock" and options.cache:
             pipeline = pipeline.without_cache(f"{option('engine', 'stock')} reads the files")
         elif options.engine != "stock":
@@ -72,7 +72,7 @@ class PipelineBuilder:
                     pipeline = dataclasses.replace(pipeline, details=(f"Traced: {obstacle}",))
                 return _noting_an_idle_gpu(pipeline)
             except Unsupported as cause:
-                warning, reason = fallback_notice(options, cause, "torch"), str(cause).rstrip(".")
+                warning, reason = fallback_warning(options, cause, "torch"), str(cause).rstrip(".")
                 warnings = () if isinstance(cause, NoGain) else (warning,)
                 pipeline = dataclasses.replace(pipeline, reason=reason, warnings=warnings)
         return pipeline.untraced() if options.skips_errors else pipeline
@@ -92,7 +92,7 @@ class PipelineBuilder:
                 )
             device = cuda.resolve(device, may_guess=options.device is None)
             if device not in self._uploaders:
-                self._uploaders[device] = Uploader(cuda.side_of(device), self.notices)
+                self._uploaders[device] = Uploader(cuda.side_of(device), self.warning_log)
             uploader = self._uploaders[device]
         return Placement(
             device,
@@ -106,7 +106,7 @@ class PipelineBuilder:
         )
 
 
-def fallback_notice(options: Options, cause: Unsupported, library: str) -> str:
+def fallback_warning(options: Options, cause: Unsupported, library: str) -> str:
     """Raises RuntimeError if an engine was asked for by name, or resident=True."""
     if options.resident:
         raise RuntimeError(f"resident=True cannot serve this loader: {cause}") from None

@@ -10,7 +10,7 @@ from fastload._device.buffers import BufferPool
 from fastload._engines.gpu.resident import ResidentRows
 from fastload._engines.selection.candidates import EngineConfig
 from fastload._engines.selection.choice import EngineSelection, EngineSelector, Sampler
-from fastload._ir.compiled_transform import Recipe
+from fastload._ir.compiled_transform import CompiledTransform
 from fastload._ir.operations import Size
 from fastload._pipeline.config import Config
 from fastload._pipeline.pipeline import Pipeline
@@ -40,7 +40,7 @@ class Choices:
     def engine_for(
         self,
         pipeline: Pipeline,
-        recipes: tuple[Recipe, ...],
+        transforms: tuple[CompiledTransform, ...],
         size: Size | None,
         held: ResidentRows | None,
         pinned: str | None,
@@ -50,8 +50,8 @@ class Choices:
         options = pipeline.config.options
         wanted = EngineConfig(
             options.engine,
-            recipes,
-            pipeline.form_for(recipes[0]),
+            transforms,
+            pipeline.output_spec_for(transforms[0]),
             wants_gpu=pipeline.placement.uploader is not None,
             threads=pipeline.threads,
             batch_size=pipeline.config.batch_size,

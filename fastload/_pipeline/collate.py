@@ -62,22 +62,22 @@ class Collator:
         if isinstance(pending, PendingCollation):
             return self._filled(pending, fields, result)
         owners = [*map(self._survivors, [pending] * len(fields), pending.fields, fields)]
-        places = np.arange(pending.count)
+        offsets = np.arange(pending.count)
         if pending.failures:
             if not self.skips_errors:
                 # Taken out, since a cycle through the traceback would keep the epoch's threads.
                 raise pending.failures.pop(min(pending.failures)).error  # type: ignore[misc]
             result.skipped = {x.name: x.text for _, x in sorted(pending.failures.items())}
-            places = np.delete(places, [*pending.failures])
+            offsets = np.delete(offsets, [*pending.failures])
         if self.skips_errors:
-            if not len(places):
+            if not len(offsets):
                 return result
-            result.spare = pending.spare(int(places[0]))
+            result.spare = pending.spare(int(offsets[0]))
 
         start = time.perf_counter()
-        result.batch = self._stacked(pending, fields, owners, places)
+        result.batch = self._stacked(pending, fields, owners, offsets)
         if result.batch is None:
-            samples = functools.partial(self._samples, pending, fields, owners, places)
+            samples = functools.partial(self._samples, pending, fields, owners, offsets)
             result.batch = self._by_collate_fn(pending, samples, bool(fields))
         result.report.seconds["collate"] = time.perf_counter() - start
         return result
@@ -113,7 +113,7 @@ class Collator:
         return guard.call_watched(self.collate_fn, samples if self.batched else samples[0])
 
     def _placed(self, batch: Any, received: set[int]) -> Any:
-        return self.placement.place(batch, received) if self.placement else batch
+        return self.placement.offset(batch, received) if self.placement else batch
 
     def _filled(
         self, pending: PendingCollation, fields: list[Rendered], result: Collated
@@ -129,7 +129,7 @@ class Collator:
         return result
 
     def _survivors(self, pending: PendingBatch, field: Field, part: Rendered) -> Rows:
-        """The places of the images that a field holds."""
+        """The offsets of the images that a field holds."""
         if not part.failures:
             return field.owners
         failed = [*part.failures]
@@ -141,17 +141,17 @@ class Collator:
         return np.delete(field.owners, failed)
 
     def _stacked(
-        self, pending: PendingBatch, fields: list[Rendered], owners: list[Rows], places: Rows
+        self, pending: PendingBatch, fields: list[Rendered], owners: list[Rows], offsets: Rows
     ) -> Any | None:
         """The batch around the engine's own tensors. None unless each has just these samples."""
-        if not self.stacks or not len(places):
+        if not self.stacks or not len(offsets):
             return None
         for field, part, own in zip(pending.fields, fields, owners, strict=False):
-            if not isinstance(part.images, torch.Tensor) or len(own) != len(places) * field.each:
+            if not isinstance(part.images, torch.Tensor) or len(own) != len(offsets) * field.each:
                 return None
-            if pending.failures and (own[:: field.each] != places).any():
+            if pending.failures and (own[:: field.each] != offsets).any():
                 return None
-        batch = None if pending.fields and not fields else pending.columns(places)
+        batch = None if pending.fields and not fields else pending.columns(offsets)
         if batch is None:
             return None
         placement, stacks = self.placement, dict[int, Any]()
@@ -162,7 +162,7 @@ class Collator:
         for i, (field, part) in enumerate(zip(pending.fields, fields, strict=True)):
             stacks[field.number] = pending.column(i, self._received(part))
         batch = placeholders.fill(batch, stacks)
-        return placement.place(batch, {*map(id, stacks.values())}) if placement else batch
+        return placement.offset(batch, {*map(id, stacks.values())}) if placement else batch
 
     def _received(self, part: Rendered) -> Any:
         if self.placement and isinstance(part.images, torch.Tensor):
@@ -174,7 +174,7 @@ class Collator:
         pending: PendingBatch,
         fields: list[Rendered],
         owners: list[Rows],
-        places: Rows,
+        offsets: Rows,
         is_lazy: bool,
     ) -> list[Any]:
         images: list[dict[int, list[torch.Tensor]]] = [{} for _ in range(pending.count)]
@@ -183,15 +183,15 @@ class Collator:
             if isinstance(made, torch.Tensor):
                 is_large = made.is_cuda or made.shape[-2:].numel() >= lazy_collate.LEAST_AREA
                 made = lazy_collate.rows_of(made) if is_lazy and is_large else made.cpu()
-            for place, image in zip(own.tolist(), made, strict=True):
-                images[place].setdefault(field.number, []).append(image)
-        return [pending.sample(place, images[place]) for place in places.tolist()]
+            for offset, image in zip(own.tolist(), made, strict=True):
+                images[offset].setdefault(field.number, []).append(image)
+        return [pending.sample(offset, images[offset]) for offset in offsets.tolist()]
 
 
 def _report(parts: list[Rendered]) -> Rendered:
     """How it went with them all, without their images and failures."""
     first = parts[0] if parts else Rendered([])
-    report = Rendered([], {}, first.notices, None, first.seconds, first.cache_hits)
+    report = Rendered([], {}, first.warning_log, None, first.seconds, first.cache_hits)
     for part in parts[1:]:
         report.include(dataclasses.replace(part, failures={}), np.arange(0))
         report.cache_hits += part.cache_hits

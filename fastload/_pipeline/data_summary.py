@@ -12,7 +12,7 @@ from fastload._cache.read import policy
 from fastload._ir import operations as ops
 from fastload._ir.operations import Operation
 from fastload._pipeline.compiled.builder import some_samples
-from fastload._pipeline.compiled.fetcher import TableFetcher
+from fastload._pipeline.compiled.fetcher import CompiledFetcher
 from fastload._pipeline.pipeline import Pipeline
 from fastload._runtime.installation import option
 
@@ -41,14 +41,14 @@ class DataInHand:
 
 def data_of(pipeline: Pipeline) -> DataInHand | None:
     """It opens a few files. None where nothing is known."""
-    if isinstance(pipeline.fetcher, TableFetcher):
+    if isinstance(pipeline.fetcher, CompiledFetcher):
         table, formats, areas = pipeline.fetcher.table, set(), []
         for row in some_samples(table, _SAMPLES).rows.tolist():
             # The file may be broken, or only the cache may have it.
             with contextlib.suppress(Exception), Image.open(table.sources.path(row)) as image:
                 formats.add("JPEG" if image.format == "MPO" else str(image.format))
                 areas.append(image.width * image.height)
-        transforms = [part.transform.recipe.operations for part in table.parts]
+        transforms = [part.transform.compiled.operations for part in table.parts]
         return DataInHand(sorted(formats), statistics.fmean(areas), transforms) if areas else None
     if not (pipeline.tracing and (seen := pipeline.tracing.profile).area):
         return None
@@ -68,14 +68,19 @@ def hints(pipeline: Pipeline, data: DataInHand) -> Iterator[str]:
     if options.cache or pipeline.caches or not data.formats or not data.transforms:
         return
     try:
-        needs = [policy.need_of(operations) for operations in data.transforms]
+        required_sizes = [policy.required_size_of(operations) for operations in data.transforms]
     except policy.Unsuitable:
         return
-    if data.area >= _LEAST_SAVING * max(need.wanted.size[0] for need in needs) ** 2 * 4 / 3:
-        is_exact = all(need.resize for need in needs)
+    if (
+        data.area
+        >= _LEAST_SAVING * max(required.wanted.size[0] for required in required_sizes) ** 2 * 4 / 3
+    ):
+        is_exact = all(required.resize for required in required_sizes)
         loss = "It loses nothing." if is_exact else "It is slightly lossy."
         yield f"{option('cache')} would resize each image once, and leave less to decode. {loss}"
-    is_large = data.area >= _LEAST_TO_APPROXIMATE * max(need.side for need in needs) ** 2
+    is_large = (
+        data.area >= _LEAST_TO_APPROXIMATE * max(required.side for required in required_sizes) ** 2
+    )
     can_scale = "JPEG" in data.formats and pipeline.engine_name == "cpu"
     if is_large and can_scale and not options.approximate_decode:
         approximate = option("approximate_decode", True)

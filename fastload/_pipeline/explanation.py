@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from fastload._compile.transforms.compose import CapturedTransform
+from fastload._compile.transforms.compose import CompiledSteps
 from fastload._ir import exactness
 from fastload._ir.exactness import Exactness
-from fastload._pipeline.compiled.fetcher import TableFetcher
+from fastload._pipeline.compiled.fetcher import CompiledFetcher
 from fastload._pipeline.compiled.tensors import TensorFetcher
 from fastload._pipeline.data_summary import data_of, hints
 from fastload._pipeline.pipeline import Pipeline
@@ -46,7 +46,7 @@ def explain(pipeline: Pipeline, skipped: dict[str, str]) -> Explanation:
     lines += [f"Cache: {text}." for text in dict.fromkeys(pipeline.caches)]
     if pipeline.engine and pipeline.spec:
         lines.append(f"Work: {pipeline.engine.describe(pipeline.spec)}")
-    if isinstance(fetcher, TableFetcher):
+    if isinstance(fetcher, CompiledFetcher):
         lines.append(f"Threads: {pipeline.threads}, and no worker processes.")
         lines += dict.fromkeys(_steps(part.transform) for part in fetcher.table.parts)
     elif isinstance(fetcher, TensorFetcher):
@@ -75,8 +75,8 @@ def _exactness(pipeline: Pipeline, profile: TraceProfile | None) -> Exactness:
     rounded = set(profile.rounded if profile else ())
     if engine == "stock" or isinstance(fetcher, TensorFetcher):
         return Exactness(frozenset(rounded))
-    for part in fetcher.table.parts if isinstance(fetcher, TableFetcher) else ():
-        rounded.update(exactness.rounded_operations(part.transform.recipe.operations))
+    for part in fetcher.table.parts if isinstance(fetcher, CompiledFetcher) else ():
+        rounded.update(exactness.rounded_operations(part.transform.compiled.operations))
     rounded.update(exactness.rounded_by_engine(engine, pipeline.placement.uploader is not None))
     has_lossy_cache = any("; lossy)" in text for text in pipeline.caches)
     approximates = pipeline.config.options.approximate_decode
@@ -107,7 +107,7 @@ def _collation(pipeline: Pipeline) -> str:
     return f"collate_fn runs in {_place(pipeline)}, on {given}"
 
 
-def _steps(transform: CapturedTransform) -> str:
+def _steps(transform: CompiledSteps) -> str:
     return f"Transform: {', '.join(transform.names)}."
 
 

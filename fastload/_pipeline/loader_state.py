@@ -23,8 +23,8 @@ from fastload._runtime.workers import StockLoader, WorkerSettings
 OPTIONS = ("device", *DEFAULTS)
 
 
-class Session:
-    is_adopted = False  # Whether its loader is of torch's own class.
+class LoaderState:
+    is_patched = False  # Whether its loader is of torch's own class.
 
     def __init__(self, loader: Any, options: dict[str, Any]) -> None:
         self._displaced = self._take(loader, options)
@@ -72,19 +72,19 @@ class Session:
             self._builder = PipelineBuilder()
         return self._builder
 
-    def _shallow_copy(self) -> "Session":
+    def _shallow_copy(self) -> "LoaderState":
         other = object.__new__(type(self))
         vars(other).update(vars(self))
         return other
 
-    def copy(self) -> "Session":
+    def copy(self) -> "LoaderState":
         other = self._shallow_copy()
         other._displaced, other._builder = dict(self._displaced), None
         other.progress = copy.deepcopy(self.progress)
         return other
 
-    def on_loan(self) -> "Session":
-        """For a copy of the loader that uses the same engines, and leaves its place alone."""
+    def on_loan(self) -> "LoaderState":
+        """For a copy of the loader that uses the same engines, and leaves its position alone."""
         other = self._shallow_copy()
         other._builder, other.progress = self.builder, Progress()
         return other
@@ -107,29 +107,37 @@ class Session:
 
     def explain(self, loader: Any) -> Explanation:
         pipeline = self.builder.build(self.config(loader), self.progress.pinned_engine)
-        return explain(pipeline, self.builder.notices.skipped)
+        return explain(pipeline, self.builder.warning_log.skipped)
 
     def state(self, loader: Any, stops_after: float | None) -> dict[str, Any]:
         state = self.progress.save(loader, stops_after)
         return state | {"engine": self.builder.chosen_engine() or state["engine"]}
 
     def stats(self) -> Stats:
-        return self.meter.stats(self.builder.notices.skipped)
+        return self.meter.stats(self.builder.warning_log.skipped)
 
     def iterator(self, loader: Any) -> LoaderIterator:
         return LoaderIterator(loader, _begin_epoch)
 
 
 def _begin_epoch(loader: Any) -> Epoch:
-    session: Session = loader._fastload
-    builder, progress, config = session.builder, session.progress, session.config(loader)
+    loader_state: LoaderState = loader._fastload
+    builder, progress, config = (
+        loader_state.builder,
+        loader_state.progress,
+        loader_state.config(loader),
+    )
     pipeline = builder.build(config, progress.pinned_engine)
     for warning in pipeline.warnings:
-        builder.notices.once(warning)
-    session.meter = Meter()
-    installation.note_epoch(loader, session.meter, lambda: explain(pipeline, {}))
-    visit = progress.begin(loader, pipeline.engine_name, keeps_seed=loader._iterator is not None)
-    cursor = Cursor(config.sampler, config.batched, loader.generator, visit, builder.notices)
+        builder.warning_log.once(warning)
+    loader_state.meter = Meter()
+    installation.note_epoch(loader, loader_state.meter, lambda: explain(pipeline, {}))
+    iterator_state = progress.begin(
+        loader, pipeline.engine_name, keeps_seed=loader._iterator is not None
+    )
+    cursor = Cursor(
+        config.sampler, config.batched, loader.generator, iterator_state, builder.warning_log
+    )
 
     # Of torch's own class, so that none of a subclass's special methods runs for it.
     like = object.__new__(StockLoader)
@@ -137,14 +145,18 @@ def _begin_epoch(loader: Any) -> Epoch:
     del vars(like)["_fastload"]
     if not isinstance(loader.dataset, data.IterableDataset):
         vars(like).update(sampler=cursor, batch_sampler=cursor if config.batched else None)
-    place = visit.place
+    epoch_state = iterator_state.epoch_state
     # torch's persistent iterator draws no base seed again, but a DataPipe's seed for each epoch.
-    is_reset = pipeline.fetcher is None and loader._iterator is not None and not place.delivered
-    if (place.seed is not None or place.started) and not is_reset:  # Its base seed has been drawn.
-        seed = (place.seed or 0) ^ (place.checksum or 0)
+    is_reset = (
+        pipeline.fetcher is None and loader._iterator is not None and not epoch_state.delivered
+    )
+    if (
+        epoch_state.seed is not None or epoch_state.started
+    ) and not is_reset:  # Its base seed has been drawn.
+        seed = (epoch_state.seed or 0) ^ (epoch_state.checksum or 0)
         like.generator = torch.Generator().manual_seed(seed)
     waits = progress.awaits_set_epoch or (pipeline.fetcher is not None and not loader.num_workers)
-    return Epoch(like, pipeline, builder, cursor, session.meter, waits)
+    return Epoch(like, pipeline, builder, cursor, loader_state.meter, waits)
 
 
 def _is_in_a_method(frame: FrameType, loader: Any) -> bool:

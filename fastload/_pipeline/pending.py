@@ -13,7 +13,7 @@ from fastload._ir.rendered import Rendered
 from fastload._ir.sources import Rows
 
 
-class Order(NamedTuple):
+class BatchIndices(NamedTuple):
     """One batch of an epoch."""
 
     indices: list[Any]
@@ -36,24 +36,24 @@ class Failure:
 class Field(NamedTuple):
     """What an engine makes for one tensor of the batch, such as the first image of each sample."""
 
-    owners: Rows  # The place of each image.
-    number: int = 0  # Of its hole in a sample.
+    owners: Rows  # The offset of each image.
+    number: int = 0  # Of its placeholder in a sample.
     each: int = 1  # The images that a sample stacks there.
     files: Sequence[Any] = ()  # Of each image, where a sample may have several.
 
 
 class PendingBatch:
-    """A batch whose images an engine is making. A *place* is a sample's place in its order."""
+    """A batch whose images an engine is making. An *offset* is a sample's position in it."""
 
     is_placed = True  # Whether it has one field, which holds the images as the user wants them.
 
-    def __init__(self, order: Order) -> None:
-        self.order = order
-        self.count = len(order.indices)  # Of its samples.
+    def __init__(self, batch_indices: BatchIndices) -> None:
+        self.batch_indices = batch_indices
+        self.count = len(batch_indices.indices)  # Of its samples.
         self.report: Rendered | None = None  # Of any images that were made already.
         self.result: Promise[Any] | None = None
         self.fields: list[Field] = []
-        self.failures: dict[int, Failure] = {}  # By place.
+        self.failures: dict[int, Failure] = {}  # By offset.
         self.nbytes: int | None = None  # Of its images, if that is known before they are made.
 
     def rendered(self) -> list[Rendered]:
@@ -74,22 +74,22 @@ class PendingBatch:
     def prepare(self) -> None:
         """Runs what must wait for the batch's turn."""
 
-    def fail(self, place: int, error: Exception, file: Any = None) -> None:
+    def fail(self, offset: int, error: Exception, file: Any = None) -> None:
         """For an image that the engine could not make. The sample may still recover."""
         raise NotImplementedError
 
-    def columns(self, places: Rows) -> Any | None:
-        """What default_collate gives, with a hole for each field. None if it cannot be so."""
+    def columns(self, offsets: Rows) -> Any | None:
+        """What default_collate gives, with a placeholder for each field, if that can be."""
         raise NotImplementedError
 
     def column(self, field: int, images: torch.Tensor) -> torch.Tensor:
         """A field's images as default_collate would have given them."""
         return images
 
-    def sample(self, place: int, images: dict[int, list[torch.Tensor]]) -> Any:
-        """`images` are by their hole's number."""
+    def sample(self, offset: int, images: dict[int, list[torch.Tensor]]) -> Any:
+        """`images` are by their placeholder's number."""
         raise NotImplementedError
 
-    def spare(self, place: int) -> Callable[[], Any]:
+    def spare(self, offset: int) -> Callable[[], Any]:
         """What makes the sample once more, to stand in for a later batch that is wholly bad."""
         raise NotImplementedError

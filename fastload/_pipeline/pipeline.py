@@ -3,21 +3,21 @@
 import dataclasses
 from dataclasses import dataclass
 
-from fastload._cache.read.binding import Attached
-from fastload._compile.datasets.guard import DatasetWatch
+from fastload._cache.read.binding import CacheBinding
+from fastload._compile.datasets.guard import DatasetGuard
 from fastload._compile.datasets.leaves import Leaf
 from fastload._device.placement import Placement
 from fastload._engines.engine import Engine, FieldSpec, OutputSpec
 from fastload._engines.selection.choice import EngineSelection
-from fastload._ir.compiled_transform import Recipe
+from fastload._ir.compiled_transform import CompiledTransform
 from fastload._ir.sources import Indexing
-from fastload._pipeline.compiled.fetcher import TableFetcher
+from fastload._pipeline.compiled.fetcher import CompiledFetcher
 from fastload._pipeline.compiled.tensors import TensorFetcher
 from fastload._pipeline.config import Config
-from fastload._pipeline.scan.caching import Supply
+from fastload._pipeline.scan.caching import CacheLookup
 from fastload._pipeline.traced.decisions import Tracing
 from fastload._pipeline.traced.fetcher import TracingFetcher, When
-from fastload._pipeline.traced.renderer import Renderer, form_for
+from fastload._pipeline.traced.renderer import Renderer, output_spec_for
 from fastload._tracing.profile import TraceProfile
 
 
@@ -28,8 +28,10 @@ class Pipeline:
     config: Config
     placement: Placement
     threads: int
-    room: int  # The memory that it may count on, in bytes.
-    fetcher: TableFetcher | TensorFetcher | TracingFetcher | None = None  # None for torch's loader.
+    memory_budget: int  # The memory that it may count on, in bytes.
+    fetcher: CompiledFetcher | TensorFetcher | TracingFetcher | None = (
+        None  # None for torch's loader.
+    )
     tracing: Tracing | None = None
     engine: Engine | None = None  # None where each batch gets a cpu engine to suit it.
     spec: FieldSpec | None = None  # What that engine was chosen for.
@@ -38,7 +40,7 @@ class Pipeline:
     warnings: tuple[str, ...] = ()
     caches: tuple[str, ...] = ()  # What each underlying dataset takes from the cache.
     details: tuple[str, ...] = ()  # Of the choice of fetcher and engine.
-    watch: DatasetWatch | None = None  # Where working ahead must not show.
+    guard: DatasetGuard | None = None  # Where working ahead must not show.
     listing: tuple[Indexing, list[Leaf]] | None = None  # A known dataset's samples.
     # Set where a collate_fn gets proxies for the engine's images. It learns how that goes.
     collation: TraceProfile | None = None
@@ -64,7 +66,7 @@ class Pipeline:
             details=(*self.details, *choice.details),
         )
 
-    def with_cache(self, found: Attached | Supply) -> "Pipeline":
+    def with_cache(self, found: CacheBinding | CacheLookup) -> "Pipeline":
         warnings = (*self.warnings, *found.warnings)
         return dataclasses.replace(self, warnings=warnings, caches=tuple(found.descriptions))
 
@@ -81,7 +83,7 @@ class Pipeline:
         tracing = Tracing(When.NEVER, fetcher.profile, Renderer(None, False))
         return dataclasses.replace(self, fetcher=fetcher, tracing=tracing)
 
-    def form_for(self, recipe: Recipe) -> OutputSpec:
+    def output_spec_for(self, compiled: CompiledTransform) -> OutputSpec:
         if self.config.stacks or self.collation:
-            return form_for(self.placement, recipe, not self.config.stacks)
-        return OutputSpec(recipe.dtype, stacked=False)
+            return output_spec_for(self.placement, compiled, not self.config.stacks)
+        return OutputSpec(compiled.dtype, stacked=False)

@@ -11,14 +11,14 @@ from fastload._compile.datasets.tree import is_subset
 from fastload._ir.errors import Unsupported
 from fastload._pipeline.collate import Collator
 from fastload._pipeline.config import Config, Options
-from fastload._pipeline.pending import Order
+from fastload._pipeline.pending import BatchIndices
 from fastload._pipeline.scan.processes import CacheScan
 from fastload._pipeline.traced.decisions import NO_GAIN, require_images, why_no_gain
 from fastload._pipeline.traced.fetcher import TracingFetcher, When
 from fastload._pipeline.traced.maker import BatchMaker
 from fastload._pipeline.traced.renderer import Renderer
 from fastload._runtime.cores import default_threads
-from fastload._runtime.warning_log import Notices
+from fastload._runtime.warning_log import WarningLog
 from fastload._tracing.trace import active
 
 _RETRIES = 4  # Or a dataset that makes a transform for each sample is scanned without end.
@@ -51,12 +51,12 @@ def wrap_dataset(
         {"cache": cache, "approximate_decode": approximate_decode, "threads": threads}
     )
     if isinstance(dataset, IterableDataset):
-        Notices().once("An IterableDataset runs as it is. Only indexed datasets are sped up.")
+        WarningLog().once("An IterableDataset runs as it is. Only indexed datasets are sped up.")
         return dataset
-    service = _Service(unwrapped(dataset)[0], options)
-    if getattr(service.dataset, "transform", True) is not None:  # timm assigns it later.
-        service.maker()
-    return _Wrapped(service)
+    state = _WrapperState(unwrapped(dataset)[0], options)
+    if getattr(state.dataset, "transform", True) is not None:  # timm assigns it later.
+        state.maker()
+    return _Wrapped(state)
 
 
 def unwrapped(dataset: Any) -> tuple[Any, dict[str, Any]]:
@@ -79,7 +79,7 @@ def _as_they_are(samples: Any) -> Any:
     return samples
 
 
-class _Service:
+class _WrapperState:
     """Gives a dataset's samples a batch at a time. Its threads start in the process that asks."""
 
     def __init__(self, dataset: Any, options: Options) -> None:
@@ -89,7 +89,7 @@ class _Service:
         self._functions: list[Any] = []  # The dataset's, when its cache was last built.
         self._retries = _RETRIES
         self._scan = CacheScan()
-        self._notices = Notices()
+        self._warning_log = WarningLog()
         self._maker: BatchMaker | None = None
 
     def maker(self) -> BatchMaker | None:
@@ -103,19 +103,19 @@ class _Service:
             try:
                 self._maker = self._new_maker()
             except Unsupported as cause:
-                self._notices.once(f"The dataset runs as it is: {cause}")
+                self._warning_log.once(f"The dataset runs as it is: {cause}")
         return self._maker
 
     def _new_maker(self) -> BatchMaker:
         config, options, cache = Config(self.dataset, self.options, 1), self.options, None
         require_images(self.dataset)
-        found = self._scan.supply(config) if options.cache else None
+        found = self._scan.lookup(config) if options.cache else None
         if isinstance(found, str):
-            self._notices.once(f"The cache is not used: {found}.")
+            self._warning_log.once(f"The cache is not used: {found}.")
         elif found:
             cache = found.index
             for warning in found.warnings:
-                self._notices.once(warning)
+                self._warning_log.once(warning)
         when = When.ALWAYS if cache else When.WHERE_IT_PAYS
         return BatchMaker(
             TracingFetcher(self.dataset, when, True, False, cache, options.approximate_decode),
@@ -129,20 +129,20 @@ class _Service:
         maker = None if active.get() else self.maker()
         if maker is None:
             return None
-        collated = maker.make(Order(list(indices)))
-        for topic, text in collated.report.notices.items():
-            self._notices.once(topic, text)
+        collated = maker.make(BatchIndices(list(indices)))
+        for topic, text in collated.report.warning_log.items():
+            self._warning_log.once(topic, text)
         if maker.fetcher.when is When.WHERE_IT_PAYS and maker.fetcher.profile.pays is False:
             cause = why_no_gain(self.dataset, maker.fetcher.profile)
-            self._notices.once(NO_GAIN, f"The dataset runs as it is: {cause}")
+            self._warning_log.once(NO_GAIN, f"The dataset runs as it is: {cause}")
         return collated.batch  # type: ignore[no-any-return]
 
 
 class _Wrapped(Dataset[Any]):
-    _fastload: _Service
+    _fastload: _WrapperState
 
-    def __init__(self, service: _Service) -> None:
-        vars(self)["_fastload"] = service
+    def __init__(self, state: _WrapperState) -> None:
+        vars(self)["_fastload"] = state
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith(("__", "_fastload")):
@@ -159,7 +159,7 @@ class _Wrapped(Dataset[Any]):
         delattr(self._fastload.dataset, name)
 
     def __copy__(self) -> "_Wrapped":
-        return _Wrapped(_Service(copy.copy(self._fastload.dataset), self._fastload.options))
+        return _Wrapped(_WrapperState(copy.copy(self._fastload.dataset), self._fastload.options))
 
     def __len__(self) -> int:
         return len(self._fastload.dataset)

@@ -16,10 +16,10 @@ class DoesNotFitInMemory(MemoryError):
     """It is never a bad sample, so on_error="skip" does not hide it."""
 
     @classmethod
-    def of(cls, what: str, size: int, room: int, fix: str) -> "DoesNotFitInMemory":
+    def of(cls, what: str, size: int, memory_budget: int, fix: str) -> "DoesNotFitInMemory":
         return cls(
             f"{what} needs {size / 1e6:,.0f} MB of memory, and this process has room for "
-            f"{room / 1e6:,.0f} MB. {fix}, or give the job more memory."
+            f"{memory_budget / 1e6:,.0f} MB. {fix}, or give the job more memory."
         )
 
 
@@ -27,14 +27,14 @@ def free_bytes() -> int:
     """What this process could still take, by the machine, its control groups and its limits."""
     import psutil
 
-    rooms = [psutil.virtual_memory().available, *cgroup_rooms()]
+    budgets = [psutil.virtual_memory().available, *cgroup_budgets()]
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
     if limit != resource.RLIM_INFINITY:
-        rooms.append(limit - psutil.Process().memory_info().vms)
-    return max(min(rooms), 1)
+        budgets.append(limit - psutil.Process().memory_info().vms)
+    return max(min(budgets), 1)
 
 
-def cgroup_rooms(
+def cgroup_budgets(
     mount: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
 ) -> Iterator[int]:
     """What is left under the limit of this process's control group, and of each above it."""

@@ -13,7 +13,7 @@ _LIBRARIES = {
     *("fastai", "fastcore", "fasttransform", "plum"),
     *(sys.stdlib_module_names - {"unittest"}),
 }
-# What a recipe stands in for. Libraries add other methods to images, which does no harm.
+# What a compiled transform replaces. Libraries add other methods to images, which does no harm.
 _IMAGE_METHODS = (
     *("convert", "copy", "crop", "filter", "load", "paste", "point", "resize", "rotate"),
     *("transform", "transpose", "tobytes", "__array_interface__"),

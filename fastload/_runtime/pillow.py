@@ -24,10 +24,10 @@ class Pixels:
     clipped: bool  # It had more than 8 bits, and Pillow clips those instead of scaling them.
 
 
-def max_pixels(room: int = 2**62) -> int:
+def max_pixels(memory_budget: int = 2**62) -> int:
     """Anything larger gets Pillow's warning or an error, so such a file must reach it undecoded."""
     limit = Image.MAX_IMAGE_PIXELS
-    return int(min(room // BYTES_PER_PIXEL, room if limit is None else limit))
+    return int(min(memory_budget // BYTES_PER_PIXEL, memory_budget if limit is None else limit))
 
 
 def opened_file(sources: Sources, row: int) -> BinaryIO:

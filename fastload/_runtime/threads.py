@@ -77,13 +77,13 @@ class Threads:
 
 
 class ThreadPools:
-    def __init__(self, threads: int, room: int | None = None) -> None:
-        """`room` is the memory that they may count on, in bytes. By default, all that is free."""
+    def __init__(self, threads: int, memory_budget: int | None = None) -> None:
+        """`memory_budget` is in bytes. By default, it is all the memory that is free."""
         if exiting.is_set() and threading.current_thread().daemon:
             raise SystemExit
         jpeg_index.start()
-        self.room = room or memory.free_bytes()
-        self.pool = _core.Pool(threads, self.room)
+        self.memory_budget = memory_budget or memory.free_bytes()
+        self.pool = _core.Pool(threads, self.memory_budget)
         self.decoders = Threads(threads)  # Pillow, for the files that the pool hands back.
         # These wait for a batch's samples and send it on. With several, batches smaller than
         # the pool still keep the decoders busy.
@@ -92,7 +92,7 @@ class ThreadPools:
         self.drawer = Threads(1)  # Draws for one batch after another, as their sizes arrive.
         self._reading: _core.Pool | None = None
         self._read_ahead: _core.Pool | None = None
-        self._stamps: _core.Pool | None = None
+        self._fingerprints: _core.Pool | None = None
         self._threads = threads
         self._process = os.getpid()
 
@@ -106,10 +106,10 @@ class ThreadPools:
         self._read_ahead = self._read_ahead or _core.Pool(2)
         return self._read_ahead
 
-    def stamp_pool(self) -> _core.Pool:
+    def fingerprint_pool(self) -> _core.Pool:
         """Apart from the others, because the training thread waits for it."""
-        self._stamps = self._stamps or _core.Pool(max(self._threads, 4))
-        return self._stamps
+        self._fingerprints = self._fingerprints or _core.Pool(max(self._threads, 4))
+        return self._fingerprints
 
     @property
     def inherited(self) -> bool:
@@ -122,7 +122,7 @@ class ThreadPools:
         groups = (self.drawer, self.gpu_decoder, self.finishers, self.decoders)
         for group in groups:
             group.stop()
-        for pool in filter(None, (self.pool, self._reading, self._read_ahead, self._stamps)):
+        for pool in filter(None, (self.pool, self._reading, self._read_ahead, self._fingerprints)):
             pool.close()
         deadline = time.monotonic() + _PATIENCE_SECONDS
         for group in groups:

@@ -10,7 +10,7 @@ from types import FrameType
 _LIBRARIES = f"{Path(__file__).parents[1]}{os.sep}", sysconfig.get_path("stdlib"), "<frozen"
 
 
-class Notices:
+class WarningLog:
     def __init__(self) -> None:
         self._topics: set[str] = set()
         self.skipped: dict[str, str] = {}  # The error of each sample that was dropped.

@@ -20,14 +20,14 @@ from fastload._runtime.patching import Function
 from fastload._tracing import guard, self_check
 from fastload._tracing import trace as tracing
 from fastload._tracing.numpy.array import LazyArray, contiguous, lazy_array, pending
-from fastload._tracing.numpy.expression import BYTE, Picture, Values
+from fastload._tracing.numpy.expression import BYTE, ArrayExpression, ArrayLookupTable
 from fastload._tracing.numpy.views import View
 from fastload._tracing.profile import LEAST_ARRAY_AREA
 from fastload._tracing.rules import is_librarys
 from fastload._tracing.trace import Trace, deferring, suspended
 
 # Takes the transform, its method for this target, the image and the parameters.
-Rule = Callable[[Any, Any, Picture, dict[str, Any]], Picture | None]
+Rule = Callable[[Any, Any, ArrayExpression, dict[str, Any]], ArrayExpression | None]
 
 _GEOMETRY = {
     *(f"albumentations.augmentations.geometric.{x}" for x in ("flip", "pad", "resize", "rotate")),
@@ -36,32 +36,44 @@ _GEOMETRY = {
 }
 # The code of these versions has been read. Any other's stays watched, and is slower for it.
 _KNOWN_VERSIONS = ("2.0.8",)
-_UNIT = Values.of(np.tile(np.arange(256, dtype=np.float32) / 255, (3, 1)))
-_normalised: dict[Any, Values] = {}
+_UNIT = ArrayLookupTable.of(np.tile(np.arange(256, dtype=np.float32) / 255, (3, 1)))
+_normalised: dict[Any, ArrayLookupTable] = {}
 
 
-def _on_every_level(apply: Any, picture: Picture, params: dict[str, Any]) -> NDArray[Any] | None:
+def _on_every_level(
+    apply: Any, expression: ArrayExpression, params: dict[str, Any]
+) -> NDArray[Any] | None:
     """What each level becomes, in a row for each channel."""
     if any(type(x) is np.ndarray and x.size > 4 for x in params.values()):  # One for each pixel.
         return None
-    rows = picture.rows
+    rows = expression.rows
     levels = rows.T[None].copy() if len(rows) == 3 else rows.copy()
     result = apply(levels, **params)
     return result.reshape(256, -1).T if result.shape == levels.shape else None
 
 
-def _by_level(transform: Any, apply: Any, picture: Picture, params: Any) -> Picture | None:
-    rows = None if picture.floats else _on_every_level(apply, picture, params)
-    return None if rows is None else picture.with_rows(rows)
+def _by_level(
+    transform: Any, apply: Any, expression: ArrayExpression, params: Any
+) -> ArrayExpression | None:
+    rows = None if expression.floats else _on_every_level(apply, expression, params)
+    return None if rows is None else expression.with_rows(rows)
 
 
-def _normalise(transform: Any, apply: Any, picture: Picture, params: Any) -> Picture | None:
+def _normalise(
+    transform: Any, apply: Any, expression: ArrayExpression, params: Any
+) -> ArrayExpression | None:
     if transform.normalization != "standard":
         return None
     mean, factor = transform.mean_np, transform.denominator
-    key = type(transform), picture.values, len(picture.lanes), mean.tobytes(), factor.tobytes()
+    key = (
+        type(transform),
+        expression.values,
+        len(expression.lanes),
+        mean.tobytes(),
+        factor.tobytes(),
+    )
     if key not in _normalised:
-        rows = _on_every_level(apply, picture, params)
+        rows = _on_every_level(apply, expression, params)
         if rows is None or rows.dtype != np.float32:
             return None
         if len(_normalised) >= 256:
@@ -69,49 +81,57 @@ def _normalise(transform: Any, apply: Any, picture: Picture, params: Any) -> Pic
         formula: Any = tuple(
             tuple(np.resize(x.ravel()[: len(rows)], 3).tolist()) for x in (mean, factor)
         )
-        _normalised[key] = Values.of(rows, formula)
+        _normalised[key] = ArrayLookupTable.of(rows, formula)
     values = _normalised[key]
-    return picture._replace(values=values) if values.is_smooth or not picture.floats else None
+    return expression._replace(values=values) if values.is_smooth or not expression.floats else None
 
 
 def _hsv_step(hue_shift: float, sat_shift: float, val_shift: float, **_: Any) -> ops.ShiftHsv:
     return ops.ShiftHsv((math.floor(hue_shift) % 180, int(sat_shift), int(val_shift)))
 
 
-def _shift_hsv(transform: Any, apply: Any, picture: Picture, params: Any) -> Picture | None:
-    if len(picture.lanes) != 3 or picture.floats:
+def _shift_hsv(
+    transform: Any, apply: Any, expression: ArrayExpression, params: Any
+) -> ArrayExpression | None:
+    if len(expression.lanes) != 3 or expression.floats:
         return None
-    if picture.values:  # Albumentations too goes by way of bytes.
-        if picture.dtype != np.float32:
+    if expression.values:  # Albumentations too goes by way of bytes.
+        if expression.dtype != np.float32:
             return None
-        levels = np.rint(picture.rows * 255).clip(0, 255).astype(np.uint8)
-        picture = picture.looked_up(levels)._replace(values=_UNIT)
+        levels = np.rint(expression.rows * 255).clip(0, 255).astype(np.uint8)
+        expression = expression.looked_up(levels)._replace(values=_UNIT)
     if not (params["hue_shift"] or params["sat_shift"] or params["val_shift"]):
-        return picture
-    return picture.in_order().then((_hsv_step(**params),))
+        return expression
+    return expression.in_order().then((_hsv_step(**params),))
 
 
-def _shuffle_channels(transform: Any, apply: Any, picture: Picture, params: Any) -> Picture | None:
+def _shuffle_channels(
+    transform: Any, apply: Any, expression: ArrayExpression, params: Any
+) -> ArrayExpression | None:
     order = params["channels_shuffled"]
-    is_order = order is not None and len(order) == len(picture.lanes)
-    return picture.with_channels(order) if is_order else None
+    is_order = order is not None and len(order) == len(expression.lanes)
+    return expression.with_channels(order) if is_order else None
 
 
-def _drop_out(transform: Any, apply: Any, picture: Picture, params: Any) -> Picture | None:
+def _drop_out(
+    transform: Any, apply: Any, expression: ArrayExpression, params: Any
+) -> ArrayExpression | None:
     fill = transform.fill_mask if apply.__name__ == "apply_to_mask" else transform.fill
-    holes, count = params["holes"], len(picture.lanes)
+    holes, count = params["holes"], len(expression.lanes)
     if fill is None or not holes.size:
-        return picture
+        return expression
     colour = (fill,) * count if type(fill) in (int, float) else fill
     if type(colour) not in (tuple, list) or len(colour) != count:
         return None
     if holes.dtype.kind != "i" or holes.shape[1:] != (4,) or holes.min() < 0 or len(holes) > 256:
         return None
-    picture = picture.in_order()  # Its channels cannot be reordered once levels have fractions.
-    if not (levels := picture.fill_for(np.array(colour, picture.dtype))):
+    expression = (
+        expression.in_order()
+    )  # Its channels cannot be reordered once levels have fractions.
+    if not (levels := expression.fill_for(np.array(colour, expression.dtype))):
         return None
     step = ops.Fill(tuple(map(tuple, holes.tolist())), ops.Paint(levels))
-    return picture.then((step,))._replace(floats=picture.floats or step.paint.floats)
+    return expression.then((step,))._replace(floats=expression.floats or step.paint.floats)
 
 
 # By the class that has the transform's `apply`.
@@ -215,14 +235,14 @@ def _deferred(transform: Any, params: Any, data: dict[str, Any], trace: Trace) -
 
 def _by(rule: Rule, apply: Any, view: View, params: Any) -> View | None:
     """The rule's result, unless the rule does not hold for this transform in this version."""
-    transform, picture = apply.__self__, view.picture
+    transform, expression = apply.__self__, view.expression
     settings = (x for x in vars(transform).values() if type(x) in (bool, str, type(None)))
-    key = type(transform), apply.__name__, len(picture.lanes), picture.dtype, *settings
+    key = type(transform), apply.__name__, len(expression.lanes), expression.dtype, *settings
     try:
         with suspended():
-            result = rule(transform, apply, picture, params) if _holds.get(key, True) else None
-            if result and key not in _holds and result != picture:
-                _holds[key] = _agrees(rule, apply, picture, params)
+            result = rule(transform, apply, expression, params) if _holds.get(key, True) else None
+            if result and key not in _holds and result != expression:
+                _holds[key] = _agrees(rule, apply, expression, params)
     except Exception:  # It is another version's transform, or the library has an error to raise.
         return None
     return View.of(result, view.axes) if result and _holds.get(key, True) else None
@@ -231,20 +251,21 @@ def _by(rule: Rule, apply: Any, view: View, params: Any) -> View | None:
 _holds: dict[Any, bool] = {}
 
 
-def _agrees(rule: Rule, apply: Any, like: Picture, params: Any) -> bool:
+def _agrees(rule: Rule, apply: Any, like: ArrayExpression, params: Any) -> bool:
     """Compares the rule with the library on a small image, whose levels are not evenly spread."""
     levels = self_check.pixels() // 2 + 64
     levels[0] = levels[0, :, :1]  # Versions differ on greys.
     levels = levels if len(like.lanes) == 3 else levels[..., 0]
-    picture = Picture.of_array(levels)._replace(values=like.values)
+    expression = ArrayExpression.of_array(levels)._replace(values=like.values)
     if "holes" in params:
         params = params | {"holes": np.array([[3, 5, 40, 20], [30, 10, 101, 97]])}
-    result = rule(apply.__self__, apply, picture, params)
+    result = rule(apply.__self__, apply, expression, params)
     if result is None:
         return False
-    axes = View.of(picture).axes
+    axes = View.of(expression).axes
     given, ours = (
-        tracing.render_alone(x.output(np.ndarray, axes), None, False)[0] for x in (picture, result)
+        tracing.render_alone(x.output(np.ndarray, axes), None, False)[0]
+        for x in (expression, result)
     )
     return self_check.are_close(ours, apply(given, **params), levels=ON_BYTES)
 
@@ -256,4 +277,4 @@ def _view_of(array: Any, trace: Trace) -> View | None:
     if array.shape[2:] not in ((), (3,)) or array.shape[0] * array.shape[1] < LEAST_ARRAY_AREA:
         return None
     trace.stats.add_array()
-    return View.of(Picture.of_array(array))
+    return View.of(ArrayExpression.of_array(array))

@@ -1,6 +1,6 @@
 """OpenCV's functions on a lazy array. Each gives None for what is left to OpenCV.
 
-An array of one channel may be a mask, so only what has OpenCV's very bits is deferred for it.
+An array of one channel may be a mask, so only what has OpenCV's exact bits is deferred for it.
 """
 
 import math
@@ -17,7 +17,7 @@ from fastload._ir.exactness import ON_BYTES, ON_FLOATS
 from fastload._ir.operations import MIRROR, SWAP, UPSIDE_DOWN, Size, Triple
 from fastload._tracing import self_check
 from fastload._tracing.numpy.array import lazy_array, pending
-from fastload._tracing.numpy.expression import BGR, BYTE, Picture
+from fastload._tracing.numpy.expression import BGR, BYTE, ArrayExpression
 from fastload._tracing.numpy.views import View
 from fastload._tracing.pillow.steps import size_of
 from fastload._tracing.self_check import Check
@@ -54,41 +54,43 @@ def _size(dsize: Any) -> Size | None:
     return size and size[::-1]
 
 
-def _fill(picture: Picture, value: Any) -> Triple | None:
+def _fill(expression: ArrayExpression, value: Any) -> Triple | None:
     """The whole levels of a border's value."""
-    count = len(picture.lanes)
+    count = len(expression.lanes)
     if value is None or (isinstance(value, Real) and (count == 1 or not value)):
         value = (value or 0,) * count
     if type(value) not in (tuple, list) or not count <= len(value) <= 4:
         return None
     if not all(type(x) in (int, float) or isinstance(x, Real) for x in value):
         return None
-    if not picture.values and not any(value):
+    if not expression.values and not any(value):
         return 0.0, 0.0, 0.0
     colour = np.array(value[:count], np.float64)
-    if not picture.values:
+    if not expression.values:
         colour = np.rint(colour).clip(0, 255)
-    fill = picture.fill_for(colour.astype(picture.dtype)) if np.isfinite(colour).all() else None
+    fill = (
+        expression.fill_for(colour.astype(expression.dtype)) if np.isfinite(colour).all() else None
+    )
     return None if fill is None or ops.Border(fill=fill).floats else fill
 
 
-def _cvt_color(picture: Picture, code: Any) -> Picture | None:
-    if picture.dtype == np.float64 or not _are_integers(code):
+def _cvt_color(expression: ArrayExpression, code: Any) -> ArrayExpression | None:
+    if expression.dtype == np.float64 or not _are_integers(code):
         return None
-    if len(picture.lanes) == 3:
-        return picture.with_channels(BGR) if code == _SWAP_RED_AND_BLUE else None
-    return picture.with_channels((0, 0, 0)) if code == _GREY_TO_COLOUR else None
+    if len(expression.lanes) == 3:
+        return expression.with_channels(BGR) if code == _SWAP_RED_AND_BLUE else None
+    return expression.with_channels((0, 0, 0)) if code == _GREY_TO_COLOUR else None
 
 
 def _resize(
-    picture: Picture,
+    expression: ArrayExpression,
     dsize: Any,
     dst: Any = None,
     fx: Any = 0,
     fy: Any = 0,
     interpolation: Any = _LINEAR,
-) -> Picture | None:
-    (height, width), size = picture.size, _size(dsize)
+) -> ArrayExpression | None:
+    (height, width), size = expression.size, _size(dsize)
     if dsize is None or (type(dsize) is tuple and dsize == (0, 0)):
         # OpenCV samples by the factors, so they must be the ratios of the sizes.
         size = _size((round(width * fx), round(height * fy)))
@@ -96,39 +98,41 @@ def _resize(
     # Many scripts pass the interpolation in the place of `dst`, where OpenCV ignores it.
     if not size or type(dst) not in (int, type(None)) or not _are_integers(interpolation):
         return None
-    if interpolation not in _RESAMPLERS or size == picture.size:
-        return picture if interpolation in _RESAMPLERS else None
-    is_exact = interpolation == _NEAREST or (interpolation == _LINEAR and not picture.values)
-    if not is_exact and not (len(picture.lanes) == 3 and picture.mixes):
+    if interpolation not in _RESAMPLERS or size == expression.size:
+        return expression if interpolation in _RESAMPLERS else None
+    is_exact = interpolation == _NEAREST or (interpolation == _LINEAR and not expression.values)
+    if not is_exact and not (len(expression.lanes) == 3 and expression.mixes):
         return None
     if interpolation == _AREA and (size[0] > height or size[1] > width):
         return None
     resampler = _RESAMPLERS[interpolation]
-    if picture.values and not is_exact:
+    if expression.values and not is_exact:
         if not _RESIZING_FLOATS.passes():
             return None
-        picture = picture.with_fractions()
+        expression = expression.with_fractions()
         resampler = replace(resampler, arithmetic=ops.Arithmetic.FLOATS)
-    return picture.then((ops.Resize(size, resampler),), size)
+    return expression.then((ops.Resize(size, resampler),), size)
 
 
-def _flip(picture: Picture, flipCode: Any) -> Picture | None:
+def _flip(expression: ArrayExpression, flipCode: Any) -> ArrayExpression | None:
     if not _are_integers(flipCode):
         return None
-    return picture.then((MIRROR,) * int(flipCode != 0) + (UPSIDE_DOWN,) * int(flipCode <= 0))
+    return expression.then((MIRROR,) * int(flipCode != 0) + (UPSIDE_DOWN,) * int(flipCode <= 0))
 
 
-def _rotate(picture: Picture, rotateCode: Any) -> Picture | None:
+def _rotate(expression: ArrayExpression, rotateCode: Any) -> ArrayExpression | None:
     steps = _TURNS.get(rotateCode) if _are_integers(rotateCode) else None
-    return picture.then(steps, picture.size[::-1] if SWAP in steps else None) if steps else None
+    return (
+        expression.then(steps, expression.size[::-1] if SWAP in steps else None) if steps else None
+    )
 
 
-def _transpose(picture: Picture) -> Picture:
-    return picture.then((SWAP,), picture.size[::-1])
+def _transpose(expression: ArrayExpression) -> ArrayExpression:
+    return expression.then((SWAP,), expression.size[::-1])
 
 
 def _copy_make_border(
-    picture: Picture,
+    expression: ArrayExpression,
     top: Any,
     bottom: Any,
     left: Any,
@@ -136,15 +140,15 @@ def _copy_make_border(
     borderType: Any,
     dst: None = None,
     value: Any = None,
-) -> Picture | None:
+) -> ArrayExpression | None:
     if not _are_integers(top, bottom, left, right, borderType) or borderType not in _BORDERS:
         return None
     left, top, right, bottom = sides = int(left), int(top), int(right), int(bottom)
-    size = size_of((top + picture.size[0] + bottom, left + picture.size[1] + right))
-    fill = (0.0, 0.0, 0.0) if borderType else _fill(picture, value)
+    size = size_of((top + expression.size[0] + bottom, left + expression.size[1] + right))
+    fill = (0.0, 0.0, 0.0) if borderType else _fill(expression, value)
     if dst is not None or min(sides) < 0 or not size or not fill:
         return None
-    return picture.then((ops.Pad(sides, ops.Border(_BORDERS[borderType], fill)),), size)
+    return expression.then((ops.Pad(sides, ops.Border(_BORDERS[borderType], fill)),), size)
 
 
 def _inverse(matrix: list[float]) -> list[float] | None:
@@ -157,33 +161,36 @@ def _inverse(matrix: list[float]) -> list[float] | None:
 
 def _reach(row: list[float], size: Size) -> range:
     """The pixels along one axis that a warp to this size reads."""
-    across, down = row[0] * (size[1] - 1), row[1] * (size[0] - 1)
-    low, high = row[2] + min(across, 0) + min(down, 0), row[2] + max(across, 0) + max(down, 0)
+    horizontal, vertical = row[0] * (size[1] - 1), row[1] * (size[0] - 1)
+    low, high = (
+        row[2] + min(horizontal, 0) + min(vertical, 0),
+        row[2] + max(horizontal, 0) + max(vertical, 0),
+    )
     return range(math.floor(low) - 1, math.floor(high) + 3)
 
 
 def _warp_affine(
-    picture: Picture,
+    expression: ArrayExpression,
     M: Any,
     dsize: Any,
     dst: None = None,
     flags: Any = _LINEAR,
     borderMode: Any = 0,
     borderValue: Any = None,
-) -> Picture | None:
-    size, (height, width) = _size(dsize), picture.size
-    if not (size and dst is None and len(picture.lanes) == 3 and picture.mixes):
+) -> ArrayExpression | None:
+    size, (height, width) = _size(dsize), expression.size
+    if not (size and dst is None and len(expression.lanes) == 3 and expression.mixes):
         return None
     if type(M) is not np.ndarray or M.shape != (2, 3) or M.dtype not in _TYPES[1:]:
         return None
     if not _are_integers(flags, borderMode) or flags & ~_INVERSE_MAP != _LINEAR:
         return None
-    if picture.values:
+    if expression.values:
         if not _WARPING_FLOATS.passes():
             return None
-        picture = picture.with_fractions()
+        expression = expression.with_fractions()
     matrix = M.ravel().tolist() if flags & _INVERSE_MAP else _inverse(M.ravel().tolist())
-    fill = (0.0, 0.0, 0.0) if borderMode else _fill(picture, borderValue)
+    fill = (0.0, 0.0, 0.0) if borderMode else _fill(expression, borderValue)
     if not (matrix and fill and borderMode in _BORDERS and all(abs(x) < 2**15 for x in matrix)):
         return None
 
@@ -202,35 +209,35 @@ def _warp_affine(
         ys = range(max(ys.start, 0), min(ys.stop, height))
     if not (xs and ys):
         return None
-    if steps or (len(ys), len(xs)) != picture.size:
+    if steps or (len(ys), len(xs)) != expression.size:
         steps.append(ops.Crop(left + xs.start, top + ys.start, (len(ys), len(xs))))
     # For the engines, a pixel's centre is at the halves.
     a, b, x, c, d, y = matrix
     moved = a, b, x - xs.start + (1 - a - b) / 2, c, d, y - ys.start + (1 - c - d) / 2
-    backend = ops.Backend.FLOATS if picture.values else ops.Backend.BYTES
+    backend = ops.Backend.FLOATS if expression.values else ops.Backend.BYTES
     sampling = ops.Sampling(ops.Filter.BILINEAR, backend, fill, fill, masks=False)
-    return picture.then((*steps, ops.Warp(moved, size, sampling)), size)
+    return expression.then((*steps, ops.Warp(moved, size, sampling)), size)
 
 
-def _lut(picture: Picture, lut: Any) -> Picture | None:
-    if picture.values or type(lut) is not np.ndarray or lut.dtype not in _TYPES:
+def _lut(expression: ArrayExpression, lut: Any) -> ArrayExpression | None:
+    if expression.values or type(lut) is not np.ndarray or lut.dtype not in _TYPES:
         return None
     if lut.shape not in ((256,), (1, 256), (256, 1)):
         return None
-    return picture.with_rows(np.tile(lut.ravel(), (len(picture.lanes), 1)))
+    return expression.with_rows(np.tile(lut.ravel(), (len(expression.lanes), 1)))
 
 
-def _picture(array: Any) -> Picture | None:
+def _expression(array: Any) -> ArrayExpression | None:
     view = pending(array)
-    is_image = view and view.axes in ("hwc", "hw", "hw1") and view.picture.dtype in _TYPES
-    return view.picture if view and is_image else None
+    is_image = view and view.axes in ("hwc", "hw", "hw1") and view.expression.dtype in _TYPES
+    return view.expression if view and is_image else None
 
 
-def _lazily(describe: Callable[..., Picture | None]) -> Callable[..., Any]:
+def _lazily(describe: Callable[..., ArrayExpression | None]) -> Callable[..., Any]:
     def function(src: Any = None, *arguments: Any, **options: Any) -> Any:
-        picture = _picture(src)
+        expression = _expression(src)
         try:
-            result = picture and describe(picture, *arguments, **options)
+            result = expression and describe(expression, *arguments, **options)
         except TypeError:  # OpenCV has its own words for the wrong arguments, and takes others.
             return None
         return result and lazy_array(View.of(result))
@@ -239,8 +246,12 @@ def _lazily(describe: Callable[..., Picture | None]) -> Callable[..., Any]:
 
 
 def _split(m: Any = None, *others: Any, **options: Any) -> Any:
-    picture = None if others or options else _picture(m)
-    each = [picture.with_channels([x]) for x in range(len(picture.lanes))] if picture else [None]
+    expression = None if others or options else _expression(m)
+    each = (
+        [expression.with_channels([x]) for x in range(len(expression.lanes))]
+        if expression
+        else [None]
+    )
     return None if None in each else tuple(lazy_array(View.of(x)) for x in each if x)
 
 
@@ -248,7 +259,7 @@ def _merge(mv: Any = None, *others: Any, **options: Any) -> Any:
     """For the channels of one image."""
     if others or options or type(mv) not in (list, tuple) or len(mv) != 3:
         return None
-    each = [x for x in map(_picture, mv) if x and len(x.lanes) == 1 and not x.values]
+    each = [x for x in map(_expression, mv) if x and len(x.lanes) == 1 and not x.values]
     if len(each) != 3 or any(x[:3] != each[0][:3] for x in each):
         return None
     return lazy_array(View.of(each[0]._replace(lanes=tuple(x.lanes[0] for x in each))))

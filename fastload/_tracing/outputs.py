@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from fastload._ir.compiled_transform import Recipe
+from fastload._ir.compiled_transform import CompiledTransform
 from fastload._ir.operations import Operation, Size
 from fastload._tracing.source import ImageSource
 
@@ -18,8 +18,10 @@ class Output(NamedTuple):
     """All that is needed to make one image."""
 
     source: ImageSource
-    steps: tuple[Operation, ...]  # What the user's code has done to it, before the recipe.
-    recipe: Recipe
+    steps: tuple[
+        Operation, ...
+    ]  # What the user's code has done to it, before the compiled transform.
+    compiled: CompiledTransform
     size: Size
     kind: type[Any]  # A class of tensors, NumPy's array, or Pillow's image.
     axes: str = "chw"  # h comes before w, and c before or after both. A 1 is an axis of its own.
@@ -27,7 +29,7 @@ class Output(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        sides = {"c": self.recipe.channels, "h": self.size[0], "w": self.size[1], "1": 1}
+        sides = {"c": self.compiled.channels, "h": self.size[0], "w": self.size[1], "1": 1}
         return tuple(sides[axis] for axis in self.axes)
 
     @property
@@ -36,19 +38,19 @@ class Output(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return self.size[0] * self.size[1] * self.recipe.channels * self.recipe.dtype.itemsize
+        return self.size[0] * self.size[1] * self.compiled.channels * self.compiled.dtype.itemsize
 
     def then(self, steps: tuple[Operation, ...], size: Size, floats: bool = False) -> "Output":
-        """With more steps, which follow the recipe's operations. `floats` is as for a Recipe."""
-        recipe, steps = self.recipe, self.steps + self.recipe.operations + steps
-        if recipe.operations or floats:
-            recipe = only_converting(recipe, floats)
-        return Output(self.source, steps, recipe, size, *self[4:])
+        """With more steps, after the compiled ones. `floats` is as for a CompiledTransform."""
+        compiled, steps = self.compiled, self.steps + self.compiled.operations + steps
+        if compiled.operations or floats:
+            compiled = only_converting(compiled, floats)
+        return Output(self.source, steps, compiled, size, *self[4:])
 
 
 @functools.lru_cache(maxsize=64)
-def only_converting(recipe: Recipe, floats: bool) -> Recipe:
-    return dataclasses.replace(recipe, operations=(), floats=floats or recipe.fractional)
+def only_converting(compiled: CompiledTransform, floats: bool) -> CompiledTransform:
+    return dataclasses.replace(compiled, operations=(), floats=floats or compiled.fractional)
 
 
 def by_value(outputs: Sequence[Output]) -> Iterator[slice]:
@@ -63,7 +65,7 @@ def value_of(images: Sequence[torch.Tensor], outputs: Sequence[Output]) -> Any:
     first = outputs[0]
     each = [shaped(image, x) for image, x in zip(images, outputs, strict=True)]
     value = torch.stack(each).view(*first.stack, *first.shape) if first.stack else each[0]
-    return as_kind(value.to(first.recipe.dtype), first.kind)
+    return as_kind(value.to(first.compiled.dtype), first.kind)
 
 
 def shaped(images: torch.Tensor, output: Output, lead: Sequence[int] = ()) -> torch.Tensor:

@@ -60,25 +60,25 @@ class TraceStats:
 
     def add_early(self, cause: str, output: Output) -> None:
         self.early[cause] += 1
-        self.rounded.update(rounded_operations(output.steps + output.recipe.operations))
+        self.rounded.update(rounded_operations(output.steps + output.compiled.operations))
         self.saved += _saving_on(output) - _COST_OF_EARLY_PIXELS
 
     def add_batch(self, samples: int, outputs: Sequence[Output]) -> None:
         self.samples += samples
         for output in outputs:
-            self.rounded.update(rounded_operations(output.steps + output.recipe.operations))
+            self.rounded.update(rounded_operations(output.steps + output.compiled.operations))
         self.saved += sum(map(_saving_on, outputs)) - _COST_OF_A_SAMPLE * samples - _COST_OF_A_BATCH
         if outputs:
-            self.operations = outputs[0].steps + outputs[0].recipe.operations
+            self.operations = outputs[0].steps + outputs[0].compiled.operations
         self.areas += [x.source.area for x in outputs if x.source.reader is None]
 
 
 def _saving_on(output: Output) -> float:
-    recipe, area = output.recipe, output.size[0] * output.size[1]
-    steps = sum(isinstance(x, _RESAMPLING) for x in (*output.steps, *recipe.operations))
-    saving = _RESAMPLING_A_PIXEL * area * steps + _A_STEP_IN_PYTHON * len(recipe.operations)
-    if recipe.dtype.is_floating_point:
-        saving += _WRITING_A_FLOAT * area * recipe.channels
+    compiled, area = output.compiled, output.size[0] * output.size[1]
+    steps = sum(isinstance(x, _RESAMPLING) for x in (*output.steps, *compiled.operations))
+    saving = _RESAMPLING_A_PIXEL * area * steps + _A_STEP_IN_PYTHON * len(compiled.operations)
+    if compiled.dtype.is_floating_point:
+        saving += _WRITING_A_FLOAT * area * compiled.channels
         saving += _CONVERSION_IN_TORCHVISION * (output.kind.__module__ != "numpy")
     return saving
 

@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 
-class _Disguise(type):
+class ProxyMeta(type):
     """Libraries look `type(x)` up in tables, as torchvision does to find a mask's fill."""
 
     _kind: Any
@@ -26,12 +26,12 @@ class _Disguise(type):
 
 
 @functools.cache
-def disguised(base: Any, kind: Any, inherits: bool) -> Any:
+def proxy_class(base: Any, kind: Any, inherits: bool) -> Any:
     """A subclass of `base` that only `is` tells from `kind`. Calling it makes a real `kind`."""
     bases = (base, kind) if inherits and not issubclass(base, kind) else (base,)
-    metaclass = type("Disguise", (_Disguise, *{type(x) for x in bases[-1:]} - {type}), {})
+    metaclass = type("Disguise", (ProxyMeta, *{type(x) for x in bases[-1:]} - {type}), {})
     return metaclass(kind.__name__, bases, {"_kind": kind, "__module__": kind.__module__})
 
 
-def undisguised(kind: type[Any]) -> type[Any]:
-    return kind._kind if isinstance(kind, _Disguise) else kind
+def real_class(kind: type[Any]) -> type[Any]:
+    return kind._kind if isinstance(kind, ProxyMeta) else kind

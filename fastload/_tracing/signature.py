@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.utils.data import Dataset
 
-from fastload._compile.transforms.guard import TransformSettings
+from fastload._compile.transforms.guard import TransformGuard
 from fastload._runtime import patches
 
 _DEPTH = 4
@@ -21,7 +21,7 @@ def _signature(value: Any, known: dict[int, Hashable], depth: int) -> Hashable:
         return value  # type: ignore[no-any-return]
     if callable(value) and not isinstance(value, Dataset):
         if id(value) not in known:
-            known[id(value)] = TransformSettings(value).key
+            known[id(value)] = TransformGuard(value).key
         return known[id(value)]
     if type(value) is dict and len(value) <= 16:
         inner = [x for x in value.values() if callable(x)]

@@ -9,9 +9,9 @@ from typing import Any, Protocol
 from PIL import Image
 
 from fastload import _core
-from fastload._cache.virtual_files import StandIn
+from fastload._cache.virtual_files import VirtualFile
 from fastload._runtime import pillow
-from fastload._tracing.virtual_file_hooks import StandInFile
+from fastload._tracing.virtual_file_hooks import VirtualFileReader
 
 Reader = Callable[[Any, Any], Any]  # One of Pillow's: takes a stream and its name.
 
@@ -20,8 +20,8 @@ _PNG_SIGNATURE = 8  # In bytes.
 
 
 class SourceCache(Protocol):
-    def stamp_if_held(self, file: str) -> bytes | None:
-        """The file's stamp, if there is a record of it, so that it need not be read."""
+    def fingerprint_if_held(self, file: str) -> bytes | None:
+        """The file's fingerprint, if there is a record of it, so that it need not be read."""
 
 
 class ImageSource:
@@ -33,7 +33,7 @@ class ImageSource:
 
     __slots__ = (
         *("contents", "is_jpeg", "is_sure", "mode", "orientation", "path", "pixels", "reader"),
-        *("size", "stamp", "stand_in", "uses"),
+        *("size", "fingerprint", "virtual_file", "uses"),
     )
 
     def __init__(
@@ -43,18 +43,18 @@ class ImageSource:
         path: str | None = None,
         contents: bytes | None = None,
         pixels: bytes | None = None,
-        stand_in: StandIn | None = None,
+        virtual_file: VirtualFile | None = None,
         is_jpeg: bool = False,
-        stamp: bytes | None = None,
+        fingerprint: bytes | None = None,
     ) -> None:
         self.size = size  # Width, height.
         self.mode = mode
         self.path = path  # Absolute.
         self.contents = contents
         self.pixels = pixels  # Packed, and grey or RGB.
-        self.stand_in = stand_in  # The cache's, for a file that is gone.
+        self.virtual_file = virtual_file  # The cache's, for a file that is gone.
         self.is_jpeg = is_jpeg
-        self.stamp = stamp  # Of a file that has not been read.
+        self.fingerprint = fingerprint  # Of a file that has not been read.
         self.is_sure = True  # Whether it is known to decode, as far as its structure shows.
         self.reader: Reader | None = None
         self.orientation = -1  # Of a JPEG, as in csrc/jobs/peek.h.
@@ -64,7 +64,7 @@ class ImageSource:
         """Only for rendering. The bytes may travel out of band, and then arrive as a memoryview."""
         held = None if self.pixels else self.contents, self.pixels
         buffers = [pickle.PickleBuffer(x) if x and protocol >= 5 else x for x in held]
-        rest = self.stand_in, self.is_jpeg, self.stamp
+        rest = self.virtual_file, self.is_jpeg, self.fingerprint
         return ImageSource, (self.size, self.mode, self.path, *buffers, *rest)
 
     @property
@@ -92,16 +92,18 @@ class ImageSource:
 
         A file that may not decode is deferred only for a cache, which may have a record of it.
         """
-        stand_in = stream.stand_in if type(stream) is StandInFile else None
-        if stand_in and stand_in.header():
-            size = stand_in.original_size[::-1]
-            source = cls(size, stand_in.mode, stand_in.name, stand_in=stand_in, is_jpeg=True)
-            turn = stand_in.traits.orientation
+        virtual_file = stream.virtual_file if type(stream) is VirtualFileReader else None
+        if virtual_file and virtual_file.header():
+            size = virtual_file.original_size[::-1]
+            source = cls(
+                size, virtual_file.mode, virtual_file.name, virtual_file=virtual_file, is_jpeg=True
+            )
+            turn = virtual_file.traits.orientation
             source.reader, source.orientation = reader, 0 if turn == 1 else turn
             return source
         path, contents, is_sure = path_of(stream), None, True
-        stamp = cache.stamp_if_held(path) if cache and path else None
-        if stamp:
+        fingerprint = cache.fingerprint_if_held(path) if cache and path else None
+        if fingerprint:
             peek = _core.peek_file(stream.fileno())
         elif (contents := _contents_of(stream, path)) is not None:
             peek = _core.peek_bytes(contents)
@@ -112,10 +114,16 @@ class ImageSource:
         is_jpeg_or_png = getattr(reader, "format", "") in ("JPEG", "PNG")
         if not is_complete or not (is_sure or (cache and not is_jpeg_or_png)):
             return None
-        source = cls((width, height), "L" if channels == 1 else "RGB", path, contents, stamp=stamp)
+        source = cls(
+            (width, height),
+            "L" if channels == 1 else "RGB",
+            path,
+            contents,
+            fingerprint=fingerprint,
+        )
         source.orientation = orientation if channels else -1
-        if stand_in:
-            source.stand_in, source.path = stand_in, stand_in.name
+        if virtual_file:
+            source.virtual_file, source.path = virtual_file, virtual_file.name
         source.is_jpeg, source.reader, source.is_sure = bool(channels), reader, is_sure
         return source
 
@@ -127,12 +135,12 @@ class ImageSource:
                     contents = file.readall()
             except OSError:
                 contents = b""
-            self.contents = contents if _core.stamp(self.path)[0] == self.stamp else b""
+            self.contents = contents if _core.fingerprint(self.path)[0] == self.fingerprint else b""
         return self.contents or b""
 
     def lacks_exif(self) -> bool:
         """Whether it is sure to have neither EXIF nor XMP data."""
-        if self.format != "PNG" or self.stand_in:
+        if self.format != "PNG" or self.virtual_file:
             return self.is_jpeg and self.orientation == 0
         others = (x for kind, x in _png_chunks(self.read()) if kind != b"IDAT")
         return not any(x in bytes(y) for y in others for x in (b"eXIf", b"exif\0", b"xmp\0"))
@@ -140,8 +148,8 @@ class ImageSource:
     def opened(self) -> Any:
         """As Image.open gives it, without any hook or patch of that. It holds no file open."""
         assert self.reader
-        is_virtual = self.stand_in and self.contents is None
-        stream = StandInFile(self.stand_in) if self.stand_in and is_virtual else None
+        is_virtual = self.virtual_file and self.contents is None
+        stream = VirtualFileReader(self.virtual_file) if self.virtual_file and is_virtual else None
         image = self.reader(stream or io.BytesIO(self.read()), "")
         image._exclusive_fp = True
         return image

@@ -174,7 +174,7 @@ def render_now(output: Output) -> Any:
         )
     if trace:
         trace.stats.add_early(_users_line(trace._outermost), output)
-        trace.stats.report.notices.update(result.notices)
+        trace.stats.report.warning_log.update(result.warning_log)
         trace.stats.report.cache_hits += result.cache_hits
     if result.failures:
         fail(result.failures.pop(0))

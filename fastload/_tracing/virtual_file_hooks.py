@@ -14,58 +14,60 @@ from typing import Any
 
 import numpy as np
 
-from fastload._cache.virtual_files import StandIn, StandIns
+from fastload._cache.virtual_files import VirtualFile, VirtualFiles
 from fastload._runtime import patching
 from fastload._runtime.patching import Hook, HookSet, Wrap
 
 
 @dataclass
-class Absences:
-    stand_ins: StandIns
-    notices: dict[str, str] = field(default_factory=dict)
+class VirtualFileScope:
+    virtual_files: VirtualFiles
+    warning_log: dict[str, str] = field(default_factory=dict)
     opened: list[str] | None = None  # If it is set, it gets the files that are opened for bytes.
 
-    def find(self, file: Any) -> StandIn | None:
+    def find(self, file: Any) -> VirtualFile | None:
         if not isinstance(file, str | bytes | os.PathLike):
             return None
-        with standing_in(None):
-            found = self.stand_ins.find(os.fsdecode(file))
-        if found and not self.notices:
-            self.notices.update(found.notices(is_read=False))
+        with serving(None):
+            found = self.virtual_files.find(os.fsdecode(file))
+        if found and not self.warning_log:
+            self.warning_log.update(found.warning_log(is_read=False))
         return found
 
 
-_active: ContextVar[Absences | None] = ContextVar("absences", default=None)
+_active: ContextVar[VirtualFileScope | None] = ContextVar("absences", default=None)
 
 
-def stand_in_for(file: Any) -> StandIn | None:
+def virtual_file_for(file: Any) -> VirtualFile | None:
     """For a path that leads nowhere."""
-    absences = _active.get()
-    return absences.find(file) if absences else None
+    file_scope = _active.get()
+    return file_scope.find(file) if file_scope else None
 
 
-def contents_of(stand_in: StandIn) -> bytes:
-    if absences := _active.get():
-        absences.notices.update(stand_in.notices(is_read=True) | absences.notices)
-    with standing_in(None):
-        return stand_in.contents()
+def contents_of(virtual_file: VirtualFile) -> bytes:
+    if file_scope := _active.get():
+        file_scope.warning_log.update(
+            virtual_file.warning_log(is_read=True) | file_scope.warning_log
+        )
+    with serving(None):
+        return virtual_file.contents()
 
 
-class StandInFile(io.BufferedIOBase):
+class VirtualFileReader(io.BufferedIOBase):
     """It makes its contents only if more than their header is read."""
 
     mode = "rb"
 
-    def __init__(self, stand_in: StandIn) -> None:
-        self.stand_in, self.name = stand_in, stand_in.name
-        self._known = len(header := stand_in.header())
+    def __init__(self, virtual_file: VirtualFile) -> None:
+        self.virtual_file, self.name = virtual_file, virtual_file.name
+        self._known = len(header := virtual_file.header())
         self._stream = io.BytesIO(header)
         self._is_whole = False
 
     def _reaching(self, end: int | None) -> io.BytesIO:
         if not self._is_whole and (end is None or end > self._known):
             position = self._stream.tell()
-            self._stream, self._is_whole = io.BytesIO(contents_of(self.stand_in)), True
+            self._stream, self._is_whole = io.BytesIO(contents_of(self.virtual_file)), True
             self._stream.seek(position)
         return self._stream
 
@@ -93,34 +95,34 @@ def _open(original: Any, file: Any, mode: Any = "r", *arguments: Any, **options:
     try:
         stream = original(file, mode, *arguments, **options)
     except FileNotFoundError:
-        if mode not in ("rb", "br") or (found := stand_in_for(file)) is None:
+        if mode not in ("rb", "br") or (found := virtual_file_for(file)) is None:
             raise
-        return StandInFile(found)
+        return VirtualFileReader(found)
     if mode == "rb":
         _note(file)
     return stream
 
 
 def _note(file: Any) -> None:
-    absences = _active.get()
-    if absences and absences.opened is not None and isinstance(file, str | bytes | os.PathLike):
-        absences.opened.append(os.path.abspath(os.fsdecode(file)))
+    file_scope = _active.get()
+    if file_scope and file_scope.opened is not None and isinstance(file, str | bytes | os.PathLike):
+        file_scope.opened.append(os.path.abspath(os.fsdecode(file)))
 
 
 def _exists(original: Any, path: Any, **options: Any) -> bool:
-    return bool(original(path, **options) or stand_in_for(path))
+    return bool(original(path, **options) or virtual_file_for(path))
 
 
 def _bytes_of(file: Any) -> Any:
-    """An array of a stand-in's bytes. None for a file that is there, or is not known."""
+    """An array of a virtual file's bytes. None for a file that is there, or is not known."""
     _note(file)
     is_path = isinstance(file, str | bytes | os.PathLike)
-    found = stand_in_for(file) if is_path and not os.access(file, os.F_OK) else None
+    found = virtual_file_for(file) if is_path and not os.access(file, os.F_OK) else None
     return found and np.frombuffer(bytearray(contents_of(found)), np.uint8)
 
 
 def _imread(original: Any, filename: Any, *arguments: Any, **options: Any) -> Any:
-    """Under the tracer, `original` is its hook, which opens a stand-in as it would any file."""
+    """Under the tracer, `original` is its hook, which opens a virtual file as it would any file."""
     _note(filename)
     image = original(filename, *arguments, **options)
     if image is not None or (contents := _bytes_of(filename)) is None:
@@ -173,11 +175,11 @@ _HOOK_SET = HookSet(_find, _active.get, order=1)
 
 
 @contextlib.contextmanager
-def standing_in(absences: Absences | None) -> Iterator[None]:
+def serving(file_scope: VirtualFileScope | None) -> Iterator[None]:
     """None turns it off, for the cache's own files."""
-    token = _active.set(absences)
+    token = _active.set(file_scope)
     try:
-        with patching.installed(_HOOK_SET) if absences else contextlib.nullcontext():
+        with patching.installed(_HOOK_SET) if file_scope else contextlib.nullcontext():
             yield
     finally:
         _active.reset(token)

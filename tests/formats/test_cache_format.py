@@ -13,7 +13,7 @@ import xxhash
 from PIL import Image
 
 from support.common import StockLoader, assert_same, build, crop_transform, epoch, pixels_of
-from support.private.cache import StandIns, inspection
+from support.private.cache import VirtualFiles, inspection
 
 from fastload import CachedDataset, DataLoader
 
@@ -82,8 +82,10 @@ def test_a_cache_of_each_format_version_opens_whole(source, version, records):
 
 
 def test_a_cache_of_format_version_2_stands_in_for_its_originals():
-    stand_ins = StandIns(RELEASED / "version-2")
-    photo, mask = (stand_ins.find(f"/tmp/photos/own/{name}") for name in ("photo.jpg", "mask.png"))
+    virtual_files = VirtualFiles(RELEASED / "version-2")
+    photo, mask = (
+        virtual_files.find(f"/tmp/photos/own/{name}") for name in ("photo.jpg", "mask.png")
+    )
     with Image.open(io.BytesIO(photo.contents())) as image:
         assert (image.size, image.mode, image.getexif()[0x0112]) == ((160, 120), "L", 6)
     expected = json.loads((RELEASED / "version-2.json").read_text())

@@ -17,7 +17,7 @@ from torchvision.datasets import ImageFolder
 
 from support.common import build, compact, small_transform
 from support.format_1 import write_format_1, write_manifest
-from support.private.cache import StandIns, inspection
+from support.private.cache import VirtualFiles, inspection
 from support.private.cli import photo_like
 
 from fastload import CachedDataset, DataLoader
@@ -64,7 +64,7 @@ def uses(tree, cache):
     yield lambda: list(CachedDataset(cache))
     yield lambda: list(DataLoader(CachedDataset(cache, small_transform()), 4, engine="cpu"))
     yield lambda: list(DataLoader(ImageFolder(tree, small_transform()), 4, cache=cache))
-    yield lambda: (x := StandIns(cache).find(str(tree / "a" / "0.jpg"))) and x.contents()
+    yield lambda: (x := VirtualFiles(cache).find(str(tree / "a" / "0.jpg"))) and x.contents()
     yield lambda: build(tree, cache, 32, "raw")
     yield lambda: compact(cache, forget_missing=True)
 

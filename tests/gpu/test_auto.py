@@ -134,11 +134,11 @@ def test_without_dali_or_triton_explain_names_the_package(dataset, no_triton):
 
 def one_notice(dataset, pattern):
     """Two loaders give right batches, and only one a notice. Gives the second's explanation."""
-    with pytest.warns(UserWarning, match=pattern) as notices:
+    with pytest.warns(UserWarning, match=pattern) as warning_log:
         for _ in range(2):
             loader = DataLoader(dataset, 2, device="cuda")
             batches = epoch(loader)
-    assert len(notices) == 1
+    assert len(warning_log) == 1
     if loader.explain().engine in ("cpu", "hybrid"):
         assert_as_stock(batches, dataset, 2)
     return str(loader.explain())

@@ -133,9 +133,9 @@ def test_tensor_subclasses_survive_the_move():
 
 def test_an_unused_gpu_is_mentioned_once(dataset):
     loader = DataLoader(dataset, 8)
-    with pytest.warns(UserWarning, match="device='cuda'") as notices:
+    with pytest.warns(UserWarning, match="device='cuda'") as warning_log:
         batches = [*loader, *loader]
-    assert len(notices) == 1
+    assert len(warning_log) == 1
     assert not batches[0][0].is_cuda
 
 

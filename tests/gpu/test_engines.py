@@ -215,9 +215,9 @@ def test_a_decoder_that_runs_out_of_memory_leaves_the_batch_to_the_cpu(folder, m
     )
     loader.explain()
     is_full.append(True)
-    with pytest.warns(UserWarning, match="the CPU decoded it.*out of memory") as notices:
+    with pytest.warns(UserWarning, match="the CPU decoded it.*out of memory") as warning_log:
         assert_close_to_cpu(epoch(loader), loader, 0.001)
-    assert len(notices) == 1
+    assert len(warning_log) == 1
 
 
 @pytest.mark.stub

@@ -21,7 +21,7 @@ from support.on_gpu import (
     run_script,
 )
 from support.private.cli import photo_like
-from support.private.runtime import Arrival, Cuda, upload
+from support.private.runtime import Cuda, StreamState, upload
 
 from fastload import DataLoader
 
@@ -146,7 +146,7 @@ class TestTheStubShowsAMissingStep:
     def test_waiting_on_the_prefetchers_stream(self, loader, delay_side_streams, monkeypatch):
         delay_side_streams()
         fall_behind()
-        monkeypatch.setattr(Arrival, "before_use", lambda *_: None)
+        monkeypatch.setattr(StreamState, "before_use", lambda *_: None)
         self.assert_wrong(prefetch(loader(pin_memory=True), torch.cuda.Stream()))
 
 

@@ -70,10 +70,10 @@ def test_an_illegal_address_costs_one_notice_and_is_remembered(folder, children,
     monkeypatch.setenv("CUDA_STUB_FAULT", "gather")
     monkeypatch.setattr(dali, "is_installed", lambda: False)
     dataset = first(ImageFolder(folder, crop_transform()), 2)
-    with pytest.warns(UserWarning, match="Using the cpu engine.*hybrid.*illegal") as notices:
+    with pytest.warns(UserWarning, match="Using the cpu engine.*hybrid.*illegal") as warning_log:
         for _ in range(2):
             assert_as_stock(epoch(DataLoader(dataset, 2, device="cuda")), dataset, 2)
-    assert (len(notices), len(children)) == (1, 1)
+    assert (len(warning_log), len(children)) == (1, 1)
     with pytest.raises(RuntimeError, match=r"engine='hybrid' cannot serve.*illegal.*engine='auto'"):
         iter(DataLoader(dataset, 2, device="cuda", engine="hybrid"))
 
@@ -84,10 +84,10 @@ def test_no_c_compiler_costs_one_notice_that_names_the_fix(
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CC", raising=False)
-    with pytest.warns(UserWarning, match="Using the cpu engine.*install gcc") as notices:
+    with pytest.warns(UserWarning, match="Using the cpu engine.*install gcc") as warning_log:
         for _ in range(2):
             assert_as_stock(epoch(DataLoader(dataset, 2, device="cuda")), dataset, 2)
-    assert len(notices) == 1
+    assert len(warning_log) == 1
 
 
 @pytest.mark.parametrize(
@@ -129,9 +129,11 @@ def test_with_no_child_and_no_home_auto_risks_nothing(
 ):
     monkeypatch.setattr(sys, "executable", os.devnull)
     monkeypatch.setenv("XDG_CACHE_HOME", dataset.samples[0][0])
-    with pytest.warns(UserWarning, match="Using the cpu engine.*cannot be tried safely") as notices:
+    with pytest.warns(
+        UserWarning, match="Using the cpu engine.*cannot be tried safely"
+    ) as warning_log:
         assert_as_stock(epoch(DataLoader(dataset, 2, device="cuda")), dataset, 2)
-    assert len(notices) == 1
+    assert len(warning_log) == 1
 
 
 @pytest.mark.stub

@@ -34,16 +34,17 @@ class SeededGenerators : public Generators, private TorchCalls {
 };
 
 // They last until the tests end, as jobs and plans need them to. Throws Unfit.
-inline Bytes some_params(const std::vector<Operation>& recipe, uint32_t seed, Size size) {
+inline Bytes some_params(const std::vector<Operation>& compiled, uint32_t seed, Size size) {
   static std::deque<std::string> kept;
   SeededGenerators generators(seed);
   std::string& params = kept.emplace_back();
-  draw(recipe, size, generators, params);
+  draw(compiled, size, generators, params);
   return {reinterpret_cast<const uint8_t*>(params.data()), params.size()};
 }
 
-inline void draw_plan(const std::vector<Operation>& recipe, uint32_t seed, Size size, Plan& plan) {
-  make_plan({}, recipe, some_params(recipe, seed, size), size, plan);
+inline void draw_plan(const std::vector<Operation>& compiled, uint32_t seed, Size size,
+                      Plan& plan) {
+  make_plan({}, compiled, some_params(compiled, seed, size), size, plan);
 }
 
 inline RandomResizedCrop random_crop(Size size, Resampler resampler = {}, double ratio = 4.0 / 3,

@@ -1,4 +1,4 @@
-// Random recipes, and the plans that they give for random images.
+// Random compiled transforms, and the plans that they give for random images.
 #pragma once
 
 #include <algorithm>
@@ -130,19 +130,19 @@ inline Operation some_operation() {
 }
 
 inline std::vector<Operation> some_recipe() {
-  std::vector<Operation> recipe(between(0, 4));
-  std::generate(recipe.begin(), recipe.end(), some_operation);
-  return recipe;
+  std::vector<Operation> compiled(between(0, 4));
+  std::generate(compiled.begin(), compiled.end(), some_operation);
+  return compiled;
 }
 
 template <typename Check>
 void for_many_plans(Check check) {
   for (uint64_t position = 0; position < 4000; ++position) {
     const Size size = some_size();
-    const std::vector<Operation> recipe = some_recipe();
+    const std::vector<Operation> compiled = some_recipe();
     Plan plan;
     try {
-      draw_plan(recipe, position, size, plan);
+      draw_plan(compiled, position, size, plan);
     } catch (const Unfit&) {
       continue;
     }

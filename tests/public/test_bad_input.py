@@ -91,9 +91,9 @@ def test_any_file_name_works(folder, tmp_path):
 def test_clipped_16_bit_images_are_named_once(tmp_path):
     Image.new("I;16", (9, 9), 30_000).save(tmp_path / "deep.png")
     dataset = dataset_of([tmp_path / "deep.png"] * 3, v1.ToTensor(), tmp_path)
-    with pytest.warns(UserWarning, match=r"deep\.png has more than 8 bits") as notices:
+    with pytest.warns(UserWarning, match=r"deep\.png has more than 8 bits") as warning_log:
         assert_same(epoch(DataLoader(dataset)), epoch(StockLoader(dataset)))
-    assert len(notices) == 1
+    assert len(warning_log) == 1
 
 
 def cut(share):
@@ -223,7 +223,7 @@ def test_skip_drops_bad_files_and_keeps_labels_and_batch_count(folder, tmp_path,
     for index, (damage, _) in zip(bad, [*DAMAGE.values()] * 2, strict=False):
         (cut(0.9) if index == 11 else damage)(Path(dataset.samples[index][0]))
     loader = DataLoader(dataset, 4, on_error="skip", **options)
-    with warnings.catch_warnings(record=True) as notices:
+    with warnings.catch_warnings(record=True) as warning_log:
         warnings.simplefilter("always")
         epochs = [list(loader), list(loader)]
     for batches in epochs:
@@ -231,7 +231,7 @@ def test_skip_drops_bad_files_and_keeps_labels_and_batch_count(folder, tmp_path,
         assert labels == [[4], [4, 6, 7], [8, 9, 10], [12, 13, 14, 15], [12], [20, 21, 22, 23]]
         for images, indices in batches:
             torch.testing.assert_close(images, expected[indices])
-    reported = " ".join(str(notice.message) for notice in notices)
+    reported = " ".join(str(notice.message) for notice in warning_log)
     counts = [reported.count(f"{path} (") for path, _ in dataset.samples]
     assert counts == [int(index in bad) for index in range(24)]
     assert "Skipped: 10 so far" in str(loader.explain())

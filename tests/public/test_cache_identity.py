@@ -128,19 +128,19 @@ def test_a_file_rewritten_between_epochs_with_its_size_and_time_is_not_served_st
 
 
 @either_kind
-def test_a_new_release_is_noticed_even_if_the_file_system_makes_up_all_of_its_stamps(
+def test_a_new_release_is_noticed_even_if_the_file_system_makes_up_all_of_its_fingerprints(
     tmp_path, cache, kind, monkeypatch
 ):
-    def stamps(pool, files, real=_core.stamps):
+    def fingerprints(pool, files, real=_core.fingerprints):
         found = real(pool, files)
         found[:, :2] = _core.path_keys(files).view("i8")
         return found
 
-    def stamp(file, real=_core.stamp):
+    def fingerprint(file, real=_core.fingerprint):
         return _core.path_keys([file]).tobytes(), *real(file)[1:]
 
-    monkeypatch.setattr(_core, "stamps", stamps)
-    monkeypatch.setattr(_core, "stamp", stamp)
+    monkeypatch.setattr(_core, "fingerprints", fingerprints)
+    monkeypatch.setattr(_core, "fingerprint", fingerprint)
     for version in range(2):
         write_release(tmp_path / "set", version)
         dataset = kind(tmp_path / "set", small_transform())

@@ -273,9 +273,9 @@ def test_new_and_changed_files_are_read_from_their_source_with_one_notice(tree, 
     photo_like(71, (32, 32)).save(tree / "b" / "new.png")
     dataset = ImageFolder(tree, small_transform())
     loader = DataLoader(dataset, 5, cache=cache)
-    with pytest.warns(UserWarning, match="2 of 13 files are new, changed") as notices:
+    with pytest.warns(UserWarning, match="2 of 13 files are new, changed") as warning_log:
         assert_same([*loader, *loader], epoch(StockLoader(dataset, 5)) * 2)
-    (notice,) = notices
+    (notice,) = warning_log
     assert f"fastload cache build {tree} {cache} --codec raw --size 32" in str(notice.message)
 
 

@@ -101,10 +101,10 @@ def test_a_dataset_trains_unchanged_once_its_originals_are_gone(files, cache, lo
     shutil.rmtree(files[0].parent)
     assert compact(cache) == []
     loader = DataLoader(dataset, 4, cache=cache)
-    with pytest.warns(UserWarning, match="Some originals are gone") as notices:
+    with pytest.warns(UserWarning, match="Some originals are gone") as warning_log:
         assert_same(epoch(loader), expected)
         assert_same(epoch(loader), expected)
-    assert len(notices) == 1
+    assert len(warning_log) == 1
 
 
 @pytest.mark.parametrize("context", ["fork", "spawn"])
@@ -120,7 +120,7 @@ def test_so_it_does_in_workers_and_from_another_folder(files, cache, monkeypatch
         assert_same(epoch(loader), expected)
 
 
-def test_a_stand_in_has_the_originals_mode_and_orientation(files, cache):
+def test_a_virtual_file_has_the_originals_mode_and_orientation(files, cache):
     def load(path):
         image = ImageOps.exif_transpose(Image.open(path))
         return F.pil_to_tensor(image.resize((48, 48))), torch.tensor(image.size)
@@ -168,9 +168,11 @@ def test_a_rare_sample_that_needs_the_original_reads_it_or_says_that_it_is_gone(
     ours, expected = epoch(DataLoader(dataset, 8, cache=cache)), epoch(StockLoader(dataset, 8))
     assert torch.equal(ours[0][0][:2], expected[0][0][:2])
     shutil.rmtree(files[0].parent)
-    with pytest.warns(UserWarning, match="originals are gone|needs more of .*[01].jpg") as notices:
+    with pytest.warns(
+        UserWarning, match="originals are gone|needs more of .*[01].jpg"
+    ) as warning_log:
         (ours,) = epoch(DataLoader(dataset, 8, cache=cache))
-    assert len(notices) == 2
+    assert len(warning_log) == 2
     assert (ours[0].float() - expected[0][0]).abs().mean() < 2 * LEVELS
 
 

@@ -26,7 +26,7 @@ from support.common import (
     train_transform,
 )
 from support.pipelines import arrays
-from support.private.capture import capture_transform
+from support.private.capture import compile_transform
 from support.private.model import _core, draws
 from support.private.runtime import seeds
 
@@ -230,7 +230,7 @@ def test_other_formats_and_large_files_have_their_sizes_read(tmp_path):
 def test_many_crops_are_torchvisions(t, size):
     """Among those of a large image, some lie so near a tie that torch's exp() decides them."""
     crop, count = t.RandomResizedCrop(8), 4000 if size[0] > 1000 else 200
-    program = capture_transform(t.Compose([crop, t.PILToTensor()])).recipe.program
+    program = compile_transform(t.Compose([crop, t.PILToTensor()])).compiled.program
     seed_all(0)
     sizes = np.tile(size, (count, 1))
     params, after, _ = draws.draw_batch([program], np.zeros(count), sizes, seeds.get_states())

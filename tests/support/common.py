@@ -13,7 +13,7 @@ from torchvision.datasets import ImageFolder
 import fastload
 from fastload import _core
 from fastload._cache.build import compaction
-from fastload._compile.transforms.compose import capture_transform
+from fastload._compile.transforms.compose import compile_transform
 from fastload._engines.gpu import dali, launcher
 from fastload._engines.gpu.decoders import nvjpeg
 
@@ -94,7 +94,7 @@ def assert_same(actual, expected):
 def levels_apart(actual, expected, transform):
     """The absolute differences, out of 255."""
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-    levels = capture_transform(transform).recipe.levels
+    levels = compile_transform(transform).compiled.levels
     scale = torch.tensor(levels.scale if levels else (1.0,) * 3).view(3, 1, 1)
     return ((actual.double().cpu() - expected.double().cpu()) / scale).abs()
 

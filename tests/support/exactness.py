@@ -1,6 +1,6 @@
 """What fastload's table of classes allows a loader or a transform, in levels out of 255."""
 
-from support.private.capture import capture_transform
+from support.private.capture import compile_transform
 from support.private.model import exactness
 
 
@@ -12,7 +12,7 @@ def bound_of_loader(loader):
 
 
 def bound_of_transform(transform):
-    operations = capture_transform(transform).recipe.operations
+    operations = compile_transform(transform).compiled.operations
     return sum(x.levels for x in exactness.rounded_operations(operations))
 
 

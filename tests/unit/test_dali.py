@@ -18,7 +18,7 @@ from support.common import (
     train_transform,
 )
 from support.pipelines import PIPELINES
-from support.private.capture import capture_transform
+from support.private.capture import compile_transform
 from support.private.gpu import Graph, Runner, dali
 
 from fastload import DataLoader
@@ -63,8 +63,8 @@ def test_each_pipeline_matches_the_cpu_engine(folder, name, through_dali):
 
 @pytest.mark.parametrize("name", SERVED)
 def test_the_gpu_form_of_each_graph_serialises(name):
-    recipe = capture_transform(PIPELINES[name]).recipe
-    pipeline = Graph(recipe, recipe.dtype, False).pipeline(
+    compiled = compile_transform(PIPELINES[name]).compiled
+    pipeline = Graph(compiled, compiled.dtype, False).pipeline(
         gpu=True, device_id=None, batch_size=4, threads=1
     )
     serialised = pipeline.serialize()

@@ -29,7 +29,7 @@ from support.kernel_cases import CASES, DISTINCT, OPERATIONS
 from support.private.capture import array_records
 from support.private.engines import CpuEngine, FieldSpec, OutputSpec, Request
 from support.private.gpu import CpuDecoder, GpuRenderer, Host, PassKind
-from support.private.model import Library, Recipe, Sources, draws
+from support.private.model import CompiledTransform, Library, Sources, draws
 from support.private.model import operations as ops
 from support.private.runtime import ThreadPools
 
@@ -107,13 +107,19 @@ def test_any_order_of_steps_gives_the_cpu_engines_bytes(operations, size, channe
     pixels = np.random.default_rng(0).integers(0, 256, (1, *size, 3), np.uint8)
     records, memory = array_records(pixels, "HWC")
     rows = np.zeros(1, np.int64)
-    recipe, form = Recipe(tuple(operations), None), OutputSpec(torch.uint8, True, channels_last)
-    work = Request(Sources([None], rows.astype(np.int32), records, (memory,)), rows)
-    work, pools = draws.with_examples(work, [recipe.program], np.array([size])), ThreadPools(1)
-    expected = (
-        CpuEngine(False).submit(work, [FieldSpec((recipe,), form, None)], pools).result()[0].images
+    compiled, form = (
+        CompiledTransform(tuple(operations), None),
+        OutputSpec(torch.uint8, True, channels_last),
     )
-    renderer = GpuRenderer([recipe], form, recipe.size_for(size), Host())
+    work = Request(Sources([None], rows.astype(np.int32), records, (memory,)), rows)
+    work, pools = draws.with_examples(work, [compiled.program], np.array([size])), ThreadPools(1)
+    expected = (
+        CpuEngine(False)
+        .submit(work, [FieldSpec((compiled,), form, None)], pools)
+        .result()[0]
+        .images
+    )
+    renderer = GpuRenderer([compiled], form, compiled.size_for(size), Host())
     images = renderer.render(
         work, CpuDecoder(Host()).start(work, renderer.programs, pools)()
     ).images

@@ -72,4 +72,4 @@ def test_the_room_in_a_control_group_leaves_out_the_page_cache(tmp_path, line, f
     (tmp_path / folder / limit).write_text("1000\n")
     (tmp_path / folder / "memory.stat").write_text(held)
     (tmp_path / "membership").write_text(line)
-    assert list(memory.cgroup_rooms(tmp_path, tmp_path / "membership")) == [600]
+    assert list(memory.cgroup_budgets(tmp_path, tmp_path / "membership")) == [600]

@@ -67,7 +67,7 @@ def build_listed(
         lines.append(f"Ignored {source.other_files:,} files without an image's extension.")
     parts = f"the splits {', '.join(splits)}" if splits else f"{len(source.classes):,} classes"
     title = f"{path}: {images:,} images in {parts} ({settings})."
-    lines += builder.store.notices.values()
+    lines += builder.store.warning_log.values()
     return told(BuildReport(title, images, builder.store.added, builder.skipped, lines), progress)
 
 

@@ -41,7 +41,7 @@ class Builder:
         self._strict = False
         self._bar: Any = None
         self._refresh()
-        self.inventory.adopt(self.store.shards, source.roots, self.store.held)
+        self.inventory.patch_loader(self.store.shards, source.roots, self.store.held)
 
     def _refresh(self) -> None:
         self.store.refresh(self.inventory.refresh())
@@ -99,7 +99,7 @@ class Builder:
                 deque(self._read(chunk, unknown, []), maxlen=0)
 
     def name_all(self) -> None:
-        """Makes each file's path lead to its record, also where another path's stamp found it."""
+        """Makes each file's path lead to its record, also one that another path has found."""
         inventory = self.inventory
         with folder.writing(self.path):
             folder.prepare(self.path)
@@ -136,7 +136,7 @@ class Builder:
     def _read(self, chunk: slice, places: Rows, changed: list[int]) -> Any:
         """Yields those that can be read, and adds to `changed` the places of any news."""
         paths, inventory = self.source.paths[chunk], self.inventory
-        stamps, digests = inventory.stamps[chunk], inventory.digests[chunk]
+        fingerprints, digests = inventory.fingerprints[chunk], inventory.digests[chunk]
         files = [paths[place] for place in places.tolist()]
         results = _read_ahead(files, inventory.sizes[chunk][places].tolist())
         for place, result in zip(places.tolist(), results, strict=True):
@@ -144,8 +144,13 @@ class Builder:
             if isinstance(result, OSError):
                 self._skip(paths[place], result)
                 continue
-            if (stamps[place].tobytes(), digests[place].tobytes()) != (result.stamp, result.digest):
-                stamps[place], digests[place] = identity.keys_of([result.stamp, result.digest])
+            if (fingerprints[place].tobytes(), digests[place].tobytes()) != (
+                result.fingerprint,
+                result.digest,
+            ):
+                fingerprints[place], digests[place] = identity.keys_of(
+                    [result.fingerprint, result.digest]
+                )
                 changed.append(place)
             yield result
 
@@ -158,7 +163,7 @@ class Builder:
         drafts: list[tuple[Entry, container.Writer]] = []
         for root, some in by_root.items():
             writer = stack.enter_context(folder.draft(self.path, lock, "names"))
-            keys = self.inventory.stamps[chunk][some], self.inventory.digests[chunk][some]
+            keys = self.inventory.fingerprints[chunk][some], self.inventory.digests[chunk][some]
             drafts.append((names.write(writer, root, [paths[i] for i in some], *keys), writer))
         return drafts
 

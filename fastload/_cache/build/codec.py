@@ -44,7 +44,7 @@ class Encoder:
         self._pools = pools
         self._threads = threads
         self._native_jpeg = settings.codec == "jpeg" and bool(_core.libjpeg_version())
-        self.notices: dict[str, str] = {}
+        self.warning_log: dict[str, str] = {}
         self._program = _core.Program(
             [settings.resize()] if settings.size else [],
             None,
@@ -120,7 +120,7 @@ class Encoder:
 
     def _finish(self, job: _core.RenderJob, request: Request, group: list[Original]) -> Results:
         outcome: Rendered = jobs.complete(job, request, self._pools)
-        self.notices = outcome.notices | self.notices
+        self.warning_log = outcome.warning_log | self.warning_log
         original_sizes, sizes = job.geometry()[:2].tolist()
         may_be_masks = self._find_masks(request, group)
         results: Results = []
@@ -170,7 +170,7 @@ def _raw(rgb: NDArray[np.uint8], traits: Traits) -> NDArray[np.uint8]:
 
 
 def _request_for(group: list[Original]) -> Request:
-    """From the very bytes that were digested. The caller keeps them."""
+    """From the exact bytes that were digested. The caller keeps them."""
     records, rows = np.zeros(len(group), _core.RECORD), np.arange(len(group))
     records["kind"] = [RecordKind.FILE if x.contents is None else RecordKind.ENCODED for x in group]
     records["address"] = [_core.address_of(x.contents or b"") for x in group]

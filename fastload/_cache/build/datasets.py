@@ -9,7 +9,7 @@ import numpy as np
 
 from fastload._cache.build.originals import Originals
 from fastload._compile.datasets.leaves import Leaf, SelfCollating
-from fastload._compile.datasets.table import capture_leaves
+from fastload._compile.datasets.table import compile_leaves
 from fastload._ir.errors import Unsupported
 
 
@@ -35,7 +35,7 @@ def of_leaf(leaf: Leaf) -> Originals:
 def of_dataset(dataset: Any) -> Originals | None:
     """None for one whose own code must run to find its images."""
     try:
-        indexing, leaves = capture_leaves(dataset)
+        indexing, leaves = compile_leaves(dataset)
     except Unsupported:
         return None
     if any(leaf.records is not None for leaf in leaves):

@@ -19,9 +19,9 @@ class Inventory:
     """The digests of files.
 
     Attributes:
-        stamps, sizes: As `identity.stamps` gives them.
+        fingerprints, sizes: As `identity.fingerprints` gives them.
         digests: Of each file as it is now, or as it last was if it is gone. Zeros if unknown.
-        is_assumed: Whether the stamps are the cache's, and are still to be compared. Then the
+        is_assumed: Whether the fingerprints are the cache's, and are still to be compared. Then the
             sizes are 0.
         probes: The digests of a few of the files, which have been read.
     """
@@ -37,7 +37,7 @@ class Inventory:
         )
         if not self.is_assumed:
             self.digests[:] = 0
-            self.stamps, self.sizes = identity.stamps(paths)
+            self.fingerprints, self.sizes = identity.fingerprints(paths)
             self.refresh()
         self.probes = self._probe()
         gone = np.flatnonzero(self.sizes < 0)
@@ -46,14 +46,17 @@ class Inventory:
 
     def _assume(self, current: Manifest) -> bool:
         """Takes each file to be as the cache last saw it, if all are known and a sample agrees."""
-        entries, self.stamps = current.present(self.folder).names, identity.no_keys(len(self.paths))
+        entries, self.fingerprints = (
+            current.present(self.folder).names,
+            identity.no_keys(len(self.paths)),
+        )
         index = names.PathIndex(self.folder, entries)
         for some, files in identity.in_pieces(self.paths):
             rows = index.rows(files)
-            self.stamps[some], self.digests[some] = rows["stamp"], rows["digest"]
-            if not identity.is_set(self.stamps[some]).all():
+            self.fingerprints[some], self.digests[some] = rows["stamp"], rows["digest"]
+            if not identity.is_set(self.fingerprints[some]).all():
                 return False
-        if not identity.seem_unchanged(self.paths, self.stamps):
+        if not identity.seem_unchanged(self.paths, self.fingerprints):
             return False
         self.sizes = np.broadcast_to(np.int64(0), len(self.paths))
         self._learned = {entry.file.name for entry in entries}
@@ -73,20 +76,22 @@ class Inventory:
         new = [entry for entry in present.names if entry.file.name not in self._learned]
         if new:
             table, digests = names.read_hints(self.folder, new)
-            for start in range(0, len(self.stamps) if len(digests) else 0, identity.AT_A_TIME):
+            for start in range(
+                0, len(self.fingerprints) if len(digests) else 0, identity.AT_A_TIME
+            ):
                 some = slice(start, start + identity.AT_A_TIME)
-                rows = table.find(self.stamps[some])
+                rows = table.find(self.fingerprints[some])
                 np.copyto(self.digests[some], digests.take(rows, 0), where=(rows >= 0)[:, None])
             self._learned.update(entry.file.name for entry in new)
         return present
 
     def _probe(self) -> Keys:
-        """A file system that makes up its times may give a new release the old one's stamps."""
+        """A file system that makes up its times may give new files the old fingerprints."""
         present, found = np.flatnonzero(self.sizes >= 0), []
         for number in present[:: -(-len(present) // _PROBES) or 1].tolist():
             with contextlib.suppress(OSError):
                 file = self.paths[number]
-                _, digest = identity.contents_and_digest(file, _core.stamp(file)[1])
+                _, digest = identity.contents_and_digest(file, _core.fingerprint(file)[1])
                 found.append(digest)
                 if self.digests[number].tobytes() not in (digest, identity.NO_KEY):
                     self.digests[:] = 0
@@ -98,7 +103,9 @@ class Inventory:
             some = gone[start : start + identity.AT_A_TIME]
             self.digests[some] = index.find([self.paths[i] for i in some.tolist()])
 
-    def adopt(self, shards: Sequence[Shard], roots: Sequence[str], held: _core.KeyTable) -> None:
+    def patch_loader(
+        self, shards: Sequence[Shard], roots: Sequence[str], held: _core.KeyTable
+    ) -> None:
         """A file that has a record only in a shard of format 1 takes that record's digest."""
         if any(shard.root for shard in shards) and (lacking := held.find(self.digests) < 0).any():
             moves = [legacy.moved_roots(shards, root) for root in roots]

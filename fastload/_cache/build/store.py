@@ -32,7 +32,7 @@ class Store:
         self.settings = settings
         self.shards: list[Shard] = []
         self.added = 0
-        self.notices: dict[str, str] = {}
+        self.warning_log: dict[str, str] = {}
         self._are_photos = are_photos
         self._digests = identity.no_keys(0)
         self.held = _core.KeyTable(self._digests)
@@ -72,7 +72,7 @@ class Store:
             for twin in twins:
                 if twin.digest in errors:
                     on_error(twin, errors[twin.digest])
-            self.notices = encoder.notices | self.notices
+            self.warning_log = encoder.warning_log | self.warning_log
             count = len(shard)
             about = self.settings, count, from_memory, not self.by_hand
             yield [(Shard(shard.finish(), *about), writer)] if count else []

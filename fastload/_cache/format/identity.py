@@ -1,4 +1,4 @@
-"""How an original is known: by the digest of its contents, to which its stamp is a shortcut."""
+"""Identifies an original by the digest of its contents. Its fingerprint is a shortcut to that."""
 
 import os
 import time
@@ -57,7 +57,7 @@ class Original:
     path: str | None
     contents: bytes | None  # None if the file is too large to hold.
     digest: bytes
-    stamp: bytes = NO_KEY  # Only if the file cannot change without changing it.
+    fingerprint: bytes = NO_KEY  # Only if the file cannot change without changing it.
 
     @classmethod
     def in_memory(cls, contents: bytes) -> "Original":
@@ -66,13 +66,18 @@ class Original:
     @classmethod
     def read(cls, path: str) -> "Original":
         """Raises OSError."""
-        stamp, size, unsettled = _core.stamp(path)
+        fingerprint, size, unsettled = _core.fingerprint(path)
         if unsettled:
             time.sleep(unsettled)
         if size < 0 and os.path.exists(path):  # Opening a pipe would never return.
             raise OSError(f"{path} is not a regular file")
         contents, digest = contents_and_digest(path, size)
-        return cls(path, contents, digest, stamp if _core.stamp(path)[0] == stamp else NO_KEY)
+        return cls(
+            path,
+            contents,
+            digest,
+            fingerprint if _core.fingerprint(path)[0] == fingerprint else NO_KEY,
+        )
 
 
 def contents_and_digest(path: str, size: int) -> tuple[bytes | None, bytes]:
@@ -90,17 +95,17 @@ def contents_and_digest(path: str, size: int) -> tuple[bytes | None, bytes]:
 
 
 def states(paths: Sequence[str]) -> Iterator[tuple[slice, NDArray[np.int64]]]:
-    """Rows of `_core.stamps`, for some of the files at a time."""
+    """Rows of `_core.fingerprints`, for some of the files at a time."""
     pool = _core.Pool(max(usable_cores(), 4))  # On a network, the threads mostly wait.
     try:
         for some, files in in_pieces(paths):
-            yield some, _core.stamps(pool, files)
+            yield some, _core.fingerprints(pool, files)
     finally:
         pool.close()
 
 
-def stamps(paths: Sequence[str]) -> tuple[Keys, NDArray[np.int64]]:
-    """The stamp and the bytes of each file. A missing one has no stamp, and -1 bytes."""
+def fingerprints(paths: Sequence[str]) -> tuple[Keys, NDArray[np.int64]]:
+    """Returns each file's fingerprint and size. A missing one has none, and -1 bytes."""
     keys, sizes = no_keys(len(paths)), np.empty(len(paths), np.int64)
     for some, found in states(paths):
         keys[some], sizes[some] = found[:, :2].view(np.uint64), found[:, 2]

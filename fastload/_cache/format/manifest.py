@@ -56,7 +56,7 @@ class Shard:
 
 @dataclass(frozen=True)
 class Names:
-    """The path, the stamp and the digest of files under one folder."""
+    """The path, the fingerprint and the digest of files under one folder."""
 
     file: File
     root: str

@@ -1,6 +1,6 @@
-"""Names: the path, the stamp and the digest of each file that the cache has met.
+"""Names: the path, the fingerprint and the digest of each file that the cache has met.
 
-A stamp saves reading a file that is as it was. A path finds the record of a file that is gone.
+A fingerprint saves reading an unchanged file. A path finds the record of a file that is gone.
 """
 
 import dataclasses
@@ -25,11 +25,13 @@ def read_table(path: Path, entry: Names) -> NDArray[np.void]:
 
 
 def read_hints(path: Path, entries: Sequence[Names]) -> tuple[_core.KeyTable, Keys]:
-    """Finds a stamp's row among the digests. Raises CacheError."""
+    """Finds a fingerprint's row among the digests. Raises CacheError."""
     tables = [read_table(path, entry) for entry in entries]
-    stamps, digests = (identity.joined(x[name] for x in tables) for name in ("stamp", "digest"))
+    fingerprints, digests = (
+        identity.joined(x[name] for x in tables) for name in ("stamp", "digest")
+    )
     del tables
-    return _core.KeyTable(stamps), digests
+    return _core.KeyTable(fingerprints), digests
 
 
 def read_paths(path: Path, entry: Names) -> Iterator[list[str]]:
@@ -45,10 +47,10 @@ def path_keys(path: Path, entry: Names) -> Keys:
 
 
 def write(
-    writer: container.Writer, root: str, paths: list[str], stamps: Keys, digests: Keys
+    writer: container.Writer, root: str, paths: list[str], fingerprints: Keys, digests: Keys
 ) -> Names:
     table = np.empty(len(paths), FILES)
-    table["stamp"], table["digest"] = stamps, digests
+    table["stamp"], table["digest"] = fingerprints, digests
     writer.put("files", table.tobytes())
     writer.put("paths", os.fsencode("\0".join(identity.relative(paths, root))))
     return Names(writer.finish(), root, len(paths), _working_folder())
@@ -144,7 +146,7 @@ class PathIndex:
         return self.rows(files)["digest"]
 
     def rows(self, files: list[str]) -> NDArray[np.void]:
-        """Their stamps and digests. Raises CacheError."""
+        """Their fingerprints and digests. Raises CacheError."""
         result = np.zeros(len(files), FILES)
         # A folder's own names hide those of a copy that has been there, and later ones earlier.
         former = [(x, root) for x in self._entries for root in x.former_roots]

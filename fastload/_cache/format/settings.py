@@ -11,7 +11,7 @@ from fastload._runtime import pillow_resize
 LARGEST_SIZE = 8000  # Times the longest ratio, that is still a side that JPEG can hold.
 LONGEST_RATIO = 8
 
-# The name in the manifest for each way of rounding. "pillow" gives Pillow's very bits.
+# The name in the manifest for each way of rounding. "pillow" gives Pillow's exact bits.
 _ROUNDINGS = {
     "pillow": Arithmetic.EXACT_BYTES,
     "bytes": Arithmetic.BYTES,
@@ -48,7 +48,7 @@ class Settings:
 
     @classmethod
     def holding(cls, resize: Resize) -> "Settings":
-        """Raw records of what a recipe's own resize gives."""
+        """Raw records of what a compiled transform's own resize gives."""
         resampler = resize.resampler
         rounding = next(
             (x for x, kind in _ROUNDINGS.items() if kind == resampler.arithmetic), "floats"

@@ -20,12 +20,12 @@ from fastload._cache.format.identity import Keys
 from fastload._cache.format.manifest import Listing, Manifest, Shard
 from fastload._cache.format.settings import Settings
 from fastload._cache.read import policy
-from fastload._cache.read.freshness import Freshness, gone_notice
+from fastload._cache.read.freshness import Freshness, gone_warning
 from fastload._compile.datasets.leaves import Leaf
 from fastload._compile.datasets.table import Part
 from fastload._ir.sources import Indexing, Records, Rows
 
-# The stamps of this many files are compared at the start of an epoch, in about 50 ms.
+# The fingerprints of this many files are compared at the start of an epoch, in about 50 ms.
 _FEW_FILES = 1 << 15
 
 
@@ -33,22 +33,22 @@ _FEW_FILES = 1 << 15
 class _Bound:
     key: tuple[Any, ...]
     paths: Sequence[str]
-    stamps: Keys
+    fingerprints: Keys
     records: Records
     maps: Maps
     description: str
     warnings: list[str]
-    freshness: Freshness | None  # Otherwise all the stamps are compared before each epoch.
+    freshness: Freshness | None  # Otherwise all the fingerprints are compared before each epoch.
 
     def is_current(self) -> bool:
         if self.freshness and self.freshness.has_changes:
             return False
         are_unchanged = identity.seem_unchanged if self.freshness else identity.are_unchanged
-        return self.maps.is_intact() and are_unchanged(self.paths, self.stamps)
+        return self.maps.is_intact() and are_unchanged(self.paths, self.fingerprints)
 
 
 @dataclass
-class Attached:
+class CacheBinding:
     leaves: list[Leaf]
     descriptions: list[str]
     warnings: list[str]
@@ -56,7 +56,7 @@ class Attached:
 
 
 class Binder:
-    """Remembers what it found, so that a later epoch only has to check the files' stamps."""
+    """Remembers what it found, so that a later epoch only has to check the files' fingerprints."""
 
     def __init__(self) -> None:
         self._bound: dict[int, _Bound] = {}
@@ -68,9 +68,9 @@ class Binder:
         leaves: Sequence[Leaf],
         parts: Sequence[Part],
         raw: bool = False,
-    ) -> Attached:
+    ) -> CacheBinding:
         """The leaves, with records: uncompressed ones if `raw`. Raises CacheError."""
-        result, start = Attached([], [], [], []), 0
+        result, start = CacheBinding([], [], [], []), 0
         in_use = np.zeros(sum(len(leaf.labels) for leaf in leaves) + 1, dtype=bool)
         in_use[indexing.all_rows()] = True  # A -1 lands on the spare element.
         for number, (leaf, part) in enumerate(zip(leaves, parts, strict=True)):
@@ -79,8 +79,8 @@ class Binder:
             try:
                 if leaf.records is not None:
                     raise policy.Unsuitable("the images are in memory, or in a cache, already")
-                need = policy.need_of(part.transform.recipe.operations)
-                bound = self._bind(number, path, leaf, used, need.raw() if raw else need)
+                required = policy.required_size_of(part.transform.compiled.operations)
+                bound = self._bind(number, path, leaf, used, required.raw() if raw else required)
             except policy.Unsuitable as cause:
                 result.leaves.append(leaf)
                 result.descriptions.append(f"not used, because {cause}")
@@ -95,24 +95,31 @@ class Binder:
                 result.freshness.append((start - len(leaf.labels), bound.freshness))
         return result
 
-    def _bind(self, number: int, path: Path, leaf: Leaf, used: Rows, need: policy.Need) -> _Bound:
-        key = path, need, used.tobytes(), leaf.files
+    def _bind(
+        self, number: int, path: Path, leaf: Leaf, used: Rows, required: policy.RequiredSize
+    ) -> _Bound:
+        key = path, required, used.tobytes(), leaf.files
         bound = self._bound.pop(number, None)
         if bound is None or bound.key != key or not bound.is_current():
             may_assume = bound is None or bound.key != key
             del bound  # Its tables are freed first.
-            bound = _bind(key, path, leaf, used, need, may_assume)
+            bound = _bind(key, path, leaf, used, required, may_assume)
         self._bound[number] = bound
         return bound
 
 
 def _bind(
-    key: tuple[Any, ...], path: Path, leaf: Leaf, used: Rows, need: policy.Need, may_assume: bool
+    key: tuple[Any, ...],
+    path: Path,
+    leaf: Leaf,
+    used: Rows,
+    required: policy.RequiredSize,
+    may_assume: bool,
 ) -> _Bound:
     """Raises policy.Unsuitable or CacheError."""
     source = datasets.of_leaf(leaf)
     # Pixels that stay on the GPU are not fetched a batch at a time.
-    files, checks_batches = source.paths, len(used) > _FEW_FILES and not need.only_raw
+    files, checks_batches = source.paths, len(used) > _FEW_FILES and not required.only_raw
     is_whole = len(used) == len(source.paths)
     if not is_whole:
         source.paths = [source.paths[i] for i in used.tolist()]
@@ -120,12 +127,12 @@ def _bind(
     inventory = Inventory(path, source.paths, checks_batches and may_assume)
     present = inventory.refresh()
     own = _builds_of(present, source.roots[0])
-    settings = policy.choose(need, [*own] or builds_holding(path, present, inventory.probes))
-    is_exact = need.resize is not None and settings == need.wanted
-    if not is_exact and (need.is_nearest or masks.files_may_be_masks(source.paths)):
-        if need.resize is None:
+    settings = policy.choose(required, [*own] or builds_holding(path, present, inventory.probes))
+    is_exact = required.resize is not None and settings == required.wanted
+    if not is_exact and (required.is_nearest or masks.files_may_be_masks(source.paths)):
+        if required.resize is None:
             raise policy.Unsuitable("the images may be masks, which a smaller copy would change")
-        settings, is_exact = need.wanted, True
+        settings, is_exact = required.wanted, True
     is_finished = any(listing.settings == settings for listing in own)
 
     catalog, found = _look_up(inventory, source, settings)
@@ -135,7 +142,7 @@ def _bind(
         # What has changed since a finished build is left for its owner to add.
         adds = not is_finished or manifest.read(path).shards != present.shards
         if inventory.is_assumed and (adds or not identity.is_set(inventory.digests).all()):
-            return _bind(key, path, leaf, used, need, False)
+            return _bind(key, path, leaf, used, required, False)
         warnings += _build(Builder(path, source, settings, inventory), adds, bool(wants_listing))
         catalog, found = _look_up(inventory, source, settings)
         if is_finished and (found < 0).any():
@@ -146,17 +153,17 @@ def _bind(
                 + _how_to_update(path, source.roots[0], settings)
             )
     if (gone := (inventory.sizes < 0) & (found >= 0)).any():
-        warnings.append(gone_notice(path, source.paths[int(gone.argmax())]))
-    if not is_exact and settings.size[0] < need.side:
-        warnings.append(policy.enlarged_notice(path, settings, need))
+        warnings.append(gone_warning(path, source.paths[int(gone.argmax())]))
+    if not is_exact and settings.size[0] < required.side:
+        warnings.append(policy.enlarged_warning(path, settings, required))
 
-    stamps, numbers = inventory.stamps, np.full(len(leaf.labels), -1)
+    fingerprints, numbers = inventory.fingerprints, np.full(len(leaf.labels), -1)
     # Where the original is gone, its copy is all there is.
     are_doubtful = catalog.may_be_masks(found) & ~gone & (not is_exact)
     numbers[used] = np.where(are_doubtful, -1, found)
     del inventory
     records, maps = catalog.map(numbers)
-    if is_exact and need.resize and need.resize.max_side != settings.max_side:
+    if is_exact and required.resize and required.resize.max_side != settings.max_side:
         records["kind"][records["size"].max(axis=1) == settings.max_side] = 0  # Bounded panoramas.
     effect = "the transform's own first resize" if is_exact else "lossy"
     description = (
@@ -164,17 +171,17 @@ def _bind(
     )
     if are_doubtful.any():
         description += f", of which {are_doubtful.sum():,} may be masks, and come from their files"
-    freshness = Freshness(path, files, stamps) if checks_batches else None
+    freshness = Freshness(path, files, fingerprints) if checks_batches else None
     if freshness and not is_whole:
-        freshness.stamps = identity.no_keys(len(files))
-        freshness.stamps[used] = stamps
-    return _Bound(key, source.paths, stamps, records, maps, description, warnings, freshness)
+        freshness.fingerprints = identity.no_keys(len(files))
+        freshness.fingerprints[used] = fingerprints
+    return _Bound(key, source.paths, fingerprints, records, maps, description, warnings, freshness)
 
 
 def _look_up(inventory: Inventory, source: Originals, settings: Settings) -> tuple[Catalog, Rows]:
     shards = [shard for shard in inventory.refresh().shards if shard.settings == settings]
     catalog = Catalog(inventory.folder, shards)
-    inventory.adopt(shards, source.roots, catalog.table)
+    inventory.patch_loader(shards, source.roots, catalog.table)
     return catalog, catalog.table.find(inventory.digests)
 
 
@@ -217,7 +224,7 @@ def _build(builder: Builder, adds: bool, lists: bool) -> list[str]:
         if lacking := (~builder.stored()).sum():
             return [f"{error} {lacking:,} files are read from their source."]
         return [f"{error} Until then, each run reads these files once, to recognise them."]
-    return [*builder.store.notices.values()]
+    return [*builder.store.warning_log.values()]
 
 
 def _how_to_update(path: Path, root: str, settings: Settings) -> str:

@@ -65,7 +65,7 @@ class CachedDataset(Dataset[tuple[Any, Any]]):
     def _warn_of_sizes(self, operations: Sequence[Operation]) -> None:
         folder, side = cache_path(self.root), self._settings.size[0]
         try:
-            need = policy.need_of(operations)
+            required = policy.required_size_of(operations)
         except policy.Unsuitable:
             if count := self._reader.count_unshrunk_masks(side):
                 warn(
@@ -74,8 +74,8 @@ class CachedDataset(Dataset[tuple[Any, Any]]):
                     "If they are no masks, begin it with a Resize, or build with codec='raw'."
                 )
             return
-        if self._settings != need.wanted and side < need.side and self._reader.has_shrunk():
-            warn(policy.enlarged_notice(folder, self._settings, need))
+        if self._settings != required.wanted and side < required.side and self._reader.has_shrunk():
+            warn(policy.enlarged_warning(folder, self._settings, required))
 
     def __len__(self) -> int:
         return len(self.samples)

@@ -1,4 +1,4 @@
-"""Compares a large dataset's files with their stamps a batch at a time.
+"""Compares a large dataset's files with their fingerprints a batch at a time.
 
 Doing it all at the start would hold up each epoch for seconds, or on a network for minutes.
 """
@@ -26,45 +26,45 @@ class Freshness:
 
     cache: Path
     files: Sequence[str]
-    stamps: Keys  # Zeros for a file that was gone at the start.
+    fingerprints: Keys  # Zeros for a file that was gone at the start.
     has_changes: bool = False
     _is_slow: bool = True
 
     def check(self, records: Records, rows: Rows, pools: ThreadPools) -> dict[str, str]:
         """Takes away the record of each of these files that has changed. Gives notices by topic."""
         files, start = self.files, time.perf_counter()
-        pool = pools.stamp_pool() if self._is_slow else None
-        found = _core.stamps(pool, [files[row] for row in rows.tolist()])
+        pool = pools.fingerprint_pool() if self._is_slow else None
+        found = _core.fingerprints(pool, [files[row] for row in rows.tolist()])
         self._is_slow = time.perf_counter() - start > _SLOW_SECONDS * len(rows)
-        known = self.stamps.take(rows, 0)
+        known = self.fingerprints.take(rows, 0)
         differs = identity.differ(found[:, :2].view(np.uint64), known)
         if not differs.any():
             return {}
-        notices: dict[str, str] = {}
+        warning_log: dict[str, str] = {}
         if len(gone := rows[differs & (found[:, 2] < 0)]):
-            notices["originals gone"] = gone_notice(self.cache, files[gone[0]])
+            warning_log["originals gone"] = gone_warning(self.cache, files[gone[0]])
         if len(changed := rows[differs & (found[:, 2] >= 0)]):
             records["kind"][changed], self.has_changes = RecordKind.FILE, True
-            notices["changed"] = (
+            warning_log["changed"] = (
                 f"Some files have changed since the cache {self.cache} was built, such as "
                 f"{files[changed[0]]}. They are read from their source, which is slower."
             )
-        return notices
+        return warning_log
 
 
 def check_all(
     each: Sequence[tuple[int, Freshness]], records: Records, rows: Rows, pools: ThreadPools
 ) -> dict[str, str]:
     """Each comes with the first of its rows in a table."""
-    notices: dict[str, str] = {}
+    warning_log: dict[str, str] = {}
     for start, freshness in each:
         inside = rows[(rows >= start) & (rows < start + len(freshness.files))]
         if len(inside):
-            notices |= freshness.check(records[start:], inside - start, pools)
-    return notices
+            warning_log |= freshness.check(records[start:], inside - start, pools)
+    return warning_log
 
 
-def gone_notice(path: Path, example: str) -> str:
+def gone_warning(path: Path, example: str) -> str:
     return (
         f"Some originals are gone, such as {example}. The cache {path} serves them as they were "
         "when it last saw them."

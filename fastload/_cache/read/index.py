@@ -15,11 +15,11 @@ from fastload._cache.format import identity, legacy, manifest, names
 from fastload._cache.format.catalog import Catalog, Maps
 from fastload._cache.format.manifest import Manifest
 from fastload._cache.format.settings import FILES, PIXELS, Settings
-from fastload._cache.read.demands import Demand, demand_of
-from fastload._cache.read.storage_policy import Plan, Role
-from fastload._cache.virtual_files import StandIn, StandIns
+from fastload._cache.read.required_copies import RequiredCopy, required_copy_of
+from fastload._cache.read.storage_policy import Role, StoragePolicy
+from fastload._cache.virtual_files import VirtualFile, VirtualFiles
 from fastload._ir import operations as ops
-from fastload._ir.compiled_transform import Recipe
+from fastload._ir.compiled_transform import CompiledTransform
 from fastload._ir.operations import Operation
 from fastload._ir.sources import Memory, Records, Rows, Sources
 
@@ -38,8 +38,8 @@ class Traced(Protocol):
     path: str | None
     contents: bytes | None
     pixels: bytes | None
-    stand_in: StandIn | None
-    stamp: bytes | None
+    virtual_file: VirtualFile | None
+    fingerprint: bytes | None
 
 
 class Use(Protocol):
@@ -47,7 +47,7 @@ class Use(Protocol):
     def steps(self) -> tuple[Operation, ...]: ...
 
     @property
-    def recipe(self) -> Recipe: ...
+    def compiled(self) -> CompiledTransform: ...
 
 
 @dataclass(frozen=True)
@@ -63,18 +63,18 @@ class _Copies:
 class CacheIndex:
     """Finds the record that can serve all that a sample does with an image."""
 
-    def __init__(self, path: Path, plan: Plan) -> None:
+    def __init__(self, path: Path, plan: StoragePolicy) -> None:
         """Raises CacheError."""
         self.path, self.plan = path, plan
-        self.stand_ins = StandIns(path)
-        self.notices: dict[str, str] = {}  # By topic.
+        self.virtual_files = VirtualFiles(path)
+        self.warning_log: dict[str, str] = {}  # By topic.
         self.has_missed = False
-        self.trusts_stamps = True
+        self.trusts_fingerprints = True
         self._allows_loss = functools.cache(plan.allows_loss)
         self._cached_roles = {role for x in plan.slots if {*x.copies} - {FILES} for role in x.roles}
         manifest.consistently(path, self._open)
         if plan.lacks_originals:
-            self.stand_ins.load()  # Before workers fork, so that they share it.
+            self.virtual_files.load()  # Before workers fork, so that they share it.
 
     def _open(self, current: Manifest) -> None:
         present = current.present(self.path)
@@ -98,25 +98,25 @@ class CacheIndex:
             del catalog
         self._records = tables[0] if len(tables) == 1 else np.concatenate([_NONE, *tables])
         self._sizes, self._originals = self._records["size"], self._records["original_size"]
-        self._stamps, self._digests = names.read_hints(self.path, present.names)
+        self._fingerprints, self._digests = names.read_hints(self.path, present.names)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The records are addresses in this process.
-        return CacheIndex, (self.path, self.plan), {"trusts_stamps": self.trusts_stamps}
+        return CacheIndex, (self.path, self.plan), {"trusts_fingerprints": self.trusts_fingerprints}
 
     def is_intact(self) -> bool:
         return all(maps.is_intact() for maps in self._maps)
 
-    def hint(self, stamp: bytes) -> bytes | None:
-        """The digest of the file that has this stamp, if the cache has met it."""
-        row = self._stamps.get(stamp)
+    def hint(self, fingerprint: bytes) -> bytes | None:
+        """The digest of the file that has this fingerprint, if the cache has met it."""
+        row = self._fingerprints.get(fingerprint)
         return self._digests[row].tobytes() if row >= 0 else None
 
-    def stamp_if_held(self, file: str) -> bytes | None:
-        """The file's stamp, if that alone leads to a record, so that it need not be read."""
-        stamp = _core.stamp(file)[0]
-        digest = self.hint(stamp) if self.trusts_stamps else None
-        return stamp if self.holds(digest) or self.digest_in_format_1(file) else None
+    def fingerprint_if_held(self, file: str) -> bytes | None:
+        """The file's fingerprint, if that alone leads to a record, so that it need not be read."""
+        fingerprint = _core.fingerprint(file)[0]
+        digest = self.hint(fingerprint) if self.trusts_fingerprints else None
+        return fingerprint if self.holds(digest) or self.digest_in_format_1(file) else None
 
     def holds(self, digest: bytes | None) -> bool:
         return digest is not None and any(x.table.get(digest) >= 0 for x in self._copies)
@@ -139,7 +139,7 @@ class CacheIndex:
         role, size = Role(source.is_jpeg, source.mode), source.size[::-1]
         if role not in self._cached_roles and not (self.plan.lossy and self._allows_loss(role)):
             return -1
-        demands = [demand_of(use.steps, use.recipe, size) for use in uses]
+        required_copies = [required_copy_of(use.steps, use.compiled, size) for use in uses]
         digest, is_held, best = self._digest_of(source), False, -1
         for copies in self._copies:
             if (row := copies.table.get(digest)) < 0:
@@ -152,21 +152,22 @@ class CacheIndex:
                 if source.mode in ("RGB", "L"):  # A record has no palette, and no alpha.
                     return row
             elif all(
-                x and x.resize and _holds(copies.settings, x.resize, height, width) for x in demands
+                x and x.resize and _holds(copies.settings, x.resize, height, width)
+                for x in required_copies
             ):
                 return row
             # Where a lossy copy is all that is left of an image, nothing better can be read.
-            is_only_copy = source.stand_in is not None and bool(source.stand_in.header())
+            is_only_copy = source.virtual_file is not None and bool(source.virtual_file.header())
             is_photo = is_only_copy or copies.are_photos[row - copies.start]
             if copies.is_lossy and is_photo and self._allows_loss(role):
                 scale = height / size[0]
-                if all(x and _is_enough(x, scale, copies.by_hand) for x in demands):
+                if all(x and _is_enough(x, scale, copies.by_hand) for x in required_copies):
                     best = row
-                    if all(x and x.side <= copies.settings.size[0] for x in demands):
+                    if all(x and x.side <= copies.settings.size[0] for x in required_copies):
                         break
         if not is_held and not self.has_missed and (role.is_jpeg or not self.plan.goes_by_records):
             self.has_missed = True
-            self.notices["not cached"] = (
+            self.warning_log["not cached"] = (
                 f"Some images are new, changed or unreadable since the cache {self.path} was "
                 f"built, such as {source.path or 'one in memory'}. They are read from their "
                 "source, which is slower. To add them: "
@@ -175,11 +176,11 @@ class CacheIndex:
         return best
 
     def _digest_of(self, source: Traced) -> bytes:
-        if source.stand_in:
-            return source.stand_in.digest
-        if source.stamp is None:
+        if source.virtual_file:
+            return source.virtual_file.digest
+        if source.fingerprint is None:
             return identity.digest_of(source.contents or b"")
-        digest = self.hint(source.stamp) if self.trusts_stamps else None
+        digest = self.hint(source.fingerprint) if self.trusts_fingerprints else None
         held = digest if self.holds(digest) else self.digest_in_format_1(source.path or "")
         return held or identity.NO_KEY
 
@@ -214,7 +215,7 @@ def _holds(settings: Settings, resize: ops.Resize, height: int, width: int) -> b
 _holding = functools.lru_cache(maxsize=1024)(Settings.holding)
 
 
-def _is_enough(demand: Demand, scale: float, by_hand: bool) -> bool:
+def _is_enough(required_copy: RequiredCopy, scale: float, by_hand: bool) -> bool:
     """What a person built is used even if it is small."""
-    least = _LEAST_OF_A_CROP if demand.is_cropped else 0 if by_hand else _LEAST_OF_A_WHOLE
-    return not demand.is_nearest and scale >= least * min(demand.scale, 1)
+    least = _LEAST_OF_A_CROP if required_copy.is_cropped else 0 if by_hand else _LEAST_OF_A_WHOLE
+    return not required_copy.is_nearest and scale >= least * min(required_copy.scale, 1)

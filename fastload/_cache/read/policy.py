@@ -1,4 +1,4 @@
-"""Which cache suits a recipe."""
+"""Which cache suits a compiled transform."""
 
 import dataclasses
 import itertools
@@ -29,35 +29,35 @@ _NAMES: dict[type, str] = {
 
 
 class Unsuitable(Exception):
-    """A smaller image would change what the recipe means. The message says why."""
+    """A smaller image would change what the compiled transform means. The message says why."""
 
 
 @dataclass(frozen=True)
-class Need:
-    side: int  # The short side below which the recipe's first resize would have to enlarge.
+class RequiredSize:
+    side: int  # The short side below which the transform's first resize would have to enlarge.
     wanted: Settings  # What a loader builds for it.
     resize: ops.Resize | None  # Set where `wanted` holds exactly this resize's result.
     only_raw: bool = False
     is_nearest: bool = False  # Whether that resize is one for masks.
 
-    def raw(self) -> "Need":
+    def raw(self) -> "RequiredSize":
         """Raw pixels are large, so they get the least size that leaves a crop some room."""
         size = min(with_room_to_crop(self.side), self.wanted.size[0])
         wanted = self.wanted if self.resize else Settings.chosen(size, "raw", _QUALITY)
         return dataclasses.replace(self, wanted=wanted, only_raw=True)
 
 
-def need_of(operations: Sequence[ops.Operation]) -> Need:
+def required_size_of(operations: Sequence[ops.Operation]) -> RequiredSize:
     """Raises Unsuitable."""
     before = list(itertools.takewhile(ignores_scale, operations))
     if len(before) == len(operations):
         raise Unsuitable("the transform does not resize, so it needs every pixel")
     first = operations[len(before)]
     if isinstance(first, ops.Choice) and all(len(branch) == 1 for branch in first.branches):
-        needs = [_need(branch[0], [*before, first]) for branch in first.branches]
-        return max(needs, key=lambda need: need.wanted.size)
+        required_sizes = [_required_size(branch[0], [*before, first]) for branch in first.branches]
+        return max(required_sizes, key=lambda required: required.wanted.size)
     is_nearest = hasattr(first, "resampler") and first.resampler.nearest
-    return dataclasses.replace(_need(first, before), is_nearest=is_nearest)
+    return dataclasses.replace(_required_size(first, before), is_nearest=is_nearest)
 
 
 def ignores_scale(op: ops.Operation) -> bool:
@@ -91,13 +91,13 @@ def can_hold(resize: ops.Resize, before: Sequence[ops.Operation]) -> bool:
     return is_first and fits_in_bytes(resize) and bool(resize.size or resize.short_side)
 
 
-def _need(first: ops.Operation, before: list[ops.Operation]) -> Need:
+def _required_size(first: ops.Operation, before: list[ops.Operation]) -> RequiredSize:
     if isinstance(first, ops.RandomResizedCrop):
         side = max(first.size)
-        return Need(side, jpeg(with_room_to_crop(side)), None)
+        return RequiredSize(side, jpeg(with_room_to_crop(side)), None)
     if isinstance(first, ops.Fit | ops.KeepRatio):
         side = max(first.size if isinstance(first, ops.Fit) else first.box)
-        return Need(side, jpeg(side), None)
+        return RequiredSize(side, jpeg(side), None)
     if not isinstance(first, ops.Resize):
         name = _NAMES.get(type(first), type(first).__name__)
         raise Unsuitable(
@@ -107,35 +107,35 @@ def _need(first: ops.Operation, before: list[ops.Operation]) -> Need:
     side = max(first.size) if first.size else first.short_side or first.max_side
     area = first.size[0] * first.size[1] if first.size else first.short_side**2
     if area <= _LARGEST_RAW_AREA and can_hold(first, before):
-        return Need(side, Settings.holding(first), first)
-    return Need(side, jpeg(side), None)
+        return RequiredSize(side, Settings.holding(first), first)
+    return RequiredSize(side, jpeg(side), None)
 
 
 def jpeg(size: int) -> Settings:
     return Settings.chosen(min(max(size, USUAL_SIZE), LARGEST_SIZE), "jpeg", _QUALITY)
 
 
-def choose(need: Need, listings: Sequence[Listing | Shard]) -> Settings:
+def choose(required: RequiredSize, listings: Sequence[Listing | Shard]) -> Settings:
     """`listings` are the cache's finished builds of this dataset's folder."""
-    listings = [x for x in listings if x.settings.codec == "raw" or not need.only_raw]
-    if need.resize and any(listing.settings == need.wanted for listing in listings):
-        return need.wanted
+    listings = [x for x in listings if x.settings.codec == "raw" or not required.only_raw]
+    if required.resize and any(listing.settings == required.wanted for listing in listings):
+        return required.wanted
     # What a person built is what they meant to be used, even if it is small.
     candidates = [listing.settings for listing in listings if not listing.automatic]
-    if not candidates and not need.resize:
+    if not candidates and not required.resize:
         jpegs = [x.settings for x in listings if x.settings.codec == "jpeg"]
-        candidates = [x for x in jpegs if x.size >= need.wanted.size]
-    large_enough = [settings for settings in candidates if settings.size[0] >= need.side]
+        candidates = [x for x in jpegs if x.size >= required.wanted.size]
+    large_enough = [settings for settings in candidates if settings.size[0] >= required.side]
     if large_enough:
         return min(
-            large_enough, key=lambda x: (x.size < need.wanted.size, x.size, -(x.quality or 101))
+            large_enough, key=lambda x: (x.size < required.wanted.size, x.size, -(x.quality or 101))
         )
-    return max(candidates, key=lambda x: x.size, default=need.wanted)
+    return max(candidates, key=lambda x: x.size, default=required.wanted)
 
 
-def enlarged_notice(path: Path, settings: Settings, need: Need) -> str:
+def enlarged_warning(path: Path, settings: Settings, required: RequiredSize) -> str:
     return (
         f"The cache {path} holds images of {settings.size[0]} pixels and the transform makes "
-        f"{need.side}, so they are enlarged and lose detail. Build it with --size "
-        f"{need.wanted.size[0]}."
+        f"{required.side}, so they are enlarged and lose detail. Build it with --size "
+        f"{required.wanted.size[0]}."
     )

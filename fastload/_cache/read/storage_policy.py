@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fastload._cache.build import masks
 from fastload._cache.format.settings import FILES, PIXELS, Settings
 from fastload._cache.read import policy
-from fastload._cache.read.demands import Demand
+from fastload._cache.read.required_copies import RequiredCopy
 from fastload._ir import operations as ops
 from fastload._ir.operations import Size
 
@@ -31,7 +31,7 @@ UNTRACED = -1  # The number in its sample of an image that a library has read by
 
 
 @dataclass(frozen=True)
-class Sighting:
+class ImageUse:
     """One image of one sample."""
 
     role: Role
@@ -40,7 +40,9 @@ class Sighting:
     digest: bytes
     file: str | None  # If it is read from one.
     is_gone: bool
-    demands: tuple[Demand | None, ...]  # One for each use. Empty if Pillow decoded it itself.
+    required_copies: tuple[
+        RequiredCopy | None, ...
+    ]  # One for each use. Empty if Pillow decoded it itself.
     may_be_mask: bool | None = True  # By its pixels, if they have been looked at.
 
 
@@ -57,13 +59,13 @@ _NOTHING = Slot((), False, frozenset())
 
 
 @dataclass(frozen=True)
-class Plan:
+class StoragePolicy:
     slots: tuple[Slot, ...]  # The last also serves any further images.
     count: int | None  # Of the images in a sample, if all have as many.
     lossy: frozenset[Settings]
     lacks_originals: bool = False
     untraced: Slot = _NOTHING
-    # Without a survey, as of a stream, each record says whether its original is a photo.
+    # Without a scan, as of an iterable dataset, each record says whether its original is a photo.
     goes_by_records: bool = False
 
     def slot(self, number: int) -> Slot:
@@ -78,7 +80,7 @@ class Plan:
         has_others = len(self.slots) > 1 or self.count is None
         return role.is_jpeg or not has_others or any(role in slot.roles for slot in self.slots)
 
-    def standing_alone(self) -> "Plan":
+    def standing_alone(self) -> "StoragePolicy":
         """With the files themselves, where training without them could need more than a copy."""
         slots = [
             x if x.are_photos else dataclasses.replace(x, copies=(*x.copies, FILES))
@@ -88,7 +90,7 @@ class Plan:
         return dataclasses.replace(self, slots=tuple(slots), untraced=untraced)
 
     @classmethod
-    def of_all(cls, kinds: Iterable[Settings]) -> "Plan":
+    def of_all(cls, kinds: Iterable[Settings]) -> "StoragePolicy":
         """Reads whatever a cache holds."""
         copies = tuple(sorted({*kinds} - {FILES}, key=repr))
         lossy = frozenset(settings for settings in copies if settings.size)
@@ -96,10 +98,10 @@ class Plan:
 
 
 # Takes what a slot needs, and the digests of some of its images.
-Chooser = Callable[[policy.Need, list[bytes]], Settings]
+Chooser = Callable[[policy.RequiredSize, list[bytes]], Settings]
 
 
-def plan_for(samples: Sequence[Sequence[Sighting]], choose: Chooser, raw: bool) -> Plan:
+def plan_for(samples: Sequence[Sequence[ImageUse]], choose: Chooser, raw: bool) -> StoragePolicy:
     """`raw` asks for uncompressed copies."""
     counts = {len(sample) for sample in samples}
     columns = [[x[i] for x in samples if len(x) > i] for i in range(max(counts))]
@@ -107,25 +109,37 @@ def plan_for(samples: Sequence[Sequence[Sighting]], choose: Chooser, raw: bool) 
 
 
 def plan_for_columns(
-    columns: Sequence[Sequence[Sighting]], count: int | None, choose: Chooser, raw: bool
-) -> Plan:
+    columns: Sequence[Sequence[ImageUse]], count: int | None, choose: Chooser, raw: bool
+) -> StoragePolicy:
     """Each column has the images of one slot."""
     slots, lossy = [], set()
     for number, column in enumerate(columns):
         others = {x.role for i, other in enumerate(columns) if i != number for x in other}
-        roles, demands = frozenset(x.role for x in column), [y for x in column for y in x.demands]
-        is_smooth = all(x.demands for x in column) and all(x and not x.is_nearest for x in demands)
+        roles, required_copies = (
+            frozenset(x.role for x in column),
+            [y for x in column for y in x.required_copies],
+        )
+        is_smooth = all(x.required_copies for x in column) and all(
+            x and not x.is_nearest for x in required_copies
+        )
         are_photos = is_smooth and all(_is_photo(role, number, others) for role in roles)
         are_photos = are_photos and not masks.may_be_masks(x.may_be_mask for x in column)
         if are_photos and max(math.prod(x.size) for x in column) * 3 > _ANY_RAW_BYTES:
-            needs = {need.raw() if raw else need for need in _needs(column)}
-            chosen = {need: choose(need, [x.digest for x in column]) for need in needs}
-            lossy |= {x for need, x in chosen.items() if not (need.resize and x == need.wanted)}
+            required_sizes = {required.raw() if raw else required for required in _needs(column)}
+            chosen = {
+                required: choose(required, [x.digest for x in column])
+                for required in required_sizes
+            }
+            lossy |= {
+                x
+                for required, x in chosen.items()
+                if not (required.resize and x == required.wanted)
+            }
             copies = sorted({*chosen.values()}, key=repr)
         else:
             copies = _without_loss(column)
         slots.append(Slot(tuple(copies), are_photos, roles))
-    return Plan(tuple(slots), count, frozenset(lossy))
+    return StoragePolicy(tuple(slots), count, frozenset(lossy))
 
 
 def _is_photo(role: Role, number: int, others: set[Role]) -> bool:
@@ -135,35 +149,43 @@ def _is_photo(role: Role, number: int, others: set[Role]) -> bool:
     return number == 0 and role not in others
 
 
-def _needs(column: Sequence[Sighting]) -> list[policy.Need]:
-    """Each recipe has its own. Where the uses share an image, or vary, one copy serves them all."""
-    uses = [(x, demand) for x in column for demand in x.demands if demand]
-    if all(len(x.demands) == 1 for x in column) and all(
-        demand.need and not demand.is_cropped and (demand.resize or not demand.need.resize)
-        for _, demand in uses
+def _needs(column: Sequence[ImageUse]) -> list[policy.RequiredSize]:
+    """Each transform has its own. Where the uses share an image, or vary, one copy serves all."""
+    uses = [
+        (x, required_copy) for x in column for required_copy in x.required_copies if required_copy
+    ]
+    if all(len(x.required_copies) == 1 for x in column) and all(
+        required_copy.required
+        and not required_copy.is_cropped
+        and (required_copy.resize or not required_copy.required.resize)
+        for _, required_copy in uses
     ):
-        return [demand.need for _, demand in uses if demand.need]
+        return [required_copy.required for _, required_copy in uses if required_copy.required]
     resize = _common_resize(column)
-    if resize and (need := policy.need_of([resize])).resize:
-        return [need]
+    if resize and (required := policy.required_size_of([resize])).resize:
+        return [required]
     sides, cropped = [1], []
-    for sighting, demand in uses:
+    for image_use, required_copy in uses:
         # A side that was rounded asks for a little more than its scale had.
-        exact = math.ceil((min(sighting.size) * demand.scale - 1) / 8) * 8
-        if demand.is_cropped:
-            sides.append(policy.with_room_to_crop(demand.side))
-            cropped.append(min(exact, min(sighting.size)))
+        exact = math.ceil((min(image_use.size) * required_copy.scale - 1) / 8) * 8
+        if required_copy.is_cropped:
+            sides.append(policy.with_room_to_crop(required_copy.side))
+            cropped.append(min(exact, min(image_use.size)))
         else:
-            sides.append(demand.need.wanted.size[0] if demand.need else exact)
+            sides.append(required_copy.required.wanted.size[0] if required_copy.required else exact)
     if cropped and (usual := statistics.median(cropped)) > 1.5 * max(*sides, policy.USUAL_SIZE):
         sides.append(math.ceil(usual / 64) * 64)  # Small parts of large images.
     least = max(round(min(x.size) * y.scale) if not y.is_cropped else y.side for x, y in uses)
-    return [policy.Need(min(least, max(sides)), policy.jpeg(max(sides)), None)]
+    return [policy.RequiredSize(min(least, max(sides)), policy.jpeg(max(sides)), None)]
 
 
-def _common_resize(column: Sequence[Sighting]) -> ops.Resize | None:
+def _common_resize(column: Sequence[ImageUse]) -> ops.Resize | None:
     """The one that every use begins with."""
-    resizes = {demand and demand.resize for x in column for demand in x.demands or [None]}
+    resizes = {
+        required_copy and required_copy.resize
+        for x in column
+        for required_copy in x.required_copies or [None]
+    }
     found = [resize for resize in resizes if resize]
     if len(found) < len(resizes) or len({resize.resampler for resize in found}) != 1:
         return None
@@ -174,9 +196,9 @@ def _common_resize(column: Sequence[Sighting]) -> ops.Resize | None:
     return ops.Resize(None, found[0].resampler, side) if side and not sides else None
 
 
-def _without_loss(column: Sequence[Sighting]) -> list[Settings]:
+def _without_loss(column: Sequence[ImageUse]) -> list[Settings]:
     """Nothing where it would be much larger than the files, or the engines do not read them."""
-    if not all(x.demands and x.role.mode in ("RGB", "L") for x in column):
+    if not all(x.required_copies and x.role.mode in ("RGB", "L") for x in column):
         return []
     channels = max(len(x.role.mode) for x in column)
     area = statistics.fmean(math.prod(x.size) for x in column)

@@ -9,7 +9,7 @@ import torch
 from fastload import _core
 from fastload._compile.datasets.containers import copied
 from fastload._compile.datasets.tree import is_concatenation, is_subset
-from fastload._compile.transforms.guard import TransformSettings
+from fastload._compile.transforms.guard import TransformGuard
 from fastload._ir.sources import Rows, as_integers
 
 _COLUMNS = ("samples", "targets", "labels", "indices")
@@ -57,10 +57,10 @@ def _identity(value: Any) -> tuple[int, int] | None:
     return value.data_ptr(), 0 if value.is_inference() else value._version
 
 
-class DatasetWatch:
+class DatasetGuard:
     """A batch costs what its samples cost, however large the dataset or its concatenation."""
 
-    def __init__(self, dataset: Any, settings: dict[int, TransformSettings] | None = None) -> None:
+    def __init__(self, dataset: Any, settings: dict[int, TransformGuard] | None = None) -> None:
         """`settings` are by transform, for the datasets that share one."""
         settings = {} if settings is None else settings
         self._own = own = vars(dataset)
@@ -72,18 +72,18 @@ class DatasetWatch:
             columns = ["indices"] if is_subset(dataset) else []
         self._columns = [_Column(own[name], has_pairs=name == "samples") for name in columns]
         self._tensors = self._identities()
-        self._inner: list[DatasetWatch] = []
+        self._inner: list[DatasetGuard] = []
         self._mapping: Rows | None = None  # A Subset's indices.
         self._ends: Rows | None = None  # Of a concatenation's members, after a 0.
         if is_subset(dataset):
-            self._inner = [DatasetWatch(dataset.dataset, settings)]
+            self._inner = [DatasetGuard(dataset.dataset, settings)]
             self._mapping = as_integers(dataset.indices) if len(dataset) else None
         elif is_concatenation(dataset):
-            self._inner = [DatasetWatch(member, settings) for member in dataset.datasets]
+            self._inner = [DatasetGuard(member, settings) for member in dataset.datasets]
             self._ends = np.array([0, *dataset.cumulative_sizes])
         self._watch_functions(settings)
 
-    def accept_transforms(self, settings: dict[int, TransformSettings] | None = None) -> None:
+    def accept_transforms(self, settings: dict[int, TransformGuard] | None = None) -> None:
         """Takes them as they are now."""
         settings = {} if settings is None else settings
         self._watch_functions(settings)
@@ -93,11 +93,11 @@ class DatasetWatch:
     def _identities(self) -> list[tuple[int, int] | None]:
         return [*map(_identity, (self._own.get("data"), *self._own.get("tensors", ())))]
 
-    def _watch_functions(self, settings: dict[int, TransformSettings]) -> None:
+    def _watch_functions(self, settings: dict[int, TransformGuard]) -> None:
         self._functions = [*map(self._own.get, _FUNCTIONS)]
         transform = self._functions[0]
         if id(transform) not in settings:
-            settings[id(transform)] = TransformSettings(transform)
+            settings[id(transform)] = TransformGuard(transform)
         self._settings = settings[id(transform)]
 
     def changes(self, indices: Rows) -> set[str]:

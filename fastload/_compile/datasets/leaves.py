@@ -13,7 +13,7 @@ from fastload import _core
 from fastload._compile.datasets.containers import by_position, copied
 from fastload._compile.identity import is_function, reads_like
 from fastload._compile.transforms.audit import Audit
-from fastload._compile.transforms.compose import CapturedTransform
+from fastload._compile.transforms.compose import CompiledSteps
 from fastload._ir.draws import States
 from fastload._ir.errors import Unsupported
 from fastload._ir.sources import Memory, RecordKind, Records, Rows
@@ -51,11 +51,11 @@ class Leaf:
     channels: int = 3
 
 
-class Captured:
-    """A dataset that another framework's capture has read already."""
+class Precompiled:
+    """A dataset that another framework's adapter has compiled already."""
 
     leaf: Leaf
-    transform: CapturedTransform
+    transform: CompiledSteps
     target_transform = None
     audit: Audit
     num_workers: int  # That framework's own loader would start.
@@ -67,7 +67,7 @@ class Captured:
 
 def rule_for(dataset: Any) -> Callable[[Any], Leaf]:
     """Raises Unsupported, as the rule may too."""
-    if isinstance(dataset, Captured):
+    if isinstance(dataset, Precompiled):
         return operator.attrgetter("leaf")
     for owner, rule in _RULES.items():
         if reads_like(dataset, owner):

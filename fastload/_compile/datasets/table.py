@@ -10,12 +10,12 @@ import torch
 
 from fastload import _core
 from fastload._compile.datasets.containers import by_position
-from fastload._compile.datasets.leaves import Captured, Labels, Leaf, PixelArray, rule_for
+from fastload._compile.datasets.leaves import Labels, Leaf, PixelArray, Precompiled, rule_for
 from fastload._compile.datasets.tree import innermost, unwrap
 from fastload._compile.identity import reads_like
 from fastload._compile.transforms.audit import Audit, audit_of
-from fastload._compile.transforms.compose import CapturedTransform, capture_transform, steps_of
-from fastload._compile.transforms.guard import TransformSettings
+from fastload._compile.transforms.compose import CompiledSteps, compile_transform, steps_of
+from fastload._compile.transforms.guard import TransformGuard
 from fastload._ir.errors import Unsupported
 from fastload._ir.sources import Indexing, Sources
 
@@ -24,7 +24,7 @@ from fastload._ir.sources import Indexing, Sources
 class Part:
     """What one dataset does to its samples."""
 
-    transform: CapturedTransform
+    transform: CompiledSteps
     target_transform: Callable[[Any], Any] | None
     audit: Audit
 
@@ -48,31 +48,31 @@ class Tensors:
     tensors: tuple[torch.Tensor, ...]
 
 
-def capture_leaves(dataset: Any) -> tuple[Indexing, list[Leaf]]:
+def compile_leaves(dataset: Any) -> tuple[Indexing, list[Leaf]]:
     """The samples of the datasets under any Subset and ConcatDataset. Raises Unsupported."""
     rules = {id(inner): rule_for(inner) for inner in innermost(dataset)}
     tree = unwrap(dataset)
     return tree.indexing, [rules[id(inner)](inner) for inner in tree.datasets]
 
 
-def capture_parts(leaves: Sequence[Leaf]) -> list[Part]:
+def compile_parts(leaves: Sequence[Leaf]) -> list[Part]:
     """One for each leaf. Raises Unsupported."""
-    transforms: dict[tuple[int, int], tuple[CapturedTransform, Audit]] = {}
-    equal: dict[Any, tuple[CapturedTransform, Audit]] = {}
+    transforms: dict[tuple[int, int], tuple[CompiledSteps, Audit]] = {}
+    equal: dict[Any, tuple[CompiledSteps, Audit]] = {}
     parts = []
     for leaf in leaves:
         key = id(leaf.dataset.transform), leaf.channels
-        if isinstance(leaf.dataset, Captured):
+        if isinstance(leaf.dataset, Precompiled):
             transforms[key] = leaf.dataset.transform, leaf.dataset.audit
         elif key not in transforms:
             # The members of a concatenation often have equal transforms of their own.
-            settings = TransformSettings(leaf.dataset.transform).key, leaf.channels
+            settings = TransformGuard(leaf.dataset.transform).key, leaf.channels
             if settings not in equal:
                 equal[settings] = _audited(leaf.dataset.transform, leaf.channels)
             transforms[key] = equal[settings]
         transform, audit = transforms[key]
         parts.append(Part(transform, leaf.dataset.target_transform, audit))
-    if len({(x.recipe.dtype, x.recipe.channels) for x, _ in transforms.values()}) > 1:
+    if len({(x.compiled.dtype, x.compiled.channels) for x, _ in transforms.values()}) > 1:
         raise Unsupported(
             "the datasets of the ConcatDataset give different dtypes or channels. "
             "End their transforms alike."
@@ -80,9 +80,9 @@ def capture_parts(leaves: Sequence[Leaf]) -> list[Part]:
     return parts
 
 
-def _audited(transform: Any, channels: int) -> tuple[CapturedTransform, Audit]:
-    captured = capture_transform(transform, channels)
-    audit = audit_of(captured.recipe, steps_of(transform), channels)
+def _audited(transform: Any, channels: int) -> tuple[CompiledSteps, Audit]:
+    captured = compile_transform(transform, channels)
+    audit = audit_of(captured.compiled, steps_of(transform), channels)
     audit.require()
     return captured, audit
 
@@ -120,7 +120,7 @@ def _joined(pieces: Sequence[Any]) -> Any:
     return [x for piece in pieces for x in (piece if isinstance(piece, list) else piece.tolist())]
 
 
-def capture_tensors(dataset: Any) -> Tensors | None:
+def compile_tensors(dataset: Any) -> Tensors | None:
     """None for any other kind of dataset. Raises Unsupported."""
     inner, *others = innermost(dataset)
     if not reads_like(inner, "torch.utils.data.dataset.TensorDataset"):

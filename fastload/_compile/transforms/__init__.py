@@ -1,1 +1,1 @@
-"""Recognises transforms, and turns them into recipes."""
+"""Recognises transforms, and turns them into compiled transforms."""

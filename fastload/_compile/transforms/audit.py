@@ -20,7 +20,7 @@ from PIL import Image
 from fastload import _core
 from fastload._ir import draws, exactness
 from fastload._ir import operations as ops
-from fastload._ir.compiled_transform import Recipe, every_operation
+from fastload._ir.compiled_transform import CompiledTransform, every_operation
 from fastload._ir.errors import Unsupported
 from fastload._ir.request import Request
 from fastload._ir.sources import RecordKind, Sources
@@ -38,12 +38,12 @@ _MOST_AUDITS = 256
 class Audit:
     """Its first rounds come before the first batch, and later ones take 0.5% of the time."""
 
-    def __init__(self, recipe: Recipe, steps: Sequence[Step], channels: int) -> None:
+    def __init__(self, compiled: CompiledTransform, steps: Sequence[Step], channels: int) -> None:
         """`channels` are those of the image that the steps are given."""
-        self._recipe, self._channels = recipe, channels
+        self._compiled, self._channels = compiled, channels
         self._steps = copy.deepcopy(steps)  # Workers do not see what the loop changes in them.
-        branches = sum(1 for _ in every_operation(recipe.operations))
-        self._owed = min(2 * branches + 2, _MOST_FIRST_ROUNDS) if recipe.is_random else 1
+        branches = sum(1 for _ in every_operation(compiled.operations))
+        self._owed = min(2 * branches + 2, _MOST_FIRST_ROUNDS) if compiled.is_random else 1
         self._round, self._due, self.has_failed = 0, math.inf, False
 
     def require(self) -> None:
@@ -86,25 +86,25 @@ class Audit:
             return next((seed for seed in rounds if not self._agrees(seed)), None)
 
     def _agrees(self, seed: int) -> bool:
-        recipe, pixels = self._recipe, self._pixels(seed)
+        compiled, pixels = self._compiled, self._pixels(seed)
         seeds.seed_all(seed)
         before = seeds.get_states()
         try:
-            params, after, size = draws.draw_one(recipe.program, pixels.shape[:2], before)
+            params, after, size = draws.draw_one(compiled.program, pixels.shape[:2], before)
             if size is None:  # The library raises, and has the last word on such an image anyway.
                 return True
             image = Image.frombytes("RGB", pixels.shape[1::-1], pixels.tobytes())
             value = image if self._channels == 3 else image.getchannel(0)
             expected = functools.reduce(lambda value, step: step(value), self._steps, value)
-            found = self._rendered(pixels, params).view(recipe.channels, *size)
+            found = self._rendered(pixels, params).view(compiled.channels, *size)
             return seeds.get_states() == after and self._are_alike(found, expected)
         except Exception:
             return False
 
     def _pixels(self, seed: int) -> NDArray[np.uint8]:
         """Colours that change smoothly in places and sharply in others, of a size that varies."""
-        crops = (x for x in every_operation(self._recipe.operations) if type(x) is ops.RandomCrop)
-        resizes = any(hasattr(x, "resampler") for x in self._recipe.operations[:1])
+        crops = (x for x in every_operation(self._compiled.operations) if type(x) is ops.RandomCrop)
+        resizes = any(hasattr(x, "resampler") for x in self._compiled.operations[:1])
         side = max([40, *(() if resizes else (max(x.size) for x in crops))])
         rows, columns = np.mgrid[: side + seed * 7 % 23, : side + (seed * 13 + 9) % 31]
         planes = (
@@ -116,18 +116,18 @@ class Audit:
 
     @functools.cached_property
     def _program(self) -> "_core.Program":
-        recipe = self._recipe
+        compiled = self._compiled
         return _core.Program(
-            recipe.operations,
-            recipe.levels_as(self._written),
-            channels=recipe.channels,
+            compiled.operations,
+            compiled.levels_as(self._written),
+            channels=compiled.channels,
             channels_last=False,
             reduction_margin=0,
         )
 
     @property
     def _written(self) -> torch.dtype:
-        return torch.float32 if self._recipe.fractional else self._recipe.dtype
+        return torch.float32 if self._compiled.fractional else self._compiled.dtype
 
     def _rendered(self, pixels: NDArray[np.uint8], params: bytes) -> torch.Tensor:
         records, size = np.zeros(1, _core.RECORD), pixels.shape[:2]
@@ -138,13 +138,13 @@ class Audit:
         job = _core.RenderJob(
             None, Request(sources, np.zeros(1, np.int64), [params]), [self._program], 0, None
         )
-        return torch.from_numpy(job.take(0)).view(self._written).to(self._recipe.dtype)
+        return torch.from_numpy(job.take(0)).view(self._written).to(self._compiled.dtype)
 
     def _are_alike(self, found: torch.Tensor, expected: torch.Tensor) -> bool:
-        expected, levels = expected.as_subclass(torch.Tensor), self._recipe.levels
+        expected, levels = expected.as_subclass(torch.Tensor), self._compiled.levels
         if (found.shape, found.dtype) != (expected.shape, expected.dtype):
             return False
-        if not any(exactness.rounded_operations(self._recipe.operations)):
+        if not any(exactness.rounded_operations(self._compiled.operations)):
             return torch.equal(found, expected)
         level = max(map(abs, levels.scale)) if levels else 1
         return bool((found.double() - expected).abs().mean() <= _ROUNDING_LEVELS * level)
@@ -153,11 +153,11 @@ class Audit:
 _audits: dict[Hashable, Audit] = {}
 
 
-def audit_of(recipe: Recipe, steps: Sequence[Step], channels: int) -> Audit:
+def audit_of(compiled: CompiledTransform, steps: Sequence[Step], channels: int) -> Audit:
     """Equal transforms share one in a process."""
-    key = recipe, channels, *map(type, steps)
+    key = compiled, channels, *map(type, steps)
     if key not in _audits:
         if len(_audits) >= _MOST_AUDITS:
             _audits.clear()
-        _audits[key] = Audit(recipe, steps, channels)
+        _audits[key] = Audit(compiled, steps, channels)
     return _audits[key]

@@ -1,4 +1,4 @@
-"""Turns a transform into a Recipe."""
+"""Turns a transform into a CompiledTransform."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +15,7 @@ from fastload._compile.transforms.rules.arguments import V1, V2, in_both, is_v2
 from fastload._compile.transforms.values import is_comparable, settings_of
 from fastload._ir import operations as ops
 from fastload._ir.chance import Coin, Selection
-from fastload._ir.compiled_transform import Recipe
+from fastload._ir.compiled_transform import CompiledTransform
 from fastload._ir.errors import Unsupported
 from fastload._runtime import patches
 
@@ -28,19 +28,21 @@ _SEQUENCES: dict[str, Callable[[Any], Sequence[Any]]] = {
 
 
 @dataclass(frozen=True)
-class CapturedTransform:
-    recipe: Recipe
+class CompiledSteps:
+    compiled: CompiledTransform
     image_type: type[Any]  # Later code may tell a tv_tensors.Image from a Tensor.
-    names: tuple[str, ...] = field(compare=False)  # Of the steps that the recipe stands for.
+    names: tuple[str, ...] = field(
+        compare=False
+    )  # Of the steps that the compiled transform stands for.
 
 
-def capture_transform(transform: Any, channels: int = 3) -> CapturedTransform:
-    """The recipe for all of a transform. Raises Unsupported if there is none."""
-    return capture_steps(steps_of(transform), channels)
+def compile_transform(transform: Any, channels: int = 3) -> CompiledSteps:
+    """The compiled transform for all of a transform. Raises Unsupported if there is none."""
+    return compile_steps(steps_of(transform), channels)
 
 
-def capture_steps(steps: Sequence[Any], channels: int = 3) -> CapturedTransform:
-    """The recipe for steps that take a PIL image to a tensor. Raises Unsupported."""
+def compile_steps(steps: Sequence[Any], channels: int = 3) -> CompiledSteps:
+    """The compiled transform for steps that take a PIL image to a tensor. Raises Unsupported."""
     if patch := patches.in_images() or patches.in_functions():
         raise Unsupported(f"{patch} is patched.")
     probe = Probe(channels)
@@ -55,10 +57,10 @@ def capture_steps(steps: Sequence[Any], channels: int = 3) -> CapturedTransform:
             raise Unsupported(f"{subject} {cause}.") from None
     if probe.is_pillow:
         raise Unsupported("the transform leaves the image as a PIL image. End it with ToTensor().")
-    recipe = Recipe(tuple(operations), levels, channels)
-    if recipe.generators[0] and torch.get_default_dtype() != torch.float32:
+    compiled = CompiledTransform(tuple(operations), levels, channels)
+    if compiled.generators[0] and torch.get_default_dtype() != torch.float32:
         raise Unsupported(f"the transform draws its random choices in {torch.get_default_dtype()}.")
-    return CapturedTransform(recipe, image_type, tuple(map(_name, steps)))
+    return CompiledSteps(compiled, image_type, tuple(map(_name, steps)))
 
 
 def first_operations(steps: Sequence[Any]) -> list[ops.Operation]:

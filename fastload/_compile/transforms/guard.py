@@ -12,7 +12,7 @@ from fastload._compile.transforms.values import is_constant, is_small_array, set
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 
 
-class TransformSettings:
+class TransformGuard:
     """As they were when this was made. It holds no reference to the transform itself.
 
     `key` is equal for transforms that do the same, as far as their steps are known.

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from fastload._ir.errors import Unsupported
-from fastload._ir.lookup_table import ValueTable
+from fastload._ir.lookup_table import LookupTable
 from fastload._ir.operations import Backend, Triple
 
 
@@ -83,13 +83,13 @@ class Probe:
         if was_half and not self.is_half:  # Later steps would take the levels for unrounded.
             raise Unsupported(f"converts back to {self.image.dtype}")
 
-    def levels(self) -> ValueTable | None:
+    def levels(self) -> LookupTable | None:
         if not self.is_float:
             return None
         values = self.image.as_subclass(torch.Tensor).detach().reshape(-1, 256).expand(3, 256)
         if not values.isfinite().all():
             raise Unsupported("gives values that are not finite")
-        return ValueTable.of(values, self.mean, self.deviation)
+        return LookupTable.of(values, self.mean, self.deviation)
 
     def fill_levels(self, values: Triple) -> Triple:
         """The levels that stand for these values in the image as it is now."""

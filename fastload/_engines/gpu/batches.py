@@ -44,10 +44,10 @@ def relight(images: torch.Tensor, factors: Floats, shifts: Floats) -> torch.Tens
 
 def _passes(images: torch.Tensor, size: Size) -> NDArray[np.void]:
     count, channels, *source_size = images.shape
-    image, channel, down, across = images.stride()
+    image, channel, vertical, horizontal = images.stride()
     passes = np.zeros(count, _core.PASS)
     passes["source"], passes["source_size"] = np.arange(count) * image, source_size
-    passes["source_strides"] = down, across, channel if channels == 3 else 0
+    passes["source_strides"] = vertical, horizontal, channel if channels == 3 else 0
     passes["target"], passes["target_size"] = np.arange(count) * channels * size[0] * size[1], size
     passes["target_strides"] = size[1], 1, size[0] * size[1]
     passes["floats"], passes["backend"], passes["extras"] = True, Backend.FLOATS, -1

@@ -1,4 +1,4 @@
-"""The `dali` engine, where DALI's own operators can do all of a recipe. See also decoders/dali."""
+"""The `dali` engine, where DALI's operators can do all of a transform. See also decoders/dali."""
 
 import contextlib
 import dataclasses
@@ -57,13 +57,15 @@ class DaliEngine:
 
     def __init__(self, spec: FieldSpec, cpu: CpuEngine, threads: int, batch_size: int) -> None:
         """Its graph serves this one field alone. Raises CannotServe."""
-        (recipe,), form = spec.recipes, spec.form
-        self._recipe = recipe
-        self._form = form
+        (compiled,), output_spec = spec.transforms, spec.output_spec
+        self._compiled = compiled
+        self._output_spec = output_spec
         self._cpu = cpu
-        self._stacked = dataclasses.replace(spec, form=dataclasses.replace(form, stacked=True))
-        self._graph = Graph(recipe, form.dtype, form.channels_last)
-        self._cuda = form.uploader.cuda if form.uploader else None
+        self._stacked = dataclasses.replace(
+            spec, output_spec=dataclasses.replace(output_spec, stacked=True)
+        )
+        self._graph = Graph(compiled, output_spec.dtype, output_spec.channels_last)
+        self._cuda = output_spec.uploader.cuda if output_spec.uploader else None
         self._device = self._cuda.device if self._cuda else torch.device("cpu")
         self._runner = Runner(self._graph, self._device, threads, batch_size)
         self.difference: float | None = None  # From the cpu engine, once it has been checked.
@@ -81,7 +83,7 @@ class DaliEngine:
         is_awaited: bool = False,
     ) -> Future[list[Rendered]]:
         job = _core.ReadJob(
-            pools.pool, request, [self._recipe.program], pillow.max_pixels(pools.room)
+            pools.pool, request, [self._compiled.program], pillow.max_pixels(pools.room)
         )
         return pools.gpu_decoder.submit(self._finish, job, request, pools)
 
@@ -95,7 +97,7 @@ class DaliEngine:
             result.seconds = {"read": result.seconds["read"], "dali": time.perf_counter() - start}
             if self._cuda:
                 result.ready = self._cuda.record_event()
-        if not self._form.stacked:
+        if not self._output_spec.stacked:
             result.images = list(result.images)
         return [result]
 
@@ -104,7 +106,7 @@ class DaliEngine:
 
     def _render(self, job: _core.ReadJob, request: Request, pools: ThreadPools) -> Rendered:
         originals, sizes, origins = job.geometry()[:3]
-        plans, taken = _core.plans(self._recipe.program, request.params, originals, sizes)
+        plans, taken = _core.plans(self._compiled.program, request.params, originals, sizes)
         if len(plans):
             followed = self._graph.can_follow(plans)
             plans, taken[taken.copy()] = plans[followed], followed
@@ -129,22 +131,22 @@ class DaliEngine:
 
     def _run(self, files: list[Any], plans: Plans, origins: NDArray[np.int32]) -> torch.Tensor:
         output = self._runner.run(files, self._graph.feeds(plans, origins))
-        return self._graph.as_images(*output).to(self._form.dtype)
+        return self._graph.as_images(*output).to(self._output_spec.dtype)
 
     def _recover(self, error: RuntimeError, request: Request, pools: ThreadPools) -> Rendered:
         if self.difference is None and not isinstance(error, torch.cuda.OutOfMemoryError):
             # It has never worked. If it cannot run a sound file either, the fault is its own.
-            side = roomy_side(self._recipe.operations)
-            plans = plan_for(self._recipe.operations, (side, side))
+            side = roomy_side(self._compiled.operations)
+            plans = plan_for(self._compiled.operations, (side, side))
             self._run([selfcheck.sound_file(side)], plans, np.zeros((1, 2), np.int32))
         result = self._on_cpu(request, pools).result()[0]
-        result.notices.update(jobs.failed_batch("DALI", request, error))
+        result.warning_log.update(jobs.failed_batch("DALI", request, error))
         return result
 
     def _check(self, images: torch.Tensor, request: Request, pools: ThreadPools) -> None:
         expected = self._on_cpu(request, pools).result()[0]
         if isinstance(expected.images, torch.Tensor) and not expected.failures:
-            levels = self._recipe.levels_as(self._form.dtype)
+            levels = self._compiled.levels_as(self._output_spec.dtype)
             self.difference = selfcheck.compare(images, expected.images, levels, request)
 
     def _interleave(
@@ -152,7 +154,7 @@ class DaliEngine:
     ) -> torch.Tensor:
         shape: Any = (len(from_first), *first.shape[1:])
         memory = first.new_empty(int(np.prod(shape)))
-        merged = as_images(memory, shape, first.dtype, self._form.channels_last)
+        merged = as_images(memory, shape, first.dtype, self._output_spec.channels_last)
         # By runs, because an index tensor would need an upload of its own.
         used = {True: 0, False: 0}
         for is_first, run in itertools.groupby(from_first.tolist()):

@@ -1,4 +1,4 @@
-"""The DALI graph for a recipe, and the arrays that steer it through a batch's plan.
+"""The DALI graph for a compiled transform, and the arrays that steer it through a batch's plan.
 
 Each step of the plan becomes one operator, which computes just the window that the later steps
 need. So a crop has no operator: the decoder, or the step before, has given only that window.
@@ -16,7 +16,7 @@ from fastload import _core
 from fastload._device.buffers import as_images
 from fastload._engines.engine import CannotServe
 from fastload._ir import operations as ops
-from fastload._ir.compiled_transform import Plans, Recipe, StepKind, plan_for, roomy_side
+from fastload._ir.compiled_transform import CompiledTransform, Plans, StepKind, plan_for, roomy_side
 
 _BORDERS = {
     ops.BorderMode.CONSTANT: "pad",
@@ -60,15 +60,17 @@ class DecodingGraph:
 
 
 class Graph(DecodingGraph):
-    def __init__(self, recipe: Recipe, dtype: torch.dtype, channels_last: bool) -> None:
+    def __init__(
+        self, compiled: CompiledTransform, dtype: torch.dtype, channels_last: bool
+    ) -> None:
         """Raises CannotServe."""
-        if recipe.size is None:
+        if compiled.size is None:
             raise CannotServe("the size of the images depends on the file")
-        self._recipe = recipe
+        self._compiled = compiled
         self._channels_last = channels_last
-        self._levels = recipe.levels_as(dtype)
+        self._levels = compiled.levels_as(dtype)
         self.dtype = dtype if dtype in (torch.uint8, torch.float16) else torch.float32
-        self._stages = [(column, op) for column, op in enumerate(_stages(recipe)) if op]
+        self._stages = [(column, op) for column, op in enumerate(_stages(compiled)) if op]
         # The operator that normalises can mirror too.
         last = self._stages[-1][1] if self._stages else None
         fused = isinstance(last, ops.Flip) and last.horizontal
@@ -138,9 +140,9 @@ _BORDERED = ops.CenterCrop | ops.RandomCrop | ops.Pad | ops.Frame | ops.Fit
 _Stage = ops.Resampler | ops.Border | ops.Flip
 
 
-def _stages(recipe: Recipe) -> Iterator[_Stage | None]:
-    """The settings behind each step of the recipe's plans, and None for a crop."""
-    for op in recipe.operations:
+def _stages(compiled: CompiledTransform) -> Iterator[_Stage | None]:
+    """The settings behind each step of the compiled transform's plans, and None for a crop."""
+    for op in compiled.operations:
         if not isinstance(op, _RESIZES | _BORDERED | ops.Flip):
             raise CannotServe("the transform does more than crop, pad, flip, resize and normalise")
         if getattr(op, "filters", ()):

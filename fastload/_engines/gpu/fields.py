@@ -12,20 +12,22 @@ from fastload._engines.engine import FieldSpec, OutputSpec
 from fastload._engines.gpu.renderer import GpuRenderer
 from fastload._engines.selfcheck import Reference
 from fastload._ir import operations as ops
-from fastload._ir.compiled_transform import Recipe, every_operation
+from fastload._ir.compiled_transform import CompiledTransform, every_operation
 from fastload._ir.rendered import Rendered
 from fastload._ir.request import Request
 
 
-def is_looked_up(recipe: Recipe) -> bool:
+def is_looked_up(compiled: CompiledTransform) -> bool:
     """Whether its values may be labels. The kernels then give bytes, for its table."""
-    levels = recipe.levels
+    levels = compiled.levels
     is_line = not levels or (levels.is_line and levels.dtype.is_floating_point)
-    return not recipe.fractional and (recipe.channels == 1 or not is_line)
+    return not compiled.fractional and (compiled.channels == 1 or not is_line)
 
 
 def suits_kernels(spec: FieldSpec) -> bool:
-    return bool(spec.size) and (len(spec.recipes) == 1 or not any(map(is_looked_up, spec.recipes)))
+    return bool(spec.size) and (
+        len(spec.transforms) == 1 or not any(map(is_looked_up, spec.transforms))
+    )
 
 
 class GpuField:
@@ -33,17 +35,19 @@ class GpuField:
         self, spec: FieldSpec, is_traced: bool, cuda: Cuda, approximate_decode: bool
     ) -> None:
         """A traced image may be a mask, and its steps may hold any operation."""
-        recipes, form = spec.recipes, spec.form
+        transforms, output_spec = spec.transforms, spec.output_spec
         assert spec.size
-        self.has_labels = is_traced and is_looked_up(recipes[0])
-        self._levels = recipes[0].levels_as(form.dtype) if self.has_labels else None
+        self.has_labels = is_traced and is_looked_up(transforms[0])
+        self._levels = transforms[0].levels_as(output_spec.dtype) if self.has_labels else None
         if self.has_labels:
-            recipes = (dataclasses.replace(recipes[0], levels=None),)
-            form = dataclasses.replace(form, dtype=torch.uint8)
-        self.renderer = GpuRenderer(recipes, form, spec.size, cuda, approximate_decode, is_traced)
-        on_host = FieldSpec(recipes, OutputSpec(form.dtype, stacked=True), spec.size)
+            transforms = (dataclasses.replace(transforms[0], levels=None),)
+            output_spec = dataclasses.replace(output_spec, dtype=torch.uint8)
+        self.renderer = GpuRenderer(
+            transforms, output_spec, spec.size, cuda, approximate_decode, is_traced
+        )
+        on_host = FieldSpec(transforms, OutputSpec(output_spec.dtype, stacked=True), spec.size)
         self.reference = Reference(on_host, approximate_decode)
-        self._lacking = np.array([_lacks_a_kernel(recipe.operations) for recipe in recipes])
+        self._lacking = np.array([_lacks_a_kernel(compiled.operations) for compiled in transforms])
         self._checked = 0
 
     def has_new_passes(self) -> bool:
@@ -53,20 +57,20 @@ class GpuField:
 
     def without_kernels(self, request: Request) -> NDArray[np.bool_]:
         """The images with a step that has no kernel. csrc/jobs/window_job.cpp does those steps."""
-        numbers = request.recipe_numbers() if len(self._lacking) > 1 else 0 * request.rows
+        numbers = request.transform_numbers() if len(self._lacking) > 1 else 0 * request.rows
         lacking: NDArray[np.bool_] = self._lacking[numbers]
         return lacking | [*map(_lacks_a_kernel, request.steps)] if request.steps else lacking
 
     def finish(self, result: Rendered) -> None:
         """Call under the side stream."""
-        form, levels = self.renderer.form, self._levels
+        output_spec, levels = self.renderer.output_spec, self._levels
         if levels and isinstance(result.images, torch.Tensor):
-            if form.uploader:
-                result.images = form.uploader.convert(result.images, levels)
+            if output_spec.uploader:
+                result.images = output_spec.uploader.convert(result.images, levels)
             else:
                 result.images = levels.of_bytes(result.images, levels.values())
             result.ready = self.renderer.cuda.record_event()
-        if not form.stacked:
+        if not output_spec.stacked:
             result.images = list(result.images)
 
 

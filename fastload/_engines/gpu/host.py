@@ -1,4 +1,4 @@
-"""The GPU's stand-in while the kernels run in Triton's interpreter, where nothing is queued."""
+"""Replaces the GPU while the kernels run in Triton's interpreter, where nothing is queued."""
 
 import contextlib
 import sys

@@ -22,7 +22,7 @@ class PassKind(IntEnum):
     ADJUST = 4
     BLUR = 5
     ERASE = 6
-    RELIGHT = 7  # fastai's lighting, which no recipe has.
+    RELIGHT = 7  # fastai's lighting, which no compiled transform has.
 
 
 class Launch(NamedTuple):
@@ -39,7 +39,7 @@ class Schedule:
     launches: list[Launch]
     scratch_elements: int
     images: int
-    unfit: list[int]  # The samples that the recipe does not fit.
+    unfit: list[int]  # The samples that the compiled transform does not fit.
 
     def passes(self, launch: Launch) -> NDArray[np.void]:
         return self.words[launch.first :][: launch.passes * PASS_WORDS].view(_core.PASS)

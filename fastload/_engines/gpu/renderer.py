@@ -15,7 +15,7 @@ from fastload._engines.gpu.decoders.cpu import window_programs
 from fastload._engines.gpu.decoders.decoder import DecodedBatch
 from fastload._engines.gpu.passes import Launch, PassKind, Pixels, Schedule
 from fastload._ir import operations as ops
-from fastload._ir.compiled_transform import Recipe, every_operation
+from fastload._ir.compiled_transform import CompiledTransform, every_operation
 from fastload._ir.rendered import Rendered
 from fastload._ir.request import Request
 
@@ -25,8 +25,8 @@ _SURVEYED = ops.Adjustment.CONTRAST, ops.Adjustment.AUTOCONTRAST, ops.Adjustment
 class GpuRenderer:
     def __init__(
         self,
-        recipes: Sequence[Recipe],
-        form: OutputSpec,
+        transforms: Sequence[CompiledTransform],
+        output_spec: OutputSpec,
         size: ops.Size,
         cuda: Cuda,
         approximate_decode: bool = False,
@@ -34,16 +34,17 @@ class GpuRenderer:
     ) -> None:
         """`has_steps` is whether its requests do, which may then hold any operation."""
         self.cuda = cuda
-        self.programs = window_programs([x.operations for x in recipes], approximate_decode)
-        self._recipes = recipes
-        self.form = form
+        self.programs = window_programs([x.operations for x in transforms], approximate_decode)
+        self._transforms = transforms
+        self.output_spec = output_spec
         self.ways: set[int] = set()  # In which its batches have used the kernels.
-        self._shape = recipes[0].channels, *size
+        self._shape = transforms[0].channels, *size
         lines = [
-            (x.levels.scale, x.levels.bias) if x.levels else ((1,) * 3, (0,) * 3) for x in recipes
+            (x.levels.scale, x.levels.bias) if x.levels else ((1,) * 3, (0,) * 3)
+            for x in transforms
         ]
         self._lines = np.ravel(lines).tolist()
-        floats = has_steps or any(map(_needs_floats, recipes))
+        floats = has_steps or any(map(_needs_floats, transforms))
         self._between = torch.float32 if floats else torch.uint8
         # A batch's images lie in many tensors, so their addresses are given as offsets from this.
         self._anchor = cuda.empty((1,), torch.uint8)
@@ -57,7 +58,7 @@ class GpuRenderer:
             pixels,
             (height, width),
             channels,
-            self.form.channels_last,
+            self.output_spec.channels_last,
         )
         return Schedule(words, [Launch(*launch) for launch in launches], scratch, images, unfit)
 
@@ -67,11 +68,13 @@ class GpuRenderer:
         What a batch does need depends on its draws, and on whether the CPU has shrunk an image.
         """
         cuda = self.cuda
-        kinds = sorted({kind for recipe in self._recipes for kind in _possible_kinds(recipe)})
+        kinds = sorted(
+            {kind for compiled in self._transforms for kind in _possible_kinds(compiled)}
+        )
         launches = [Launch(kind, 0, 0, 1, is_later) for kind in kinds for is_later in (False, True)]
         with cuda.side_stream():
             table, scratch = cuda.empty((1,), torch.int32), cuda.empty((1,), self._between)
-            out = cuda.empty((1, self._shape[0], 1, 1), self.form.dtype)
+            out = cuda.empty((1, self._shape[0], 1, 1), self.output_spec.dtype)
             memory = launcher.KernelMemory(table, self._anchor, scratch, out)
             try:
                 launcher.launch(launches, memory)
@@ -96,28 +99,33 @@ class GpuRenderer:
         return result
 
     def _run(self, schedule: Schedule) -> torch.Tensor:
-        cuda, form, shape = self.cuda, self.form, (schedule.images, *self._shape)
+        cuda, output_spec, shape = self.cuda, self.output_spec, (schedule.images, *self._shape)
         words = cuda.pinned(schedule.words.nbytes).view(torch.int32)
         words.numpy()[:] = schedule.words
         table = cuda.empty((size_class(len(words)),), torch.int32)
         table[: len(words)].copy_(words, non_blocking=True)
         scratch = cuda.empty((size_class(schedule.scratch_elements),), self._between)
-        images = as_images(cuda.empty(shape, form.dtype), shape, form.dtype, form.channels_last)
+        images = as_images(
+            cuda.empty(shape, output_spec.dtype),
+            shape,
+            output_spec.dtype,
+            output_spec.channels_last,
+        )
         launcher.launch(
             schedule.launches, launcher.KernelMemory(table, self._anchor, scratch, images)
         )
         return images
 
 
-def _needs_floats(recipe: Recipe) -> bool:
+def _needs_floats(compiled: CompiledTransform) -> bool:
     """A blur does not round between its two passes."""
-    blurs = any(isinstance(op, ops.Blur) for op in every_operation(recipe.operations))
-    return recipe.fractional or blurs
+    blurs = any(isinstance(op, ops.Blur) for op in every_operation(compiled.operations))
+    return compiled.fractional or blurs
 
 
-def _possible_kinds(recipe: Recipe) -> Iterator[PassKind]:
+def _possible_kinds(compiled: CompiledTransform) -> Iterator[PassKind]:
     yield PassKind.GATHER
-    for op in every_operation(recipe.operations):
+    for op in every_operation(compiled.operations):
         if hasattr(op, "resampler"):
             yield PassKind.RESIZE
         elif isinstance(op, ops.Affine | ops.Perspective | ops.Warp):

@@ -43,6 +43,8 @@ class ResidentRows:
 
 
 def _middle_row(record: np.void) -> bytes:
-    (height, width), (down, across, _) = record["size"].tolist(), record["strides"].tolist()
-    first = int(record["address"]) + height // 2 * down
-    return ctypes.string_at(first + min(across, 0) * (width - 1), abs(across) * (width - 1) + 1)
+    (height, width), (vertical, horizontal, _) = record["size"].tolist(), record["strides"].tolist()
+    first = int(record["address"]) + height // 2 * vertical
+    return ctypes.string_at(
+        first + min(horizontal, 0) * (width - 1), abs(horizontal) * (width - 1) + 1
+    )

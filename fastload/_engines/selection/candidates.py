@@ -26,7 +26,7 @@ from fastload._engines.gpu.resident import ResidentRows
 from fastload._engines.selection import sample as samples
 from fastload._engines.selection import timing
 from fastload._engines.selection.verdicts import Verdict
-from fastload._ir.compiled_transform import Recipe
+from fastload._ir.compiled_transform import CompiledTransform
 from fastload._ir.operations import Size
 from fastload._ir.request import Request
 from fastload._runtime.threads import ThreadPools
@@ -35,8 +35,8 @@ from fastload._runtime.threads import ThreadPools
 @dataclass(frozen=True)
 class EngineConfig:
     name: str  # The `engine` argument.
-    recipes: tuple[Recipe, ...]
-    form: OutputSpec
+    transforms: tuple[CompiledTransform, ...]
+    output_spec: OutputSpec
     wants_gpu: bool  # Whether the batches end on a GPU, even if a collate_fn comes first.
     threads: int
     batch_size: int
@@ -46,12 +46,12 @@ class EngineConfig:
     pinned: str | None = None  # The engine of a saved state.
     deterministic: bool = False
     has_steps: bool = (
-        False  # Whether each image comes with its operations, and the recipe has none.
+        False  # Whether each image comes with its operations, and the compiled transform has none.
     )
 
     @property
     def spec(self) -> FieldSpec:
-        return FieldSpec(self.recipes, self.form, self.size)
+        return FieldSpec(self.transforms, self.output_spec, self.size)
 
     def cpu_engine(self, buffers: BufferPool) -> CpuEngine:
         return CpuEngine(self.approximate_decode, buffers)
@@ -64,7 +64,7 @@ class Candidates:
         """`sample` is from all over the dataset."""
         self.config = config
         self.sample = sample
-        self.cuda = config.form.uploader.cuda if config.form.uploader else Host()
+        self.cuda = config.output_spec.uploader.cuda if config.output_spec.uploader else Host()
         self._buffers = buffers
         self._pools = pools
         self._hybrid: GpuEngine | None = None
@@ -72,7 +72,7 @@ class Candidates:
     @functools.cached_property
     def few(self) -> tuple[Request, Pixels]:
         """The samples of the self-check, and their sizes."""
-        programs = window_programs([x.operations for x in self.config.recipes])
+        programs = window_programs([x.operations for x in self.config.transforms])
         return samples.few_of(self.sample, programs, self._pools)
 
     def require(self, name: str) -> None:
@@ -85,7 +85,7 @@ class Candidates:
             raise CannotServe(f"DALI is not installed (pip install {dali.package_name()})")
         if name == "nvjpeg" and not nvjpeg.installed():
             raise CannotServe("TorchCodec is not installed (pip install 'torchcodec>=0.16')")
-        if self.config.wants_gpu and not self.config.form.stacked:
+        if self.config.wants_gpu and not self.config.output_spec.stacked:
             raise CannotServe("its collate_fn, or batch_size=None, needs the samples on the host")
         if self.needs_kernels(name):
             obstacle = launcher.obstacle(self.cuda.device)
@@ -135,13 +135,13 @@ class Candidates:
     @functools.cached_property
     def _beyond_dali(self) -> str | None:
         """Why DALI's own operators cannot do the whole transform."""
-        recipes, form = self.config.recipes, self.config.form
+        transforms, output_spec = self.config.transforms, self.config.output_spec
         if self.config.has_steps:
             return "the dataset's own code draws the random choices"
-        if len(set(recipes)) > 1:
+        if len(set(transforms)) > 1:
             return "the datasets of the ConcatDataset have different transforms"
         try:
-            Graph(recipes[0], form.dtype, form.channels_last)
+            Graph(transforms[0], output_spec.dtype, output_spec.channels_last)
         except CannotServe as cause:
             return str(cause)
         return None
@@ -159,7 +159,9 @@ class Candidates:
 
     def _decoding(self, library: JpegLibrary) -> GpuEngine:
         self._checked_kernels()
-        stream = cuda.decoders_of(self.cuda.device) if self.config.form.uploader else self.cuda
+        stream = (
+            cuda.decoders_of(self.cuda.device) if self.config.output_spec.uploader else self.cuda
+        )
         return self._engine(library.name, [JpegDecoder(library, stream)], False)
 
     def _resident(self) -> GpuEngine:
@@ -178,7 +180,11 @@ class Candidates:
         if is_compiled:
             renderer.compile()
         few, pixels = self.few
-        if is_compiled and len(few.rows) and all(recipe.size for recipe in self.config.recipes):
+        if (
+            is_compiled
+            and len(few.rows)
+            and all(compiled.size for compiled in self.config.transforms)
+        ):
             large = samples.shrunk_on_the_cpu(few, renderer.programs, self._pools)
             if len(large.rows):
                 self._run(engine, large)

@@ -22,7 +22,7 @@ from fastload._engines.selection.candidates import Candidates, EngineConfig
 from fastload._engines.selection.sample import PortableRequest
 from fastload._engines.selection.verdicts import Verdict
 from fastload._runtime.threads import ThreadPools
-from fastload._runtime.warning_log import Notices
+from fastload._runtime.warning_log import WarningLog
 
 # For its start, and for each engine. Triton compiles for a few seconds, or longer on a slow disk.
 PATIENCE_SECONDS = 120.0
@@ -92,8 +92,8 @@ class Child:
 def started(candidates: Candidates) -> Iterator[Child]:
     """A child that has the same candidates, and a context on the GPU. Raises NoChild."""
     config = candidates.config
-    form = dataclasses.replace(config.form, uploader=None)
-    config = dataclasses.replace(config, form=form, holdings=None)
+    output_spec = dataclasses.replace(config.output_spec, uploader=None)
+    config = dataclasses.replace(config, output_spec=output_spec, holdings=None)
     with contextlib.ExitStack() as stack:
         ours, theirs = map(stack.enter_context, multiprocessing.Pipe())
         output = stack.enter_context(tempfile.TemporaryFile())
@@ -111,13 +111,13 @@ def started(candidates: Candidates) -> Iterator[Child]:
             theirs.close()
             child = Child(process, ours, output)
             child.answer()
-            refusal = child.ask((candidates.cuda.device, config, candidates.portable_sample()))
+            rejection = child.ask((candidates.cuda.device, config, candidates.portable_sample()))
         except OSError as error:
-            refusal = str(error)
+            rejection = str(error)
         except _Lost as lost:
-            refusal = lost.verdict.cause
-        if refusal:
-            raise NoChild(refusal)
+            rejection = lost.verdict.cause
+        if rejection:
+            raise NoChild(rejection)
         yield child
 
 
@@ -137,8 +137,10 @@ def serve(descriptor: int) -> None:
 
 
 def _candidates(device: torch.device, config: EngineConfig, sample: PortableRequest) -> Candidates:
-    uploader = Uploader(cuda.side_of(device), Notices())
+    uploader = Uploader(cuda.side_of(device), WarningLog())
     torch.cuda.set_device(device)
     uploader.cuda.drain()
-    config = dataclasses.replace(config, form=dataclasses.replace(config.form, uploader=uploader))
+    config = dataclasses.replace(
+        config, output_spec=dataclasses.replace(config.output_spec, uploader=uploader)
+    )
     return Candidates(config, BufferPool(), sample.open(), ThreadPools(config.threads))

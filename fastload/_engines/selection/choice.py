@@ -71,14 +71,14 @@ class EngineSelector:
 def _started(name: str, candidates: Candidates, reason: str) -> EngineSelection:
     """For an engine that was asked for. Raises whatever is wrong with it."""
     candidates.require(name)
-    if not candidates.config.form.uploader:
+    if not candidates.config.output_spec.uploader:
         return EngineSelection(candidates.start(name), reason)
     # Resident data goes through the hybrid engine's kernels, and has nothing else to try.
     tried, trials = "hybrid" if name == "resident" else name, Trials(candidates)
     verdict = trials.verdicts([tried], retries_faults=name != "resident")[tried]
     if verdict.cause and not verdict.may_pass:
         raise RuntimeError(verdict.cause)
-    return EngineSelection(candidates.start(name), reason, warnings=trials.notices)
+    return EngineSelection(candidates.start(name), reason, warnings=trials.warning_log)
 
 
 def _named(name: str, candidates: Candidates) -> EngineSelection:
@@ -99,7 +99,7 @@ def _resident(candidates: Candidates) -> EngineSelection:
     except (DoesNotFit, CacheError):
         raise
     except Exception as error:
-        cause, uploader = Verdict.of(error).cause, candidates.config.form.uploader
+        cause, uploader = Verdict.of(error).cause, candidates.config.output_spec.uploader
         lacks_triton = uploader and launcher.obstacle(uploader.cuda.device)
         if not uploader or (isinstance(error, CannotServe) and not lacks_triton):
             raise RuntimeError(f"resident=True cannot serve this loader: {cause}.") from error
@@ -123,7 +123,7 @@ class _Contest:
 
     def __init__(self, candidates: Candidates) -> None:
         self._candidates = candidates
-        self._trials = Trials(candidates) if candidates.config.form.uploader else None
+        self._trials = Trials(candidates) if candidates.config.output_spec.uploader else None
         self._left_out: dict[str, Verdict] = {}
 
     def run(self) -> EngineSelection:
@@ -136,9 +136,9 @@ class _Contest:
         if trials and any(x.is_fault and not x.may_pass for x in self._left_out.values()):
             choice.details.append(f"Delete {trials.place} to try again.")
             faults += choice.details[-1:] if faults else []
-        notice = [*(trials.notices if trials else []), *faults]
-        if notice:
-            choice.warnings.append(" ".join([f"Using the {choice.engine.name} engine.", *notice]))
+        warning = [*(trials.warning_log if trials else []), *faults]
+        if warning:
+            choice.warnings.append(" ".join([f"Using the {choice.engine.name} engine.", *warning]))
         return choice
 
     def _choose(self) -> EngineSelection:

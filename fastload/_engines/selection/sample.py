@@ -56,7 +56,7 @@ def areas(pixels: Pixels) -> NDArray[np.int64]:
 def shrunk_on_the_cpu(
     request: Request, programs: list[_core.Program], pools: ThreadPools
 ) -> Request:
-    """Samples of an image so large that the CPU begins the recipe, and other kernels go on."""
+    """Samples of an image so large that the CPU begins the transform, and other kernels go on."""
     request = request.select(np.arange(min(_LARGE_SAMPLES, len(request.rows))))
     # Each row is the one above it, moved by a pixel, so the image takes next to no memory.
     turns = np.arange(2 * _LARGE_SIDE)[:, None] / (90, 140, 230)

@@ -20,7 +20,7 @@ class Trials:
         self._candidates = candidates
         self.place = verdicts.place_for(candidates.cuda)
         self.has_run = False  # Otherwise every verdict was remembered.
-        self.notices: list[str] = []
+        self.warning_log: list[str] = []
         self._refusal: str | None = None  # Why there can be no child.
 
     def verdicts(
@@ -75,7 +75,7 @@ class Trials:
         except child.NoChild as error:
             self._refusal = str(error)
         if file.is_news("no child"):
-            self.notices.append(
+            self.warning_log.append(
                 f"No second process can use {self._candidates.cuda.device}, as in exclusive-"
                 f"process mode ({self._refusal}). So engines are tried in this one. If one ends "
                 "it, the next run leaves that engine out."
@@ -108,7 +108,7 @@ class Trials:
             ) from None
 
     def _workload(self) -> str:
-        """A digest of the recipes, the settings and the kind of data."""
+        """A digest of the compiled transforms, the settings and the kind of data."""
         config, sample = self._candidates.config, self._candidates.sample
         records, sizes = sample.sources.records, areas(self._candidates.few[1])
         kinds = [] if records is None else np.unique(records["kind"][sample.rows]).tolist()
@@ -116,8 +116,8 @@ class Trials:
         return verdicts.digest(
             (
                 (config.threads, config.batch_size),
-                (config.recipes, config.approximate_decode, config.has_steps and config.size),
-                (config.form.dtype, config.form.channels_last),
+                (config.transforms, config.approximate_decode, config.has_steps and config.size),
+                (config.output_spec.dtype, config.output_spec.channels_last),
                 (kinds, int(np.median(sizes) if len(sizes) else 0).bit_length(), sorted(suffixes)),
             )
         )

@@ -72,7 +72,7 @@ class VerdictFile:
     def __init__(self, place: Path) -> None:
         self.place = place
         self.workloads: dict[str, dict[str, Verdict]] = {}  # By a digest, and then by engine.
-        self.told: set[str] = set()  # What a notice has been given of.
+        self.told: set[str] = set()  # What a warning has been given of.
         self.unfinished: set[str] = set()  # Engines whose trial ended the process that began it.
         with contextlib.suppress(OSError, ValueError, TypeError, LookupError, AttributeError):
             saved = json.loads(place.read_bytes())

@@ -1,1 +1,1 @@
-"""fastai as one more capture. Only fastload.fastai imports this."""
+"""Adapts fastai's loaders to the pipeline. Only fastload.fastai imports this."""

@@ -1,30 +1,30 @@
-"""Serves a loader of fastai's own class, in place."""
+"""Serves a loader of fastai's own class, in position."""
 
 import weakref
 from typing import Any
 
 from fastload._integrations.fastai.data.loader import accelerate, stock_state
-from fastload._integrations.fastai.data.loader_state import Service
+from fastload._integrations.fastai.data.loader_state import FastaiLoaderState
 from fastload._integrations.install import switch
 
-_adopted = weakref.WeakSet[Any]()
+_patched = weakref.WeakSet[Any]()
 
 
-class _AdoptedService(Service):
-    is_adopted = True
+class _PatchedLoaderState(FastaiLoaderState):
+    is_patched = True
 
     def take(self, dl: Any) -> None:
-        _adopted.add(dl)
+        _patched.add(dl)
 
 
-def adopt(dl: Any) -> None:
-    accelerate(dl, _AdoptedService({}))
+def patch_loader(dl: Any) -> None:
+    accelerate(dl, _PatchedLoaderState({}))
 
 
 def _give_back() -> None:
-    for dl in _adopted:
+    for dl in _patched:
         dl.__dict__, dl.__class__ = stock_state(dl), dl._stock
-    _adopted.clear()
+    _patched.clear()
 
 
 switch.on_turning_off.append(_give_back)

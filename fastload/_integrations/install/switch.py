@@ -26,7 +26,7 @@ _FASTAI = (2, 8)
 _settings: dict[str, Any] = {}
 _patches: list[tuple[type, str, Any, Any]] = []  # With what was there before, and ours.
 _awaited: set[str] = set()  # Modules that have an import hook, which cannot be cancelled.
-on_turning_off: list[Callable[[], None]] = []  # Gives back the loaders that have been adopted.
+on_turning_off: list[Callable[[], None]] = []  # Gives back the loaders that have been patched.
 
 
 def settings() -> dict[str, Any]:
@@ -105,19 +105,19 @@ def _is_known_fastai() -> bool:
     return release(getattr(sys.modules.get("fastai"), "__version__", None)) == _FASTAI
 
 
-def adopt(loader: Any) -> bool:
+def patch_loader(loader: Any) -> bool:
     """Takes over a loader of torch's or fastai's if that is wanted, and says whether it has."""
     if isinstance(loader, _torchs()):
-        is_ours = getattr(vars(loader).get("_fastload"), "is_adopted", True) is False
+        is_ours = getattr(vars(loader).get("_fastload"), "is_patched", True) is False
         is_ours |= hasattr(type(loader), "_is_always_stock")
         if is_ours or not _is_wanted(loader.dataset, loader.collate_fn):
             return False
         from fastload._integrations.install import torch_loaders
 
-        torch_loaders.adopt(loader)
+        torch_loaders.patch_loader(loader)
         return True
     load = sys.modules.get("fastai.data.load")
-    is_stock = load and isinstance(loader, load.DataLoader) and "_service" not in vars(loader)
+    is_stock = load and isinstance(loader, load.DataLoader) and "_loader_state" not in vars(loader)
     # A DistributedDL takes its batches from the loader within.
     if not is_stock or "dl" in vars(loader) or not _is_wanted(loader.dataset):
         return False
@@ -126,7 +126,7 @@ def adopt(loader: Any) -> bool:
         return False
     from fastload._integrations.install import fastai_loaders
 
-    fastai_loaders.adopt(loader)
+    fastai_loaders.patch_loader(loader)
     return True
 
 
@@ -134,9 +134,9 @@ def _explain(loader: Any) -> Any:
     """What fastload will run where in the next epoch, and why."""
     from fastload._pipeline.explanation import Explanation
 
-    if not adopt(loader):
+    if not patch_loader(loader):
         return Explanation("stock", ["Engine: stock, because it loads no images."])
-    return loader.explain() if "_service" in vars(loader) else loader._fastload.explain(loader)
+    return loader.explain() if "_loader_state" in vars(loader) else loader._fastload.explain(loader)
 
 
 def _into_torch(module: ModuleType) -> None:
@@ -147,12 +147,12 @@ def _into_torch(module: ModuleType) -> None:
 
     @functools.wraps(get_iterator)
     def _get_iterator(loader: Any) -> Any:
-        return loader._fastload.iterator(loader) if adopt(loader) else get_iterator(loader)
+        return loader._fastload.iterator(loader) if patch_loader(loader) else get_iterator(loader)
 
     @functools.wraps(iterate)
     def __iter__(loader: Any) -> Any:
         has_workers = type(vars(loader).get("_iterator")) is module._MultiProcessingDataLoaderIter
-        if has_workers and adopt(loader):  # They persist from before install().
+        if has_workers and patch_loader(loader):  # They persist from before install().
             loader._iterator = None
         return iterate(loader)
 
@@ -162,7 +162,7 @@ def _into_torch(module: ModuleType) -> None:
     def __init__(iterator: Any, loader: Any) -> None:
         begin(iterator, loader)
         is_foreign = not type(iterator).__module__.startswith(("torch.", "fastload."))
-        if is_foreign and isinstance(loader, module.DataLoader) and adopt(loader):
+        if is_foreign and isinstance(loader, module.DataLoader) and patch_loader(loader):
             iterator._dataset = loader._fastload.wrapped_dataset(loader)
 
     _patch(module._BaseDataLoaderIter, "__init__", __init__)
@@ -179,9 +179,9 @@ def _into_fastai(module: ModuleType) -> None:
     @functools.wraps(original)
     def __iter__(loader: Any) -> Any:
         if "dl" in vars(loader):
-            adopt(loader.dl)
-        # An adopted loader's own __iter__ would run a subclass's a second time.
-        return loader.metered(original(loader)) if adopt(loader) else original(loader)
+            patch_loader(loader.dl)
+        # An patched loader's own __iter__ would run a subclass's a second time.
+        return loader.metered(original(loader)) if patch_loader(loader) else original(loader)
 
     _patch(module.DataLoader, "__iter__", __iter__)
     _patch(module.DataLoader, "explain", _explain)

@@ -7,15 +7,15 @@ from fastload._compile.naming import described
 from fastload._integrations.install import switch
 from fastload._pipeline.config import Options
 from fastload._pipeline.iteration.iterator import LoaderIterator
-from fastload._pipeline.loader_state import Session
+from fastload._pipeline.loader_state import LoaderState
 from fastload._pipeline.wrapping import wrap_dataset
 from fastload._runtime.installation import DEFAULTS
 
-_adopted = weakref.WeakValueDictionary[int, Any]()
+_patched = weakref.WeakValueDictionary[int, Any]()
 
 
-class AdoptedSession(Session):
-    is_adopted = True
+class PatchedLoaderState(LoaderState):
+    is_patched = True
     _wrapped: tuple[Options, Any] | None = None
 
     def _take(self, loader: Any, options: dict[str, Any]) -> dict[str, Any]:
@@ -29,7 +29,7 @@ class AdoptedSession(Session):
         if not (self._wrapped and self._wrapped[0] == options):
             kept = {x: getattr(options, x) for x in ("cache", "approximate_decode", "threads")}
             if options != Options.of(kept):
-                self.builder.notices.once(
+                self.builder.warning_log.once(
                     f"{described(loader)} has an iterator of its own, so of the options only the "
                     "cache, approximate decoding and the threads apply to it."
                 )
@@ -41,18 +41,18 @@ class AdoptedSession(Session):
         return type(None), ()
 
 
-def adopt(loader: Any) -> None:
-    if _adopted.get(id(loader)) is not loader:  # A copy would share the original's session.
-        vars(loader)["_fastload"] = AdoptedSession(loader, {"device": "auto", **DEFAULTS})
-        _adopted[id(loader)] = loader
+def patch_loader(loader: Any) -> None:
+    if _patched.get(id(loader)) is not loader:  # A copy would share the original's state.
+        vars(loader)["_fastload"] = PatchedLoaderState(loader, {"device": "auto", **DEFAULTS})
+        _patched[id(loader)] = loader
 
 
 def _give_back() -> None:
-    for loader in _adopted.values():
+    for loader in _patched.values():
         del vars(loader)["_fastload"]
         if isinstance(loader._iterator, LoaderIterator):  # Of persistent workers.
             loader._iterator = None
-    _adopted.clear()
+    _patched.clear()
 
 
 switch.on_turning_off.append(_give_back)

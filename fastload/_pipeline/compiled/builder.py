@@ -11,21 +11,21 @@ from fastload import _core
 from fastload._cache.format.catalog import Maps
 from fastload._cache.read.binding import Binder
 from fastload._compile import workers
-from fastload._compile.datasets import table as capture
-from fastload._compile.datasets.guard import DatasetWatch
-from fastload._compile.datasets.leaves import Captured, Leaf
+from fastload._compile.datasets import table as compiling
+from fastload._compile.datasets.guard import DatasetGuard
+from fastload._compile.datasets.leaves import Leaf, Precompiled
 from fastload._compile.datasets.table import Part, Table, Tensors
 from fastload._device.buffers import BufferPool
 from fastload._device.resident import ResidentTensors
 from fastload._engines.gpu.resident import ResidentRows
 from fastload._ir import draws
-from fastload._ir.compiled_transform import Recipe
+from fastload._ir.compiled_transform import CompiledTransform
 from fastload._ir.errors import Unsupported
 from fastload._ir.operations import Size
 from fastload._ir.request import Request
 from fastload._ir.sources import Indexing, Sources, have_pixels
 from fastload._pipeline.choices import Choices, ask_for_workers
-from fastload._pipeline.compiled.fetcher import SeenDraws, TableFetcher
+from fastload._pipeline.compiled.fetcher import CompiledFetcher, SeenDraws
 from fastload._pipeline.compiled.reading import Reading
 from fastload._pipeline.compiled.tensors import TensorFetcher
 from fastload._pipeline.config import Config, current_folder
@@ -55,8 +55,8 @@ class KnownDatasets:
         """The pipeline of a dataset that fits into a table. None for any other."""
         config = pipeline.config
         dataset, options = config.dataset, config.options
-        if tensors := capture.capture_tensors(dataset):
-            return _watching(self._gathered(pipeline, tensors), None)
+        if tensors := compiling.compile_tensors(dataset):
+            return _guarded(self._gathered(pipeline, tensors), None)
         # Persistent workers would have the dataset as it was when they started.
         found = self._at_start if config.has_workers else self._read(dataset, same_samples)
         self._at_start = found if config.workers.persistent_workers else None
@@ -76,21 +76,21 @@ class KnownDatasets:
             attached = self._binder.attach(options.cache, indexing, leaves, parts, options.resident)
             leaves, pipeline = attached.leaves, pipeline.with_cache(attached)
             freshness = attached.freshness
-        table = capture.assemble(indexing, leaves, parts, self.folder)
-        recipes = tuple(part.transform.recipe for part in table.parts)
+        table = compiling.assemble(indexing, leaves, parts, self.folder)
+        transforms = tuple(part.transform.compiled for part in table.parts)
         held = ResidentRows.of(table.sources, indexing.all_rows()) if options.resident else None
-        size = _common_size(table.sources, recipes)
+        size = _common_size(table.sources, transforms)
         sampler = functools.partial(some_samples, table)
-        sizes = {size or recipe.size or (0, 0) for recipe in recipes}
-        if not isinstance(dataset, Captured):
+        sizes = {size or compiled.size or (0, 0) for compiled in transforms}
+        if not isinstance(dataset, Precompiled):
             pipeline = self._choices.with_collation(pipeline, min(h * w for h, w in sizes))
-        choice = self._choices.engine_for(pipeline, recipes, size, held, pinned, sampler)
+        choice = self._choices.engine_for(pipeline, transforms, size, held, pinned, sampler)
         pipeline = pipeline.with_engine(choice)
         assert pipeline.engine
         read_ahead = None
         if any(isinstance(x, Maps) for x in table.sources.memories) and not held:
             read_ahead = ReadAhead(Blocks.of(getattr(config.sampler, "sampler", None), indexing))
-        fetcher = TableFetcher(
+        fetcher = CompiledFetcher(
             table,
             pipeline.engine,
             choice.spec,
@@ -100,7 +100,7 @@ class KnownDatasets:
             self._files,
             self._seen,
         )
-        return _watching(
+        return _guarded(
             dataclasses.replace(pipeline, fetcher=fetcher, listing=listing), same_samples
         )
 
@@ -118,8 +118,8 @@ class KnownDatasets:
     def _read(self, dataset: Any, same_samples: Pipeline | None) -> _Reading | None:
         listing, self.obstacle = same_samples.listing if same_samples else None, ""
         try:
-            listing = listing or capture.capture_leaves(dataset)
-            return listing, capture.capture_parts(listing[1])
+            listing = listing or compiling.compile_leaves(dataset)
+            return listing, compiling.compile_parts(listing[1])
         except Unsupported as cause:
             self.obstacle = str(cause) if listing else ""
             return None
@@ -154,34 +154,34 @@ def some_samples(table: Table, count: int) -> Request:
     length = table.indexing.length
     rows = table.indexing.resolve(np.arange(0, length, max(-(-length // count), 1)))
     rows = rows[rows >= 0]  # A bad index is for its own batch to raise.
-    request, recipes = Request(table.sources, rows), [x.transform.recipe for x in table.parts]
-    if all(recipe.size and not recipe.is_random for recipe in recipes):
+    request, transforms = Request(table.sources, rows), [x.transform.compiled for x in table.parts]
+    if all(compiled.size and not compiled.is_random for compiled in transforms):
         return request
     sizes = Reading(request, None, None).result()[1]
-    return draws.with_examples(request, [recipe.program for recipe in recipes], sizes)
+    return draws.with_examples(request, [compiled.program for compiled in transforms], sizes)
 
 
-def _common_size(sources: Sources, recipes: tuple[Recipe, ...]) -> Size | None:
-    """The size of every result, if the recipes tell, or the originals are known to be alike."""
+def _common_size(sources: Sources, transforms: tuple[CompiledTransform, ...]) -> Size | None:
+    """The size of every result, if the transforms tell, or the originals are known to be alike."""
     records = sources.records
-    if all(recipe.size for recipe in recipes):
-        return recipes[0].size if len({recipe.size for recipe in recipes}) == 1 else None
+    if all(compiled.size for compiled in transforms):
+        return transforms[0].size if len({compiled.size for compiled in transforms}) == 1 else None
     if records is None or not len(records):
         return None
     first = records["original_size"][0]
     if not have_pixels(records).all() or (records["original_size"] != first).any():
         return None
-    sizes = {recipe.size_for((int(first[0]), int(first[1]))) for recipe in recipes}
+    sizes = {compiled.size_for((int(first[0]), int(first[1]))) for compiled in transforms}
     return sizes.pop() if len(sizes) == 1 else None
 
 
-def _watching(pipeline: Pipeline, same_samples: Pipeline | None) -> Pipeline:
-    config, watch = pipeline.config, same_samples and same_samples.watch
-    if config.workers.num_workers or isinstance(config.dataset, Captured):
+def _guarded(pipeline: Pipeline, same_samples: Pipeline | None) -> Pipeline:
+    config, guard = pipeline.config, same_samples and same_samples.guard
+    if config.workers.num_workers or isinstance(config.dataset, Precompiled):
         return pipeline
-    if watch:
-        watch.accept_transforms()
-    return dataclasses.replace(pipeline, watch=watch or DatasetWatch(config.dataset))
+    if guard:
+        guard.accept_transforms()
+    return dataclasses.replace(pipeline, guard=guard or DatasetGuard(config.dataset))
 
 
 def _sets_up_workers(config: Config) -> bool:

@@ -12,7 +12,7 @@ from torch.utils.data import default_collate, default_convert
 
 from fastload import _core
 from fastload._cache.read.freshness import Freshness, check_all
-from fastload._compile.datasets.leaves import Captured, SelfCollating
+from fastload._compile.datasets.leaves import Precompiled, SelfCollating
 from fastload._compile.datasets.table import Part, Table
 from fastload._engines.engine import Engine, FieldSpec, SizeMismatch
 from fastload._ir import placeholders
@@ -26,7 +26,7 @@ from fastload._pipeline.compiled.reading import Reading
 from fastload._pipeline.compiled.speculation import Lane, Speculation
 from fastload._pipeline.config import Config
 from fastload._pipeline.generators import GeneratorSet, SavedGenerators, WorkerGenerators
-from fastload._pipeline.pending import Failure, Field, Order, PendingBatch
+from fastload._pipeline.pending import BatchIndices, Failure, Field, PendingBatch
 from fastload._pipeline.read_ahead import ReadAhead
 from fastload._runtime.threads import ThreadPools
 
@@ -45,7 +45,7 @@ class SeenDraws:
     between_images: bool = False
 
 
-class TableFetcher:
+class CompiledFetcher:
     def __init__(
         self,
         table: Table,
@@ -62,25 +62,27 @@ class TableFetcher:
         self.table = table
         self.transforms_labels = any(part.target_transform is not None for part in table.parts)
         self.seen = seen
-        is_captured = isinstance(dataset, Captured)
-        has_collate_fn = not is_captured and config.collate_fn not in (
+        is_precompiled = isinstance(dataset, Precompiled)
+        has_collate_fn = not is_precompiled and config.collate_fn not in (
             default_collate,
             default_convert,
         )
         self.runs_user_code = self.transforms_labels or has_collate_fn
-        self.workers: int = dataset.num_workers if is_captured else config.workers.num_workers
+        self.workers: int = dataset.num_workers if is_precompiled else config.workers.num_workers
         self._initial_states = (
             dataset.initial_states
-            if is_captured
+            if is_precompiled
             else functools.partial(
                 generators.initial_states, config.workers.worker_init_fn, self.workers
             )
         )
-        self._which = [*map(any, zip(*(recipe.generators for recipe in spec.recipes), strict=True))]
+        self._which = [
+            *map(any, zip(*(compiled.generators for compiled in spec.transforms), strict=True))
+        ]
         self.spec = spec
         self._lanes: list[Lane] = []
         self._engine = engine
-        pixel_bytes = spec.recipes[0].channels * spec.form.dtype.itemsize
+        pixel_bytes = spec.transforms[0].channels * spec.output_spec.dtype.itemsize
         self._image_bytes = spec.size and pixel_bytes * spec.size[0] * spec.size[1]
         self._read_ahead = read_ahead
         self._freshness = freshness
@@ -105,47 +107,52 @@ class TableFetcher:
             ]
         self._lanes = [Lane(each, self._which) for each in sets]
 
-    def fetch(self, order: Order, pools: ThreadPools) -> PendingBatch:
-        rows = self.table.indexing.resolve(order.indices)
+    def fetch(self, batch_indices: BatchIndices, pools: ThreadPools) -> PendingBatch:
+        rows = self.table.indexing.resolve(batch_indices.indices)
         is_sound = all(part.audit.passes() for part in self.table.parts)
-        places = np.flatnonzero(rows >= 0) if is_sound else np.arange(0)
-        lane = self._lanes[(order.number - 1) % len(self._lanes)]
-        batch = _TableBatch(order, self, rows, places, lane)
-        batch.nbytes = self._image_bytes and self._image_bytes * len(places)
+        offsets = np.flatnonzero(rows >= 0) if is_sound else np.arange(0)
+        lane = self._lanes[(batch_indices.number - 1) % len(self._lanes)]
+        batch = _CompiledBatch(batch_indices, self, rows, offsets, lane)
+        batch.nbytes = self._image_bytes and self._image_bytes * len(offsets)
         if not is_sound:
-            batch.report = Rendered([], notices={"audit": _AUDIT_FAILED})
-        if not len(places):
+            batch.report = Rendered([], warning_log={"audit": _AUDIT_FAILED})
+        if not len(offsets):
             return batch
-        request = Request(self.table.sources, rows[places])
+        request = Request(self.table.sources, rows[offsets])
         if self._freshness and (records := request.sources.records) is not None:
-            notices = check_all(self._freshness, records, request.rows, pools)
-            batch.report = Rendered([], notices=notices) if notices else None
+            warning_log = check_all(self._freshness, records, request.rows, pools)
+            batch.report = Rendered([], warning_log=warning_log) if warning_log else None
         if self._read_ahead:
-            self._read_ahead.request(request.sources, request.rows, pools, order.indices)
+            self._read_ahead.request(request.sources, request.rows, pools, batch_indices.indices)
         if self._guards:
             request, batch.guards = self._guards.guard(request, pools)
         if any(self._which) or not self.spec.size:
             reading = Reading(request, pools, self._buffers)
             batch.result = batch.speculation = Speculation(reading, self._engine, self.spec, pools)
-            lane.add(order.number, batch.speculation)
+            lane.add(batch_indices.number, batch.speculation)
         else:
             batch.result = self._engine.submit(request, [self.spec], pools)
         return batch
 
 
-class _TableBatch(PendingBatch):
+class _CompiledBatch(PendingBatch):
     def __init__(
-        self, order: Order, fetcher: TableFetcher, rows: Rows, places: Rows, lane: Lane
+        self,
+        batch_indices: BatchIndices,
+        fetcher: CompiledFetcher,
+        rows: Rows,
+        offsets: Rows,
+        lane: Lane,
     ) -> None:
-        super().__init__(order)
-        self.fields = [Field(places)]
+        super().__init__(batch_indices)
+        self.fields = [Field(offsets)]
         self.guards: list[Guard] = []
         self.speculation: Speculation | None = None
         self._fetcher = fetcher
         self._table = fetcher.table
         self._rows = rows
         self._lane = lane
-        self._labels: dict[int, Any] = {}  # From target_transform, by place.
+        self._labels: dict[int, Any] = {}  # From target_transform, by offset.
         self._finished: dict[int, Any] = {}  # Samples that the dataset itself has made.
 
     def is_stale(self) -> bool:
@@ -165,7 +172,7 @@ class _TableBatch(PendingBatch):
                 yield
         finally:
             if self.speculation:
-                self._lane.end_turn(self.order.number)
+                self._lane.end_turn(self.batch_indices.number)
 
     def prepare(self) -> None:
         """Moves the generators on, and runs the user's code, as torch would for this batch."""
@@ -186,66 +193,68 @@ class _TableBatch(PendingBatch):
 
     def _run_in_order(self, failed: dict[int, Exception]) -> dict[int, tuple[bytes, Size | None]]:
         """Goes sample by sample, up to an error. Returns what it has drawn, by image."""
-        images = {place: image for image, place in enumerate(self.fields[0].owners.tolist())}
+        images = {offset: image for image, offset in enumerate(self.fields[0].owners.tolist())}
         sizes, redrawn = self.speculation and self.speculation.reading.result()[1].tolist(), {}
-        for place in range(self.count):
-            image = images.get(place)
+        for offset in range(self.count):
+            image = images.get(offset)
             try:
                 # The dataset has its own error for a bad index or too small an image, or it takes
                 # them.
                 if image is None or isinstance(failed.get(image), SizeMismatch):
-                    self._finished[place] = self.spare(place)()
+                    self._finished[offset] = self.spare(offset)()
                 elif image in failed:
-                    self.fail(place, failed[image])
+                    self.fail(offset, failed[image])
                 else:
-                    part = self._part(place)
+                    part = self._part(offset)
                     if sizes:
-                        redrawn[image] = self._lane.draw_now(part.transform.recipe, sizes[image])
+                        redrawn[image] = self._lane.draw_now(part.transform.compiled, sizes[image])
                     if part.target_transform is not None:
-                        self._labels[place] = part.target_transform(self._label(place))
+                        self._labels[offset] = part.target_transform(self._label(offset))
             except Exception as error:
-                self.fail(place, error)
+                self.fail(offset, error)
             if self.failures and not self._fetcher.skips_errors:
                 break
         return redrawn
 
-    def fail(self, place: int, error: Exception, file: Any = None) -> None:
-        if place not in self._finished and place not in self.failures:
-            self.failures[place] = Failure.of(self.order.indices[place], self._file(place), error)
+    def fail(self, offset: int, error: Exception, file: Any = None) -> None:
+        if offset not in self._finished and offset not in self.failures:
+            self.failures[offset] = Failure.of(
+                self.batch_indices.indices[offset], self._file(offset), error
+            )
 
-    def columns(self, places: Rows) -> Any | None:
-        labels, rows = self._table.labels, self._rows[places]
+    def columns(self, offsets: Rows) -> Any | None:
+        labels, rows = self._table.labels, self._rows[offsets]
         if isinstance(labels, SelfCollating):
             return [placeholders.FIRST, labels.gather(rows)]
         if isinstance(labels, np.ndarray) and not self._fetcher.transforms_labels:
             return [placeholders.FIRST, torch.from_numpy(labels[rows])]
         # As a field of a sample, since that decides whether strings end in a list or a tuple.
-        return [placeholders.FIRST, *default_collate([(self._label(x),) for x in places.tolist()])]
+        return [placeholders.FIRST, *default_collate([(self._label(x),) for x in offsets.tolist()])]
 
-    def sample(self, place: int, images: dict[int, list[torch.Tensor]]) -> Any:
-        if place in self._finished:
-            return self._finished[place]
-        transform = self._part(place).transform
-        image, kind = images[0][0].to(transform.recipe.dtype), transform.image_type
-        return image if kind is torch.Tensor else image.as_subclass(kind), self._label(place)
+    def sample(self, offset: int, images: dict[int, list[torch.Tensor]]) -> Any:
+        if offset in self._finished:
+            return self._finished[offset]
+        transform = self._part(offset).transform
+        image, kind = images[0][0].to(transform.compiled.dtype), transform.image_type
+        return image if kind is torch.Tensor else image.as_subclass(kind), self._label(offset)
 
-    def spare(self, place: int) -> Callable[[], Any]:
-        index = self.order.indices[place]
+    def spare(self, offset: int) -> Callable[[], Any]:
+        index = self.batch_indices.indices[offset]
         return functools.partial(
             _from_the_dataset, self._fetcher.dataset, index, self._lane.generators
         )
 
-    def _label(self, place: int) -> Any:
-        if place in self._labels:
-            return self._labels[place]
-        label = self._table.labels[self._rows[place]]
+    def _label(self, offset: int) -> Any:
+        if offset in self._labels:
+            return self._labels[offset]
+        label = self._table.labels[self._rows[offset]]
         return int(label) if isinstance(self._table.labels, np.ndarray) else label
 
-    def _part(self, place: int) -> Part:
-        return self._table.parts[int(self._table.sources.parts[self._rows[place]])]
+    def _part(self, offset: int) -> Part:
+        return self._table.parts[int(self._table.sources.parts[self._rows[offset]])]
 
-    def _file(self, place: int) -> Any:
-        return self._table.sources.files[self._rows[place]] if self._rows[place] >= 0 else None
+    def _file(self, offset: int) -> Any:
+        return self._table.sources.files[self._rows[offset]] if self._rows[offset] >= 0 else None
 
 
 def _from_the_dataset(dataset: Any, index: Any, generators: GeneratorSet) -> Any:

@@ -21,7 +21,7 @@ Guard = Callable[[], bool]  # Whether what it guards is unchanged.
 
 # For a file. A local disk answers in less time than it takes to wake a thread.
 _SLOW_SECONDS = 10e-6
-_KEY, _UNSETTLED = slice(2), 4  # Columns of _core.stamps().
+_KEY, _UNSETTLED = slice(2), 4  # Columns of _core.fingerprints().
 
 
 class SourceGuards:
@@ -52,7 +52,7 @@ class SourceGuards:
 
     def _fingerprints(self, files: list[Any], pools: ThreadPools) -> NDArray[np.int64]:
         start = time.perf_counter()
-        found = _core.stamps(pools.stamp_pool() if self._is_slow else None, files)
+        found = _core.fingerprints(pools.fingerprint_pool() if self._is_slow else None, files)
         self._is_slow = time.perf_counter() - start > _SLOW_SECONDS * len(files)
         return found
 

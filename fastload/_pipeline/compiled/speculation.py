@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from fastload._engines.engine import Engine, FieldSpec, Promise
 from fastload._ir import draws
-from fastload._ir.compiled_transform import Recipe
+from fastload._ir.compiled_transform import CompiledTransform
 from fastload._ir.draws import States
 from fastload._ir.errors import without_frames
 from fastload._ir.operations import Size
@@ -43,8 +43,10 @@ class _Work(NamedTuple):
     def run(self, before: "States | Future[Drawn]") -> Drawn:
         request, sizes = self.reading.result()
         states = before.result().after if isinstance(before, Future) else before
-        programs = [recipe.program for recipe in self.spec.recipes]
-        params, after, results = draws.draw_batch(programs, request.recipe_numbers(), sizes, states)
+        programs = [compiled.program for compiled in self.spec.transforms]
+        params, after, results = draws.draw_batch(
+            programs, request.transform_numbers(), sizes, states
+        )
         return self.render(params, results, after)
 
     def render(self, params: list[bytes], sizes: NDArray[np.int32], after: States) -> Drawn:
@@ -109,7 +111,7 @@ class Lane:
     """The undelivered batches that draw from one set of generators, in their order."""
 
     def __init__(self, generators: GeneratorSet, which: Sequence[bool]) -> None:
-        """`which` are the generators that the recipes use."""
+        """`which` are the generators that the compiled transforms use."""
         self.generators, self._which = generators, which
         self._assumed: States | None = None  # What the first of the batches is drawn from.
         self._waiting: dict[int, Speculation] = {}  # By the batch's number.
@@ -133,10 +135,10 @@ class Lane:
         """Another thread may have drawn while this one waited for the first batch."""
         return self.generators.is_private or self.generators.read(self._which) == self._assumed
 
-    def draw_now(self, recipe: Recipe, size: Size) -> tuple[bytes, Size | None]:
+    def draw_now(self, compiled: CompiledTransform, size: Size) -> tuple[bytes, Size | None]:
         """One image's parameters and the size of its result. It moves the generators on."""
-        before = self.generators.read(recipe.generators)
-        params, after, result = draws.draw_one(recipe.program, size, before)
+        before = self.generators.read(compiled.generators)
+        params, after, result = draws.draw_one(compiled.program, size, before)
         self.generators.write(after)
         return params, result
 

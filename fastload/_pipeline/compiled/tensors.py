@@ -16,7 +16,7 @@ from fastload._engines import jobs
 from fastload._ir.rendered import Rendered
 from fastload._ir.sources import Rows
 from fastload._pipeline.config import Config
-from fastload._pipeline.pending import Failure, Order, PendingBatch
+from fastload._pipeline.pending import BatchIndices, Failure, PendingBatch
 from fastload._runtime.threads import ThreadPools
 
 _WORTH_POOLING = 1 << 16
@@ -42,11 +42,11 @@ class TensorFetcher:
         self._buffers = buffers
         self._sample_bytes = sum(tensor[:1].nbytes for tensor in table.tensors)
 
-    def fetch(self, order: Order, pools: ThreadPools) -> PendingBatch:
-        rows = self._table.indexing.resolve(order.indices)
-        batch = _TensorBatch(order, self, rows if len(rows) and rows.min() >= 0 else None)
+    def fetch(self, batch_indices: BatchIndices, pools: ThreadPools) -> PendingBatch:
+        rows = self._table.indexing.resolve(batch_indices.indices)
+        batch = _TensorBatch(batch_indices, self, rows if len(rows) and rows.min() >= 0 else None)
         batch.nbytes = 0 if self.resident else len(rows) * self._sample_bytes
-        jobs.require_room(len(rows), batch.nbytes, pools)
+        jobs.require_memory(len(rows), batch.nbytes, pools)
         if batch.rows is not None and self._works_ahead and not self.resident:
             batch.result = pools.finishers.submit(self.gather, rows)
         return batch
@@ -75,8 +75,10 @@ class _TensorBatch(PendingBatch):
 
     is_placed = False
 
-    def __init__(self, order: Order, fetcher: TensorFetcher, rows: Rows | None) -> None:
-        super().__init__(order)
+    def __init__(
+        self, batch_indices: BatchIndices, fetcher: TensorFetcher, rows: Rows | None
+    ) -> None:
+        super().__init__(batch_indices)
         self.rows = rows
         self._fetcher = fetcher
         self._samples: dict[int, Any] = {}
@@ -85,23 +87,25 @@ class _TensorBatch(PendingBatch):
         return []
 
     def prepare(self) -> None:
-        for place, index in enumerate(self.order.indices if self.rows is None else ()):
+        for offset, index in enumerate(self.batch_indices.indices if self.rows is None else ()):
             try:
-                self._samples[place] = self.spare(place)()
+                self._samples[offset] = self.spare(offset)()
             except Exception as error:
-                self.failures[place] = Failure.of(index, None, error)
+                self.failures[offset] = Failure.of(index, None, error)
                 if not self._fetcher.skips_errors:
                     break
 
-    def columns(self, places: Rows) -> Any | None:
+    def columns(self, offsets: Rows) -> Any | None:
         if self.rows is None:
             return None
         if self._fetcher.resident:
             return self._fetcher.resident.gather(torch.from_numpy(self.rows))
         return self.result.result() if self.result else self._fetcher.gather(self.rows)
 
-    def sample(self, place: int, images: dict[int, list[torch.Tensor]]) -> Any:
-        return self._samples[place]
+    def sample(self, offset: int, images: dict[int, list[torch.Tensor]]) -> Any:
+        return self._samples[offset]
 
-    def spare(self, place: int) -> Callable[[], Any]:
-        return functools.partial(self._fetcher.dataset.__getitem__, self.order.indices[place])
+    def spare(self, offset: int) -> Callable[[], Any]:
+        return functools.partial(
+            self._fetcher.dataset.__getitem__, self.batch_indices.indices[offset]
+        )

@@ -11,7 +11,7 @@ from torch._utils import ExceptionWrapper
 from fastload._ir.sources import as_integers
 from fastload._pipeline.builder import PipelineBuilder
 from fastload._pipeline.collate import Collated, Collator
-from fastload._pipeline.compiled.fetcher import TableFetcher
+from fastload._pipeline.compiled.fetcher import CompiledFetcher
 from fastload._pipeline.generators import HERE
 from fastload._pipeline.iteration.prefetch import Prefetcher
 from fastload._pipeline.iteration.skipping import Skipper
@@ -23,7 +23,7 @@ from fastload._pipeline.iteration.workers import (
     WorkerPool,
     WorkerResults,
 )
-from fastload._pipeline.pending import Order, PendingBatch
+from fastload._pipeline.pending import BatchIndices, PendingBatch
 from fastload._pipeline.pipeline import Pipeline
 from fastload._pipeline.state.cursor import EpochState
 from fastload._pipeline.traced.batch import TracedBatch
@@ -65,7 +65,7 @@ class Batches:
         pipeline: Pipeline,
         builder: PipelineBuilder,
         indices: Iterator[Any],
-        place: EpochState,
+        epoch_state: EpochState,
         meter: Meter,
         sampling: Sampling | None = None,
         workers: WorkerPool | None = None,
@@ -74,41 +74,45 @@ class Batches:
         self._pipeline = pipeline
         self._builder = builder
         self._indices = indices
-        self._place = place
+        self._epoch_state = epoch_state
         self._meter = meter
         self._sampling = sampling
         self._workers = workers or WorkerPool()
-        self._skipper = Skipper(builder.notices) if pipeline.config.options.skips_errors else None
-        self._orders: Iterator[Order] | None = None
+        self._skipper = (
+            Skipper(builder.warning_log) if pipeline.config.options.skips_errors else None
+        )
+        self._index_batches: Iterator[BatchIndices] | None = None
         self._queue: Prefetcher | None = None
         self._results: WorkerResults | None = None
         self._pools: ThreadPools | None = None
         self._close: Callable[[], Any] = type(None)
         self._has_ended = False
         if pipeline.engine_name != "stock":
-            self._pools = ThreadPools(pipeline.threads, pipeline.room)
+            self._pools = ThreadPools(pipeline.threads, pipeline.memory_budget)
             self._close = weakref.finalize(self, self._pools.close)
         self._use(pipeline)
 
     def start(self) -> None:
         """Opens the sampler, and with workers reads it as far ahead as torch's would."""
-        if self._orders is not None:
+        if self._index_batches is not None:
             return
-        pipeline, place = self._pipeline, self._place
+        pipeline, epoch_state = self._pipeline, self._epoch_state
         settings = pipeline.config.workers
-        self._orders = _Orders(self._indices, pipeline.config.batched, place.batches)
+        self._index_batches = _IndexReader(
+            self._indices, pipeline.config.batched, epoch_state.batches
+        )
         fetcher = pipeline.fetcher
-        if pipeline.tracing or (isinstance(fetcher, TableFetcher) and fetcher.may_draw):
+        if pipeline.tracing or (isinstance(fetcher, CompiledFetcher) and fetcher.may_draw):
             self._resume_generators(
-                fetcher.workers if isinstance(fetcher, TableFetcher) else settings.num_workers
+                fetcher.workers if isinstance(fetcher, CompiledFetcher) else settings.num_workers
             )
         if not pipeline.tracing:
             ahead = settings.num_workers * (settings.prefetch_factor or 2)
-            self._queue = self._new_queue(self._orders, self._fetch(), ahead)
+            self._queue = self._new_queue(self._index_batches, self._fetch(), ahead)
             if ahead:
                 self._queue.refill()
         elif settings.num_workers:
-            self._start_workers(self._orders)
+            self._start_workers(self._index_batches)
 
     def next(self) -> Any:
         if self._pools and self._pools.inherited:
@@ -151,10 +155,10 @@ class Batches:
                 renderer = renderer.for_workers()
             self._maker = BatchMaker(fetcher, renderer, collator, pipeline.threads)
 
-    def _fetch(self) -> Callable[[Order], PendingBatch]:
+    def _fetch(self) -> Callable[[BatchIndices], PendingBatch]:
         fetcher: Any = self._pipeline.fetcher
-        if isinstance(fetcher, TableFetcher):
-            fetcher.start_epoch(self._place.generators, self._place.seed or 0)
+        if isinstance(fetcher, CompiledFetcher):
+            fetcher.start_epoch(self._epoch_state.generators, self._epoch_state.seed or 0)
         return functools.partial(fetcher.fetch, pools=self._pools)
 
     def _new_queue(
@@ -166,21 +170,32 @@ class Batches:
         if self._results:
             may_read_ahead = self._results.has_arrived
         return Prefetcher(
-            items, start, may_read_ahead, pipeline.threads, ahead, pipeline.room, self._meter
+            items,
+            start,
+            may_read_ahead,
+            pipeline.threads,
+            ahead,
+            pipeline.memory_budget,
+            self._meter,
         )
 
     def _resume_generators(self, workers: int) -> None:
         """Keeps those of the saved generators that are for this many workers."""
-        place, ending = self._place, f" of {workers}" if workers else HERE
-        saved = {name: x for name, x in place.generators.items() if name.endswith(ending)}
-        if place.delivered and not saved:
-            self._builder.notices.once(DRAWN_ANEW)
+        epoch_state, ending = self._epoch_state, f" of {workers}" if workers else HERE
+        saved = {name: x for name, x in epoch_state.generators.items() if name.endswith(ending)}
+        if epoch_state.delivered and not saved:
+            self._builder.warning_log.once(DRAWN_ANEW)
         if (own := saved.get(HERE)) and not seeds.are_shared():
             seeds.set_states(own)
-        place.generators = saved if workers else {HERE: None}
+        epoch_state.generators = saved if workers else {HERE: None}
 
-    def _start_workers(self, orders: Iterator[Order]) -> None:
-        pipeline, place, pool, maker = self._pipeline, self._place, self._workers, self._maker
+    def _start_workers(self, index_batches: Iterator[BatchIndices]) -> None:
+        pipeline, epoch_state, pool, maker = (
+            self._pipeline,
+            self._epoch_state,
+            self._workers,
+            self._maker,
+        )
         config, tracing = pipeline.config, pipeline.tracing
         assert tracing
         if pool.workers is None or pool.purpose != config.options:
@@ -193,25 +208,25 @@ class Batches:
                 config.workers,
                 config.dataset,
                 pool.server,
-                place.seed or 0,
+                epoch_state.seed or 0,
                 pipeline.placement.pins,
             )
-            pool.saved = dict(place.generators)
+            pool.saved = dict(epoch_state.generators)
         with pipeline.placement.on_own_device():
-            self._results = WorkerResults(pool, orders, config.workers, place.batches)
-        retry = RetryInAWorker(config.workers, maker, place.seed or 0)
+            self._results = WorkerResults(pool, index_batches, config.workers, epoch_state.batches)
+        retry = RetryInAWorker(config.workers, maker, epoch_state.seed or 0)
         submit = functools.partial(_submit, tracing.renderer, retry, self._pools)
         self._queue = self._new_queue(self._results, submit, 0)
 
     def _next_collated(self) -> Collated:
-        if self._pipeline.watch:
+        if self._pipeline.guard:
             self._follow_changes()
         if self._results:
             collated = self._from_workers(self._results)
         elif self._queue:
             collated = self._collator.collate(self._next_pending())
         else:
-            collated = self._maker.make(next(self._orders), self._pools)  # type: ignore[arg-type]
+            collated = self._maker.make(next(self._index_batches), self._pools)  # type: ignore[arg-type]
         self._account(collated)
         return collated
 
@@ -247,7 +262,7 @@ class Batches:
         results.note_delivery()
         if result is None:
             return
-        self._place.generators.update(result.generators)
+        self._epoch_state.generators.update(result.generators)
         if self._sampling is not None and not self._pipeline.config.workers.in_order:
             self._sampling.note_arrival(result.task)
         if stats := getattr(result.content, "stats", None):
@@ -255,19 +270,21 @@ class Batches:
 
     def _follow_changes(self) -> None:
         """Without workers, torch reads the dataset as it is when the batch is asked for."""
-        assert self._queue and self._pipeline.watch
+        assert self._queue and self._pipeline.guard
         if self._sampling is not None and self._sampling.regroup():
             self._start_anew()
-        order = self._queue.upcoming()
-        if order and (changes := self._pipeline.watch.changes(as_integers(order.indices))):
+        batch_indices = self._queue.upcoming()
+        if batch_indices and (
+            changes := self._pipeline.guard.changes(as_integers(batch_indices.indices))
+        ):
             self._use(self._builder.rebuild(self._pipeline, changes))
             if self._pipeline.tracing:
-                self._orders, self._queue = self._queue.unstarted(), None
+                self._index_batches, self._queue = self._queue.unstarted(), None
             else:
                 self._queue.start_over(self._fetch())
 
     def _start_anew(self) -> None:
-        self._orders = None
+        self._index_batches = None
         self.start()
 
     def _batch_of(self, sample: Any) -> Any:
@@ -275,8 +292,8 @@ class Batches:
 
     def _account(self, collated: Collated) -> None:
         report, meter, tracing = collated.report, self._meter, self._pipeline.tracing
-        for topic, text in (report.notices | (tracing.warnings() if tracing else {})).items():
-            self._builder.notices.once(topic, text)
+        for topic, text in (report.warning_log | (tracing.warnings() if tracing else {})).items():
+            self._builder.warning_log.once(topic, text)
         meter.cache_hits += report.cache_hits
         for stage, seconds in report.seconds.items():
             meter.stages[stage] += seconds
@@ -300,13 +317,13 @@ def _submit(
     return FinishedBatch(result.content)
 
 
-class _Orders(Iterator[Order]):
+class _IndexReader(Iterator[BatchIndices]):
     """Unlike a generator, it survives an error in the sampler."""
 
     def __init__(self, indices: Iterator[Any], batched: bool, done: int) -> None:
         self._indices, self._batched, self._number = indices, batched, done
 
-    def __next__(self) -> Order:
+    def __next__(self) -> BatchIndices:
         indices = list(next(self._indices)) if self._batched else [next(self._indices)]
         self._number += 1
-        return Order(indices, self._number)
+        return BatchIndices(indices, self._number)

@@ -8,7 +8,7 @@ from torch.utils import data
 
 from fastload._pipeline.collate import Collated, Collator
 from fastload._pipeline.iteration.stock import StockBatches
-from fastload._pipeline.pending import Order
+from fastload._pipeline.pending import BatchIndices
 from fastload._pipeline.pipeline import Pipeline
 from fastload._pipeline.state.cursor import EpochState
 from fastload._pipeline.traced.fetcher import When
@@ -16,7 +16,7 @@ from fastload._pipeline.traced.iterable import IterableFetcher
 from fastload._pipeline.traced.maker import BatchMaker
 from fastload._pipeline.traced.renderer import Renderer
 from fastload._runtime.stats import Meter
-from fastload._runtime.warning_log import Notices
+from fastload._runtime.warning_log import WarningLog
 from fastload._tracing import hooks
 from fastload._tracing.profile import TraceProfile
 
@@ -41,7 +41,7 @@ class _Batched(data.IterableDataset[Any]):
         )
         maker = BatchMaker(fetcher, self.renderer, self.collator, self.threads)
         # Unlike a generator, it survives an error. The fetcher ends it.
-        return iter(lambda: maker.make(Order([])), None)
+        return iter(lambda: maker.make(BatchIndices([])), None)
 
 
 def _start(worker: int) -> None:
@@ -57,13 +57,13 @@ def _as_it_is(batch: Any) -> Any:
     return batch
 
 
-class StreamBatches(StockBatches):
+class IterableBatches(StockBatches):
     def __init__(
         self,
         loader: data.DataLoader[Any],
         pipeline: Pipeline,
-        place: EpochState,
-        notices: Notices,
+        epoch_state: EpochState,
+        warning_log: WarningLog,
         kept: Any,
         meter: Meter,
     ) -> None:
@@ -95,14 +95,14 @@ class StreamBatches(StockBatches):
             worker_init_fn=_start,
             pin_memory=loader.pin_memory and self._is_remote,  # Here the placement pins.
         )
-        super().__init__(loader, pipeline.placement, place, notices, kept)
+        super().__init__(loader, pipeline.placement, epoch_state, warning_log, kept)
 
     def next(self) -> Any:
         collated = self._take()
         if self._is_remote:
             self._tracing.profile.add(collated.stats)
-        for topic, text in (collated.report.notices | self._tracing.warnings()).items():
-            self._notices.once(topic, text)
+        for topic, text in (collated.report.warning_log | self._tracing.warnings()).items():
+            self._warning_log.once(topic, text)
         self._meter.cache_hits += collated.report.cache_hits
         if self._is_remote:
             return self._placement.place(collated.batch)

@@ -1,4 +1,4 @@
-"""The loader's iterator. It keeps torch's contract, the place in the epoch, and the time."""
+"""The loader's iterator. It keeps torch's contract, the position in the epoch, and the time."""
 
 import contextlib
 import threading
@@ -14,7 +14,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from fastload._pipeline.builder import PipelineBuilder
 from fastload._pipeline.iteration.batches import Batches, is_timeout
-from fastload._pipeline.iteration.iterable import StreamBatches
+from fastload._pipeline.iteration.iterable import IterableBatches
 from fastload._pipeline.iteration.stock import StockBatches
 from fastload._pipeline.iteration.workers import WorkerPool
 from fastload._pipeline.pipeline import Pipeline
@@ -55,20 +55,22 @@ class LoaderIterator(_BaseDataLoaderIter):
         """Under persistent_workers, torch keeps its iterator and calls this for each epoch."""
         start, old = time.perf_counter(), self._batches
         epoch = self._begin(loader)
-        pipeline, place, shadow = epoch.pipeline, epoch.cursor.place, epoch.loader
+        pipeline, epoch_state, shadow = epoch.pipeline, epoch.cursor.epoch_state, epoch.loader
         if old:
             old.close()
             self._release()
         self._cursor, self._meter, self._placement = epoch.cursor, epoch.meter, pipeline.placement
-        self._release = weakref.finalize(self, setattr, epoch.cursor.visit, "is_open", False)
+        self._release = weakref.finalize(
+            self, setattr, epoch.cursor.iterator_state, "is_open", False
+        )
         self._num_yielded, self._is_shut_down = 0, False
         if pipeline.fetcher is None:
             self._pool.shut_down()
-            keeps = type(old) is (StreamBatches if pipeline.tracing else StockBatches)
-            kept = old.inner if keeps and not place.delivered else None  # type: ignore[union-attr]
-            rest = place, epoch.builder.notices, kept
+            keeps = type(old) is (IterableBatches if pipeline.tracing else StockBatches)
+            kept = old.inner if keeps and not epoch_state.delivered else None  # type: ignore[union-attr]
+            rest = epoch_state, epoch.builder.warning_log, kept
             self._batches = (
-                StreamBatches(shadow, pipeline, *rest, epoch.meter)
+                IterableBatches(shadow, pipeline, *rest, epoch.meter)
                 if pipeline.tracing
                 else StockBatches(shadow, pipeline.placement, *rest)
             )
@@ -76,13 +78,13 @@ class LoaderIterator(_BaseDataLoaderIter):
             super().__init__(shadow)  # It opens the sampler and draws the seed, as for torch's own.
             if shadow.num_workers and first_iter:
                 super()._reset(shadow)  # With workers, torch opens the sampler a second time.
-            if place.seed is None:
-                place.seed = int(self._base_seed)
+            if epoch_state.seed is None:
+                epoch_state.seed = int(self._base_seed)
             self._batches = Batches(
                 pipeline,
                 epoch.builder,
                 self._sampler_iter,
-                place,
+                epoch_state,
                 epoch.meter,
                 epoch.cursor,
                 self._pool,
@@ -100,7 +102,7 @@ class LoaderIterator(_BaseDataLoaderIter):
             try:
                 batch = self._batches.next()
             except StopIteration:
-                self._cursor.place.finished = True
+                self._cursor.epoch_state.finished = True
                 raise
             except Exception as error:
                 if not is_timeout(error):

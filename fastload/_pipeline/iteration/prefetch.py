@@ -31,7 +31,7 @@ class Prefetcher:
         may_read_ahead: Callable[[], bool],
         threads: int,
         ahead: int,
-        room: int,
+        memory_budget: int,
         meter: Meter,
     ) -> None:
         """`ahead` is how many batches of indices torch's workers would hold, or 0 without any.
@@ -43,7 +43,7 @@ class Prefetcher:
         self._may_read_ahead = may_read_ahead
         self._threads = threads
         self._ahead = ahead
-        self._room = int(room * _SHARE_OF_MEMORY) // local_ranks()
+        self._memory_budget = int(memory_budget * _SHARE_OF_MEMORY) // local_ranks()
         self._meter = meter
         meter.ready = 0
         self._depth = _LEAST_DEPTH  # That keeps the threads busy.
@@ -102,7 +102,7 @@ class Prefetcher:
                 has_failed = error.with_traceback(None)
             if pending.nbytes is None and not has_failed:
                 images = pending.rendered()[0].images
-                self._make_room(
+                self._fit_budget(
                     images.nbytes
                     if isinstance(images, torch.Tensor)
                     else sum(x.nbytes for x in images)
@@ -148,11 +148,11 @@ class Prefetcher:
         # Small batches need a deeper queue to keep every thread busy.
         self._depth = max(_LEAST_DEPTH, 2 * self._threads // max(pending.count, 1))
         if pending.nbytes is not None:
-            self._make_room(pending.nbytes)
+            self._fit_budget(pending.nbytes)
         return pending
 
-    def _make_room(self, batch_bytes: int) -> None:
-        self._fitting = max(self._room // max(batch_bytes, 1) - 2, 0)
+    def _fit_budget(self, batch_bytes: int) -> None:
+        self._fitting = max(self._memory_budget // max(batch_bytes, 1) - 2, 0)
 
 
 def _is_stale(pending: PendingBatch | Exception) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fastload._pipeline.collate import Collated
-from fastload._runtime.warning_log import Notices
+from fastload._runtime.warning_log import WarningLog
 
 # An endless sampler over a broken dataset must not be searched for ever.
 _MOST_EMPTY_BATCHES = 10_000
@@ -17,15 +17,15 @@ class Skipper:
     Any other sample of the dataset might belong to the validation split.
     """
 
-    def __init__(self, notices: Notices) -> None:
-        self._notices = notices
+    def __init__(self, warning_log: WarningLog) -> None:
+        self._warning_log = warning_log
         self._spare: Callable[[], Any] | None = None
         self._early: deque[Collated] = deque()
 
     def next(self, collate_next: Callable[[], Collated], batch_of: Callable[[Any], Any]) -> Any:
         """`batch_of` makes a batch of one sample."""
         collated = self._early.popleft() if self._early else collate_next()
-        self._notices.report_skipped(collated.skipped)
+        self._warning_log.report_skipped(collated.skipped)
         if collated.spare:
             self._spare = collated.spare
             return collated.batch

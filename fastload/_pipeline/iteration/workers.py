@@ -17,7 +17,7 @@ from torch.utils.data import get_worker_info
 from fastload._ir.draws import States
 from fastload._pipeline.collate import Collated
 from fastload._pipeline.generators import SavedGenerators, name_of_worker
-from fastload._pipeline.pending import Order, PendingBatch
+from fastload._pipeline.pending import BatchIndices, PendingBatch
 from fastload._pipeline.traced.batch import TracedBatch
 from fastload._pipeline.traced.maker import BatchMaker
 from fastload._runtime import seeds
@@ -34,11 +34,11 @@ class Server:
     slots: Slots
     must_send: bool  # Whether only the main process has the engine that was asked for.
 
-    def work(self, order: Order, slot: int) -> Message | Collated:
+    def work(self, batch_indices: BatchIndices, slot: int) -> Message | Collated:
         fetcher, collator = self.maker.fetcher, self.maker.collator
         is_lazy = self.must_send or not fetcher.profile.collate_needs_pixels
         collates = is_lazy and collator.batched and not collator.stacks
-        batch = fetcher.fetch(order, collator.collate_fn, collates)
+        batch = fetcher.fetch(batch_indices, collator.collate_fn, collates)
         if collates and all(x.size[0] * x.size[1] < LEAST_AREA for x in batch.outputs):
             batch.stats.collate_needs_pixels |= bool(batch.outputs)
         may_send = batch.outputs and (collator.stacks or batch.is_collated) and not batch.images
@@ -74,17 +74,17 @@ class _Reply:
         return dataclasses.replace(self, content=self.content.pin_memory()) if is_batch else self  # type: ignore[union-attr]
 
 
-def _work(order: Order, slot: int, states: States | None, server: Server) -> _Reply:
+def _work(batch_indices: BatchIndices, slot: int, states: States | None, server: Server) -> _Reply:
     if states:
         seeds.set_states(states)
     worker = get_worker_info()
     assert worker
     content: Message | Collated | ExceptionWrapper
     try:
-        content = server.work(order, slot)
+        content = server.work(batch_indices, slot)
     except Exception:  # As torch wraps it, but with the number of its batch.
         content = ExceptionWrapper(where=f"in DataLoader worker process {worker.id}")
-    return _Reply(order.number, worker.id, pickle.dumps(seeds.get_states()), content)
+    return _Reply(batch_indices.number, worker.id, pickle.dumps(seeds.get_states()), content)
 
 
 def _idle(server: Server) -> None:
@@ -99,30 +99,32 @@ class RetryInAWorker:
     maker: BatchMaker
     base_seed: int
 
-    def sample(self, order: Order, place: int) -> Any:
-        return pickle.loads(self._run(functools.partial(_sample, order, place), order)).samples[0]
+    def sample(self, batch_indices: BatchIndices, offset: int) -> Any:
+        return pickle.loads(
+            self._run(functools.partial(_sample, batch_indices, offset), batch_indices)
+        ).samples[0]
 
-    def batch(self, order: Order) -> Any:
-        return self._run(functools.partial(_batch, order), order)
+    def batch(self, batch_indices: BatchIndices) -> Any:
+        return self._run(functools.partial(_batch, batch_indices), batch_indices)
 
-    def _run(self, task: Task, order: Order) -> Any:
-        dataset, seed = self.maker.fetcher.dataset, self.base_seed ^ (order.number << 16)
+    def _run(self, task: Task, batch_indices: BatchIndices) -> Any:
+        dataset, seed = self.maker.fetcher.dataset, self.base_seed ^ (batch_indices.number << 16)
         return in_new_workers(self.settings, dataset, self.maker, [task], seed)[0]
 
 
-def _sample(order: Order, place: int, maker: BatchMaker) -> bytes:
-    return TracedBatch(Order([]), [maker.sample(order, place)]).pickled()
+def _sample(batch_indices: BatchIndices, offset: int, maker: BatchMaker) -> bytes:
+    return TracedBatch(BatchIndices([]), [maker.sample(batch_indices, offset)]).pickled()
 
 
-def _batch(order: Order, maker: BatchMaker) -> Collated:
-    return _for_sending(maker.batch(order))
+def _batch(batch_indices: BatchIndices, maker: BatchMaker) -> Collated:
+    return _for_sending(maker.batch(batch_indices))
 
 
 class FinishedBatch(PendingBatch):
     """One that a worker has finished."""
 
     def __init__(self, collated: Collated) -> None:
-        super().__init__(Order([]))
+        super().__init__(BatchIndices([]))
         self.collated, self.nbytes, self.count = collated, 0, 1 << 20
 
 
@@ -154,11 +156,21 @@ class _Tasks(Iterator[Task]):
     """Gives torch's iterator a task only where torch's own loader would have read the sampler."""
 
     def __init__(
-        self, orders: Iterator[Order], slots: Slots, count: int, idle: int, saved: SavedGenerators
+        self,
+        index_batches: Iterator[BatchIndices],
+        slots: Slots,
+        count: int,
+        idle: int,
+        saved: SavedGenerators,
     ) -> None:
         self.allowed, self.idle = idle, idle
         self.leases: dict[int, Lease] = {}  # By the order's number.
-        self._orders, self._slots, self._count, self._saved = orders, slots, count, saved
+        self._index_batches, self._slots, self._count, self._saved = (
+            index_batches,
+            slots,
+            count,
+            saved,
+        )
 
     def __next__(self) -> Task:
         if self.allowed <= 0:
@@ -167,12 +179,12 @@ class _Tasks(Iterator[Task]):
         if self.idle:
             self.idle -= 1
             return _idle
-        order = next(self._orders)
-        lease = self.leases[order.number] = self._slots.lease()
+        batch_indices = next(self._index_batches)
+        lease = self.leases[batch_indices.number] = self._slots.lease()
         states = self._saved.pop(
-            name_of_worker((order.number - 1) % self._count, self._count), None
+            name_of_worker((batch_indices.number - 1) % self._count, self._count), None
         )
-        return functools.partial(_work, order, lease.number, states)
+        return functools.partial(_work, batch_indices, lease.number, states)
 
 
 class WorkerResults(Iterator[Result]):
@@ -185,7 +197,7 @@ class WorkerResults(Iterator[Result]):
     def __init__(
         self,
         pool: WorkerPool,
-        orders: Iterator[Order],
+        index_batches: Iterator[BatchIndices],
         settings: WorkerSettings,
         done: int,
     ) -> None:
@@ -194,7 +206,9 @@ class WorkerResults(Iterator[Result]):
         self._count, self._slots = settings.num_workers, pool.server.slots
         self._done = done
         self._most = self._count * (settings.prefetch_factor or 2)
-        self._tasks = _Tasks(orders, self._slots, self._count, done % self._count, pool.saved)
+        self._tasks = _Tasks(
+            index_batches, self._slots, self._count, done % self._count, pool.saved
+        )
         self._tasks.allowed += self._most
         self._results = pool.results = pool.workers.run(self._tasks)
 

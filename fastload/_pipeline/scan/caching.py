@@ -11,25 +11,25 @@ from pathlib import Path
 from typing import Any
 
 from fastload import _core
-from fastload._cache.build.filling import Filling
 from fastload._cache.build.progress import progress_bar
 from fastload._cache.build.report import warnings_about
+from fastload._cache.build.traced import CacheBuilder
 from fastload._cache.format import folder, identity, manifest
 from fastload._cache.format.manifest import Manifest
 from fastload._cache.format.settings import Settings
 from fastload._cache.read import policy
 from fastload._cache.read.binding import builds_holding
 from fastload._cache.read.index import CacheIndex
-from fastload._cache.read.storage_policy import UNTRACED, Chooser, Plan, Sighting, plan_for
+from fastload._cache.read.storage_policy import UNTRACED, Chooser, ImageUse, StoragePolicy, plan_for
 from fastload._ir.sources import Rows
-from fastload._pipeline.scan import samples as survey
+from fastload._pipeline.scan import samples as scan
 from fastload._pipeline.traced.fetcher import TracingFetcher
 from fastload._runtime.cores import rank_and_world
 
 # Runs tasks in other processes, in at most so many at once, and yields their results in order.
 Apart = Callable[[Sequence[Callable[[TracingFetcher], Any]], int], Generator[Any, None, None]]
 
-_SURVEYED = 24
+_SCANNED = 24
 # A larger dataset is listed only if one of this many samples lacks a record.
 _PROBED = 1024
 _LISTED_AT_ONCE, _BYTES_AT_ONCE, _HOLDERS_OF_BYTES = 4096, 128 << 20, 4
@@ -44,32 +44,32 @@ def chooser(path: Path, warnings: list[str], by_hand: Settings | None) -> Choose
     """Takes the copies that the cache has already, where those will do. Adds to `warnings`."""
     current = manifest.read(path) if folder.exists(path) else Manifest()
 
-    def choose(need: policy.Need, digests: list[bytes]) -> Settings:
+    def choose(required: policy.RequiredSize, digests: list[bytes]) -> Settings:
         keys = identity.keys_of(digests)
-        settings = by_hand or policy.choose(need, builds_holding(path, current, keys))
-        if not by_hand and settings != need.wanted and settings.size[0] < need.side:
-            warnings.append(policy.enlarged_notice(path, settings, need))
+        settings = by_hand or policy.choose(required, builds_holding(path, current, keys))
+        if not by_hand and settings != required.wanted and settings.size[0] < required.side:
+            warnings.append(policy.enlarged_warning(path, settings, required))
         return settings
 
     return choose
 
 
 @dataclass
-class Survey:
+class Scan:
     """What a few samples of a dataset showed."""
 
     path: Path
     length: int
     apart: Apart
-    samples: list[list[Sighting]]
+    samples: list[list[ImageUse]]
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, path: Path, dataset: Any, apart: Apart) -> "Survey":
+    def of(cls, path: Path, dataset: Any, apart: Apart) -> "Scan":
         """Raises NothingToStore or CacheError."""
         if not hasattr(dataset, "__len__"):
             raise NothingToStore("the dataset has no length")
-        task = functools.partial(survey.sightings, survey.spread_over(dataset, _SURVEYED))
+        task = functools.partial(scan.image_uses, scan.spread_over(dataset, _SCANNED))
         (samples,) = apart([task], 1)
         if not any(samples):
             raise NothingToStore("the dataset opens no image files")
@@ -79,17 +79,17 @@ class Survey:
             path, len(dataset), apart, [x for x in samples if x], warnings_about(path, roots)
         )
 
-    def plan(self, raw: bool, by_hand: Settings | None = None) -> Plan:
+    def plan(self, raw: bool, by_hand: Settings | None = None) -> StoragePolicy:
         return plan_for(self.samples, chooser(self.path, self.warnings, by_hand), raw)
 
     def reads_untraced_images(self) -> bool:
         task = functools.partial(
-            survey.images_of, survey.spread_over(range(self.length), _SURVEYED), None
+            scan.images_of, scan.spread_over(range(self.length), _SCANNED), None
         )
         (found,) = self.apart([task], 1)
         return any(number == UNTRACED for number, _ in found)
 
-    def fill(self, filling: Filling) -> None:
+    def fill(self, builder: CacheBuilder) -> None:
         """Runs all of the dataset once, without pixels. Raises Unwritable or CacheError."""
         held = statistics.fmean(sum(x.length for x in y if not x.file) for y in self.samples)
         step = min(_LISTED_AT_ONCE, int(_BYTES_AT_ONCE / (held + 1)) + 1, self.length // 4 + 256)
@@ -97,28 +97,28 @@ class Survey:
         rank, world = rank_and_world()
         first = len(chunks) * (rank % world) // world  # So that ranks encode different chunks.
         chunks = chunks[first:] + chunks[:first]
-        tasks = [functools.partial(survey.images_of, x, filling.plan.count) for x in chunks]
+        tasks = [functools.partial(scan.images_of, x, builder.plan.count) for x in chunks]
         results = self.apart(tasks, _HOLDERS_OF_BYTES if held else _ANY_NUMBER)
-        shown = filling.progress and len(chunks) > 1
+        shown = builder.progress and len(chunks) > 1
         with (
             progress_bar("Finding the images", self.length, " samples", shown) as bar,
             contextlib.closing(results),
         ):
             for chunk, found in zip(chunks, results, strict=True):
-                filling.add(found, f"samples {chunk.start:,} to {chunk.stop - 1:,}")
+                builder.add(found, f"samples {chunk.start:,} to {chunk.stop - 1:,}")
                 bar.update(len(chunk))
-        filling.finish()
+        builder.finish()
 
     def is_served_by(self, index: CacheIndex) -> bool:
         """Whether samples from all over it need neither reading nor encoding."""
         spread = [*range(0, self.length, self.length // _PROBED or 1), self.length - 1]
-        (found,) = self.apart([functools.partial(survey.images_of, spread, index.plan.count)], 1)
+        (found,) = self.apart([functools.partial(scan.images_of, spread, index.plan.count)], 1)
         for number, image in found:
             digest: bytes | None
             if isinstance(image, bytes):
                 digest = identity.digest_of(image)
-            elif (stamp := _core.stamp(image))[1] >= 0:
-                digest = index.hint(stamp[0]) or index.digest_in_format_1(image)
+            elif (fingerprint := _core.fingerprint(image))[1] >= 0:
+                digest = index.hint(fingerprint[0]) or index.digest_in_format_1(image)
             else:
                 continue  # It is gone, so nothing more could be stored of it.
             if index.plan.slot(number).copies and not index.holds(digest):
@@ -126,13 +126,13 @@ class Survey:
         return True
 
     def agrees_with(self, index: CacheIndex) -> bool:
-        """A file system that makes up its times may give a new release the old one's stamps."""
+        """A file system that makes up its times may give new files the old fingerprints."""
         seen = (x for sample in self.samples for x in sample if x.file)
-        return all(index.hint(_core.stamp(x.file or "")[0]) in (None, x.digest) for x in seen)
+        return all(index.hint(_core.fingerprint(x.file or "")[0]) in (None, x.digest) for x in seen)
 
 
 @dataclass(frozen=True)
-class Supply:
+class CacheLookup:
     """What a loader takes from its cache."""
 
     index: CacheIndex
@@ -148,7 +148,7 @@ class Supply:
         return self.index.is_intact() and (self.is_listed or not self.index.has_missed)
 
 
-def supply_for(seen: Survey, resident: bool, lists: bool) -> Supply:
+def lookup_for(seen: Scan, resident: bool, lists: bool) -> CacheLookup:
     """Builds what the cache lacks. Raises NothingToStore or CacheError."""
     plan = seen.plan(resident)
     if any(x.is_gone for sample in seen.samples for x in sample):
@@ -160,11 +160,14 @@ def supply_for(seen: Survey, resident: bool, lists: bool) -> Supply:
     if folder.exists(seen.path) and seen.length > _PROBED and not (resident or lists):
         index = CacheIndex(seen.path, plan)
         if seen.agrees_with(index) and seen.is_served_by(index):
-            return Supply(index, seen.warnings, False)
+            return CacheLookup(index, seen.warnings, False)
         del index
-    filling, warnings = Filling(seen.path, plan, progress=sys.stderr is not None), seen.warnings
+    builder, warnings = (
+        CacheBuilder(seen.path, plan, progress=sys.stderr is not None),
+        seen.warnings,
+    )
     try:
-        seen.fill(filling)
+        seen.fill(builder)
     except folder.Unwritable as error:
         if not folder.exists(seen.path):
             raise
@@ -172,18 +175,18 @@ def supply_for(seen: Survey, resident: bool, lists: bool) -> Supply:
     if not folder.exists(seen.path):
         raise NothingToStore("none of the dataset's images could be stored")
     index = CacheIndex(seen.path, plan)
-    index.trusts_stamps = seen.agrees_with(index)
-    rows = index.rows_of(filling.digests()) if resident else None
-    return Supply(index, [*warnings, *filling.notices.values()], True, rows)
+    index.trusts_fingerprints = seen.agrees_with(index)
+    rows = index.rows_of(builder.digests()) if resident else None
+    return CacheLookup(index, [*warnings, *builder.warning_log.values()], True, rows)
 
 
-def supply_for_stream(path: Path) -> Supply | str:
-    """What the cache holds, since a stream cannot be read ahead of time. Else the cause."""
+def lookup_for_iterable(path: Path) -> CacheLookup | str:
+    """What the cache holds, since such a dataset cannot be read ahead of time. Else the cause."""
     shards = manifest.read(path).shards if folder.exists(path) else ()
-    plan = Plan.of_all(shard.settings for shard in shards)
+    plan = StoragePolicy.of_all(shard.settings for shard in shards)
     if not plan.copies():
         return (
-            "a loader cannot read a stream ahead of time. First build the cache with "
+            "a loader cannot read an IterableDataset ahead of time. First build the cache with "
             f"fastload.build_cache(dataset, {str(path)!r})"
         )
-    return Supply(CacheIndex(path, plan), warnings_about(path, []), True)
+    return CacheLookup(CacheIndex(path, plan), warnings_about(path, []), True)

@@ -1,1 +1,1 @@
-"""A loader's place in its epochs, and its saved form."""
+"""A loader's position in its epochs, and its saved form."""

@@ -1,4 +1,4 @@
-"""One epoch's place in the sampler's order."""
+"""One epoch's position in the sampler's order."""
 
 import itertools
 import marshal
@@ -14,7 +14,7 @@ from torch.utils.data import BatchSampler
 from fastload._pipeline.generators import SavedGenerators
 from fastload._pipeline.state import snapshot
 from fastload._pipeline.state.snapshot import Snapshot
-from fastload._runtime.warning_log import Notices
+from fastload._runtime.warning_log import WarningLog
 
 _FIXED_ITERATORS = (type(iter([0])), type(iter((0,))), type(iter(range(0))))
 _FIXED_GENERATORS = ("torch.utils.data.sampler", "fastload._cache.read.sampler")
@@ -44,10 +44,10 @@ class EpochState:
 
 
 @dataclass
-class Visit:
+class IteratorState:
     """One iterator's pass over the loader, which may outlive it."""
 
-    place: EpochState
+    epoch_state: EpochState
     first: int = 0  # The batches that were done when it began.
     is_open: bool = True
     last_used: int = field(default_factory=_clock.__next__)
@@ -60,20 +60,25 @@ class _Batch(NamedTuple):
 
 
 class Cursor:
-    """Stands in for a loader's index sampler, and skips the batches before its place.
+    """Stands in for a loader's index sampler, and skips the batches before its position.
 
     The sampler is read ahead, so what is saved is its state at the start, and a count.
     """
 
     def __init__(
-        self, sampler: Any, batched: bool, generator: Any, visit: Visit, notices: Notices
+        self,
+        sampler: Any,
+        batched: bool,
+        generator: Any,
+        iterator_state: IteratorState,
+        warning_log: WarningLog,
     ) -> None:
-        self.visit, self.place = visit, visit.place
+        self.iterator_state, self.epoch_state = iterator_state, iterator_state.epoch_state
         self._sampler = sampler
         self._generator = generator
         self._batched = batched
-        self._notices = notices
-        self._resumes = self.place.started is not None
+        self._warning_log = warning_log
+        self._resumes = self.epoch_state.started is not None
         self._indices: Iterator[Any] | None = None
         self._groups: _Groups | None = None
         self._is_fresh = True
@@ -86,12 +91,12 @@ class Cursor:
         return len(self._sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        if self._resumes and self.place.opened:
-            snapshot.restore_samplers(self.place.opened, self._sampler, overrides_epoch=True)
-            with snapshot.as_it_was(self.place.opened, self._sampler, self._generator):
+        if self._resumes and self.epoch_state.opened:
+            snapshot.restore_samplers(self.epoch_state.opened, self._sampler, overrides_epoch=True)
+            with snapshot.as_it_was(self.epoch_state.opened, self._sampler, self._generator):
                 self._open()
         else:
-            self.place.opened = snapshot.take(self._sampler, self._generator)
+            self.epoch_state.opened = snapshot.take(self._sampler, self._generator)
             self._open()
         return map(self._next, itertools.repeat(None))  # Unlike a generator, it survives an error.
 
@@ -104,14 +109,14 @@ class Cursor:
 
     def advance(self) -> int:
         """Notes that the next batch has been delivered, or has raised. Gives its size."""
-        self.visit.last_used = next(_clock)
+        self.iterator_state.last_used = next(_clock)
         if self._indices is None:  # An IterableDataset has no indices.
-            self.place.batches += 1
+            self.epoch_state.batches += 1
             return getattr(self._sampler, "batch_size", 1)
-        task, self._arrived, place = self._arrived, None, self.place
-        for number, batch in enumerate(self._ahead, place.batches):
+        task, self._arrived, epoch_state = self._arrived, None, self.epoch_state
+        for number, batch in enumerate(self._ahead, epoch_state.batches):
             if task is None or task == batch.task:
-                place.early += (number,)
+                epoch_state.early += (number,)
                 self._pass_delivered()
                 return self._size_of(batch)
         return 0
@@ -120,13 +125,15 @@ class Cursor:
         return len(batch.indices) if self._batched else 1
 
     def _pass_delivered(self) -> None:
-        """Moves the place up to the first batch that is still to come."""
-        place = self.place
-        while self._ahead and place.batches in place.early:
+        """Moves the position up to the first batch that is still to come."""
+        epoch_state = self.epoch_state
+        while self._ahead and epoch_state.batches in epoch_state.early:
             batch = self._ahead.popleft()
-            place.early = tuple(number for number in place.early if number != place.batches)
-            place.checksum = self._delivered_checksum = batch.checksum
-            place.batches += 1
+            epoch_state.early = tuple(
+                number for number in epoch_state.early if number != epoch_state.batches
+            )
+            epoch_state.checksum = self._delivered_checksum = batch.checksum
+            epoch_state.batches += 1
 
     def may_read_ahead(self) -> bool:
         """Whether nothing that the loop does can change the indices that are yet to come."""
@@ -136,7 +143,7 @@ class Cursor:
 
     def regroup(self) -> bool:
         """If the batch size has changed, it takes back the undelivered indices and says so."""
-        if not (self._groups and self._ahead and self._groups.is_stale) or self.place.early:
+        if not (self._groups and self._ahead and self._groups.is_stale) or self.epoch_state.early:
             return False
         self._groups.take_back([index for x in self._ahead for index in x.indices])
         self._ahead.clear()
@@ -151,18 +158,18 @@ class Cursor:
     def _next(self, _: None) -> Any:
         if self._is_fresh:
             self._is_fresh = False
-            if self._resumes and self.place.started:
+            if self._resumes and self.epoch_state.started:
                 # Its epoch may have been set after it was opened.
-                snapshot.restore_epochs(self.place.started, self._sampler)
-                with snapshot.as_it_was(self.place.started, self._sampler, self._generator):
+                snapshot.restore_epochs(self.epoch_state.started, self._sampler)
+                with snapshot.as_it_was(self.epoch_state.started, self._sampler, self._generator):
                     self._skip()
                     return self._give()
-            self.place.started = snapshot.take(self._sampler, self._generator)
+            self.epoch_state.started = snapshot.take(self._sampler, self._generator)
         return self._give()
 
     def _give(self) -> Any:
         """The indices of the next batch that was not delivered before the state was saved."""
-        while self.place.batches + len(self._ahead) in self.place.early:
+        while self.epoch_state.batches + len(self._ahead) in self.epoch_state.early:
             self._ahead.append(_Batch(self._read(), self._checksum, None))
             self._pass_delivered()
         self._ahead.append(_Batch(self._read(), self._checksum, self._tasks))
@@ -179,11 +186,17 @@ class Cursor:
 
     def _skip(self) -> None:
         count = sum(
-            1 for _ in itertools.islice(map(self._read, itertools.repeat(None)), self.place.batches)
+            1
+            for _ in itertools.islice(
+                map(self._read, itertools.repeat(None)), self.epoch_state.batches
+            )
         )
         self._delivered_checksum = self._checksum
-        if count < self.place.batches or self.place.checksum not in (None, self._checksum):
-            self._notices.once(
+        if count < self.epoch_state.batches or self.epoch_state.checksum not in (
+            None,
+            self._checksum,
+        ):
+            self._warning_log.once(
                 "The sampler did not repeat the order that it gave before the state was saved, so "
                 "the rest of this epoch may repeat or miss samples. Seed the sampler, or give it "
                 "state_dict() and load_state_dict()."

@@ -1,4 +1,4 @@
-"""A traced batch: its samples, with a hole for each image that is still to be rendered."""
+"""A traced batch: its samples, with a placeholder for each image that is still to be rendered."""
 
 import contextlib
 import io
@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from fastload._ir import placeholders
-from fastload._pipeline.pending import Failure, Order
+from fastload._pipeline.pending import BatchIndices, Failure
 from fastload._tracing import guard
 from fastload._tracing.numpy.array import LazyArray
 from fastload._tracing.outputs import Output, as_kind
@@ -25,10 +25,10 @@ _SLACK_BYTES = 1 << 18
 
 @dataclass
 class TracedBatch:
-    order: Order
-    samples: list[Any] = field(default_factory=list)  # By place. None for one that failed.
+    batch_indices: BatchIndices
+    samples: list[Any] = field(default_factory=list)  # By offset. None for one that failed.
     outputs: list[Output] = field(default_factory=list)
-    owners: list[int] = field(default_factory=list)  # The place of each output.
+    owners: list[int] = field(default_factory=list)  # The offset of each output.
     failures: dict[int, Failure] = field(default_factory=dict)  # With on_error="skip".
     stats: TraceStats = field(default_factory=TraceStats)
     # Whether the collate_fn has run already. Then its result is the only sample.
@@ -44,8 +44,8 @@ class TracedBatch:
 
     @guard.unwatched
     def add(self, sample: Any) -> None:
-        """Appends a sample, with a hole for each of its lazy tensors and arrays."""
-        taken: dict[int, placeholders.Hole] = {}
+        """Appends a sample, with a placeholder for each of its lazy tensors and arrays."""
+        taken: dict[int, placeholders.Placeholder] = {}
 
         def take(lazy: Any) -> Any:
             if id(lazy) not in taken:
@@ -53,7 +53,7 @@ class TracedBatch:
                     return guard.materialize(lazy)
                 self.outputs += outputs
                 self.owners += [len(self.samples)] * len(outputs)
-                taken[id(lazy)] = placeholders.Hole(len(taken))
+                taken[id(lazy)] = placeholders.Placeholder(len(taken))
             return taken[id(lazy)]
 
         self.samples.append(placeholders.replace(sample, (LazyTensor, LazyArray), take))

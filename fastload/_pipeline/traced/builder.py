@@ -68,7 +68,7 @@ class TracedDatasets:
             raise Unsupported("the GPU engines serve batches of a dataset that has indices.")
         cache, held = None, None
         if options.cache:
-            found = self._scan.supply(config)
+            found = self._scan.lookup(config)
             if isinstance(found, str):
                 pipeline = pipeline.without_cache(found)
             else:
@@ -148,8 +148,8 @@ def _select(
     outputs: Sequence[Output],
 ) -> EngineSelection:
     """Checks and times the engines on these images, with all their operations as steps."""
-    recipe, size = only_converting(outputs[0].recipe, False), outputs[0].size
-    alike = [x.then((), size) for x in outputs if x.recipe.fractional == recipe.fractional]
-    recipe = dataclasses.replace(recipe, levels=None) if is_looked_up(recipe) else recipe
+    compiled, size = only_converting(outputs[0].compiled, False), outputs[0].size
+    alike = [x.then((), size) for x in outputs if x.compiled.fractional == compiled.fractional]
+    compiled = dataclasses.replace(compiled, levels=None) if is_looked_up(compiled) else compiled
     request = request_for(alike, cache)
-    return choices.engine_for(pipeline, (recipe,), size, held, pinned, lambda _: request, True)
+    return choices.engine_for(pipeline, (compiled,), size, held, pinned, lambda _: request, True)

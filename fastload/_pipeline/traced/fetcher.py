@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fastload._cache.read.index import CacheIndex
-from fastload._cache.virtual_files import StandIns
+from fastload._cache.virtual_files import VirtualFiles
 from fastload._compile.datasets.tree import file_of, is_subset
 from fastload._ir import placeholders
 from fastload._ir.errors import naming_its_file
 from fastload._ir.sources import CacheError
-from fastload._pipeline.pending import Failure, Order
+from fastload._pipeline.pending import BatchIndices, Failure
 from fastload._pipeline.traced.batch import TracedBatch
 from fastload._runtime import patches
 from fastload._tracing import guard, hooks, virtual_file_hooks
@@ -44,16 +44,24 @@ class TracingFetcher:
     cache: CacheIndex | None = None
     approximate_decode: bool = False
     profile: TraceProfile = field(default_factory=TraceProfile)
-    stand_ins: StandIns | None = None  # For originals that are gone. By default, the cache's.
-    opened: list[str] | None = None  # Gets the files that the samples open, if there are stand-ins.
+    virtual_files: VirtualFiles | None = (
+        None  # For originals that are gone. By default, the cache's.
+    )
+    opened: list[str] | None = (
+        None  # Gets the files that the samples open, if there are virtual files.
+    )
 
-    def absences(self) -> virtual_file_hooks.Absences | None:
-        stand_ins = self.stand_ins or (self.cache.stand_ins if self.cache else None)
-        return virtual_file_hooks.Absences(stand_ins, opened=self.opened) if stand_ins else None
+    def file_scope(self) -> virtual_file_hooks.VirtualFileScope | None:
+        virtual_files = self.virtual_files or (self.cache.virtual_files if self.cache else None)
+        return (
+            virtual_file_hooks.VirtualFileScope(virtual_files, opened=self.opened)
+            if virtual_files
+            else None
+        )
 
     def fetch(
         self,
-        order: Order,
+        batch_indices: BatchIndices,
         collate_fn: Collate = list,
         collates: bool = False,
         kind: type[Trace] = Trace,
@@ -65,8 +73,8 @@ class TracingFetcher:
         Raises:
             Exception: The first sample's error, unless errors are skipped.
         """
-        batch, absences = TracedBatch(order), self.absences()
-        with virtual_file_hooks.standing_in(absences):
+        batch, file_scope = TracedBatch(batch_indices), self.file_scope()
+        with virtual_file_hooks.serving(file_scope):
             if not self.when.applies(self.profile):
                 with suspended():
                     _Run(self, batch, None, collate_fn, collates).fill()
@@ -78,15 +86,15 @@ class TracingFetcher:
                     finally:
                         trace.materialize_kept()
                 batch.stats = trace.stats
-                batch.stats.add_batch(len(order.indices), batch.outputs)
-        if absences:
-            notices = getattr(self.cache, "notices", {})
-            batch.stats.report.notices.update(absences.notices, **notices)
+                batch.stats.add_batch(len(batch_indices.indices), batch.outputs)
+        if file_scope:
+            warning_log = getattr(self.cache, "warning_log", {})
+            batch.stats.report.warning_log.update(file_scope.warning_log, **warning_log)
         return batch
 
     def fetch_eagerly(self, index: Any) -> Any:
         """A sample as torch's loader would make it, for its own error or its own recovery."""
-        with virtual_file_hooks.standing_in(self.absences()), suspended():
+        with virtual_file_hooks.serving(self.file_scope()), suspended():
             return self.one(index)
 
     def batch_method(self) -> Callable[[Any], Any] | None:
@@ -114,7 +122,7 @@ class _Run:
     given: Any = field(default_factory=list)
 
     def fill(self) -> None:
-        fetcher, indices = self.fetcher, self.batch.order.indices
+        fetcher, indices = self.fetcher, self.batch.batch_indices.indices
         if not (method := fetcher.batch_method()):
             self._one_by_one(fetcher.dataset.__getitem__, indices)
         elif not self._all_at_once(method, indices):
@@ -135,7 +143,7 @@ class _Run:
         return True
 
     def _one_by_one(self, get: Callable[[Any], Any], indices: Sequence[Any]) -> None:
-        for place, index in enumerate(indices):
+        for offset, index in enumerate(indices):
             try:
                 self._add(lambda: [get(index)])  # noqa: B023
             except CacheError:
@@ -148,7 +156,7 @@ class _Run:
                     raise
                 named = getattr(error, "filename", None)
                 file = named or suspect or file_of(self.fetcher.dataset, index)
-                failure = self.batch.failures[place] = Failure.of(index, file, error)
+                failure = self.batch.failures[offset] = Failure.of(index, file, error)
                 failure.error = None  # It might not pickle.
                 self.batch.samples.append(None)
 
@@ -188,7 +196,7 @@ class _Run:
         batch, trace = self.batch, self.trace
         batch.is_collated, batch.samples = True, []
         if self.fetcher.skips_errors:
-            batch.spare = TracedBatch(batch.order)
+            batch.spare = TracedBatch(batch.batch_indices)
             batch.spare.add(self.given[0])
         if not self.fetcher.batched:
             self.given = self.given[0]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fastload._cache.read.index import CacheIndex
-from fastload._pipeline.pending import Order
+from fastload._pipeline.pending import BatchIndices
 from fastload._pipeline.traced.batch import TracedBatch
 from fastload._pipeline.traced.fetcher import When
 from fastload._tracing import guard, hooks
@@ -100,14 +100,14 @@ class IterableFetcher:
         self._waiting = _Waiting()
         self._has_ended = False
 
-    def fetch(self, order: Order, *_: Any) -> TracedBatch:
+    def fetch(self, batch_indices: BatchIndices, *_: Any) -> TracedBatch:
         """Raises StopIteration at the end."""
         if not self.when.applies(self.profile):
             self._waiting.materialize()
             with suspended():
-                batch = TracedBatch(order, [*self._next_samples()])
+                batch = TracedBatch(batch_indices, [*self._next_samples()])
         else:
-            batch = TracedBatch(order)
+            batch = TracedBatch(batch_indices)
             trace = _IterableTrace(self._waiting, self.cache, self.approximate_decode)
             with hooks.installed(), trace.running():
                 [*map(batch.add, self._next_samples())]
@@ -119,7 +119,7 @@ class IterableFetcher:
         self._has_ended = len(batch.samples) < self.batch_size
         if not batch.samples or (self._has_ended and self.drop_last):
             raise StopIteration
-        batch.order = order._replace(indices=[*range(len(batch.samples))])
+        batch.batch_indices = batch_indices._replace(indices=[*range(len(batch.samples))])
         return batch
 
     def fetch_eagerly(self, index: Any) -> Any:

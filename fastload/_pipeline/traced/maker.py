@@ -7,7 +7,7 @@ from typing import Any
 from torch.utils.data import get_worker_info
 
 from fastload._pipeline.collate import Collated, Collator
-from fastload._pipeline.pending import Order
+from fastload._pipeline.pending import BatchIndices
 from fastload._pipeline.traced.batch import TracedBatch
 from fastload._pipeline.traced.fetcher import TracingFetcher, When
 from fastload._pipeline.traced.renderer import Renderer
@@ -30,8 +30,8 @@ class BatchMaker:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_pools": None}
 
-    def make(self, order: Order, pools: ThreadPools | None = None) -> Collated:
-        return self.finish(self.fetcher.fetch(order, self.collator.collate_fn), pools)
+    def make(self, batch_indices: BatchIndices, pools: ThreadPools | None = None) -> Collated:
+        return self.finish(self.fetcher.fetch(batch_indices, self.collator.collate_fn), pools)
 
     def finish(self, batch: TracedBatch, pools: ThreadPools | None = None) -> Collated:
         pools = pools or (self._own_pools() if batch.outputs else None)
@@ -42,12 +42,12 @@ class BatchMaker:
         collated.stats = batch.stats
         return collated
 
-    def sample(self, order: Order, place: int) -> Any:
-        return self.fetcher.fetch_eagerly(order.indices[place])
+    def sample(self, batch_indices: BatchIndices, offset: int) -> Any:
+        return self.fetcher.fetch_eagerly(batch_indices.indices[offset])
 
-    def batch(self, order: Order) -> Collated:
+    def batch(self, batch_indices: BatchIndices) -> Collated:
         eager = dataclasses.replace(self.fetcher, when=When.NEVER)
-        return self.finish(eager.fetch(order, self.collator.collate_fn))
+        return self.finish(eager.fetch(batch_indices, self.collator.collate_fn))
 
     def _own_pools(self) -> ThreadPools:
         if self._pools is None or self._pools.inherited:

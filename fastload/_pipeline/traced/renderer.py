@@ -15,7 +15,7 @@ from fastload._engines.engine import Engine, FieldSpec, OutputSpec
 from fastload._engines.gpu.engine import GpuEngine
 from fastload._engines.gpu.fields import suits_kernels
 from fastload._ir import placeholders
-from fastload._ir.compiled_transform import Recipe
+from fastload._ir.compiled_transform import CompiledTransform
 from fastload._ir.operations import Size
 from fastload._ir.rendered import Rendered
 from fastload._ir.request import Request
@@ -32,17 +32,21 @@ from fastload._tracing.torch.tensor import derived_kind
 
 @dataclasses.dataclass
 class _Field:
-    number: int  # Of its first hole.
+    number: int  # Of its first placeholder.
     first: Output
-    recipes: dict[Recipe, int] = dataclasses.field(default_factory=dict)  # With their numbers.
+    transforms: dict[CompiledTransform, int] = dataclasses.field(
+        default_factory=dict
+    )  # With their numbers.
     owners: list[int] = dataclasses.field(default_factory=list)
     outputs: list[Output] = dataclasses.field(default_factory=list)
     sizes: set[Size] = dataclasses.field(default_factory=set)
 
 
-def form_for(placement: Placement, recipe: Recipe, is_collated: bool) -> OutputSpec:
+def output_spec_for(
+    placement: Placement, compiled: CompiledTransform, is_collated: bool
+) -> OutputSpec:
     """Of a batch's only images. Before a collate_fn they keep the transform's type and layout."""
-    dtype = recipe.dtype if is_collated else placement.dtype or recipe.dtype
+    dtype = compiled.dtype if is_collated else placement.dtype or compiled.dtype
     is_last = placement.channels_last and not is_collated
     return OutputSpec(dtype, True, is_last, placement.pins, placement.uploader)
 
@@ -58,31 +62,33 @@ class Delivery:
     # or none if there is no such field. Without it, the engine is `cpu`.
     engine_for: Callable[[Sequence[Output]], Engine | None] | None = None
 
-    def forms(self, fields: Sequence[_Field], batch: TracedBatch) -> list[OutputSpec]:
-        place, images, forms = self.placement, self._images(fields, batch), []
+    def output_specs(self, fields: Sequence[_Field], batch: TracedBatch) -> list[OutputSpec]:
+        place, images, output_specs = self.placement, self._images(fields, batch), []
         is_for_host = self.has_collate_fn and self.profile.collate_needs_pixels
         for field in fields:
             first, is_image, is_even = field.first, field.number in images, len(field.sizes) == 1
             is_sent = (is_image or place.moves_all) and is_even and not is_for_host
             is_sent = is_sent and not (self.has_collate_fn and first.kind is np.ndarray)
             is_final = is_image and not self.has_collate_fn and is_even
-            dtype = (is_final and place.dtype) or first.recipe.dtype
+            dtype = (is_final and place.dtype) or first.compiled.dtype
             is_last = is_final and place.channels_last and first.axes == "chw" and not first.stack
             uploader = place.uploader if is_sent else None
-            forms.append(OutputSpec(dtype, True, is_last or first.is_packed, place.pins, uploader))
-        return forms
+            output_specs.append(
+                OutputSpec(dtype, True, is_last or first.is_packed, place.pins, uploader)
+            )
+        return output_specs
 
     def _images(self, fields: Sequence[_Field], batch: TracedBatch) -> set[int]:
-        """The numbers of the holes that count as the batch's images."""
+        """The numbers of the placeholders that count as the batch's images."""
         firsts, lead = {field.number: field.first for field in fields}, int(not batch.is_collated)
 
         def axes(value: Any) -> int:
-            if type(value) is placeholders.Hole and (output := firsts.get(int(value))):
+            if type(value) is placeholders.Placeholder and (output := firsts.get(int(value))):
                 return lead + len(output.axes) + len(output.stack)
             return lead + value.ndim if isinstance(value, torch.Tensor | np.ndarray) else 0
 
         found = self.placement.images_in(batch.samples[batch.owners[0]], axes)
-        return {int(x) for x in found if type(x) is placeholders.Hole}
+        return {int(x) for x in found if type(x) is placeholders.Placeholder}
 
     def engine_and_fields(
         self, fields: Sequence[_Field], specs: Sequence[FieldSpec]
@@ -91,12 +97,14 @@ class Delivery:
         if not self.engine_for:
             return None, []
         even = [x.outputs for x in fields if len(x.sizes) == 1]
-        engine = self.engine_for(max(even, key=lambda x: x[0].recipe.channels, default=[]))
+        engine = self.engine_for(max(even, key=lambda x: x[0].compiled.channels, default=[]))
         if not isinstance(engine, GpuEngine):
             return None, []
         uploader = self.placement.uploader
         return engine, [
-            i for i, x in enumerate(specs) if x.form.uploader is uploader and suits_kernels(x)
+            i
+            for i, x in enumerate(specs)
+            if x.output_spec.uploader is uploader and suits_kernels(x)
         ]
 
     def is_placed(self, fields: Sequence[_Field], batch: TracedBatch) -> bool:
@@ -147,32 +155,38 @@ class Renderer:
             for x in fields
         ]
         if delivery:
-            forms, pending.is_placed = (
-                delivery.forms(fields, batch),
+            output_specs, pending.is_placed = (
+                delivery.output_specs(fields, batch),
                 delivery.is_placed(fields, batch),
             )
         else:
-            forms = [OutputSpec(x.recipe.dtype, True, x.is_packed) for x in pending.firsts]
+            output_specs = [OutputSpec(x.compiled.dtype, True, x.is_packed) for x in pending.firsts]
         pixel_bytes = [
-            x.recipe.channels * y.dtype.itemsize for x, y in zip(pending.firsts, forms, strict=True)
+            x.compiled.channels * y.dtype.itemsize
+            for x, y in zip(pending.firsts, output_specs, strict=True)
         ]
         sizes = columns[2:].T.astype(np.int64)
         pending.nbytes = int(sizes.prod(axis=1) @ np.take(pixel_bytes, columns[0]))
         request = request_for(batch.outputs, cache)
         if cache:
-            batch.stats.report.notices.update(cache.notices)
+            batch.stats.report.warning_log.update(cache.warning_log)
         if self._read_ahead:
             self._read_ahead.request(request.sources, request.rows, pools)
         request = dataclasses.replace(request, fields=columns[0], parts=columns[1], sizes=sizes)
         specs = [
-            FieldSpec((*field.recipes,), form, field.first.size if len(field.sizes) == 1 else None)
-            for field, form in zip(fields, forms, strict=True)
+            FieldSpec(
+                (*field.transforms,),
+                output_spec,
+                field.first.size if len(field.sizes) == 1 else None,
+            )
+            for field, output_spec in zip(fields, output_specs, strict=True)
         ]
         gpu, on_gpu = delivery.engine_and_fields(fields, specs) if delivery else (None, [])
         on_cpu = [number for number in range(len(specs)) if number not in on_gpu]
         # The cpu engine keeps a field's programs, whatever size its images have next time.
         specs = [
-            x if i in on_gpu else FieldSpec(x.recipes, x.form, None) for i, x in enumerate(specs)
+            x if i in on_gpu else FieldSpec(x.transforms, x.output_spec, None)
+            for i, x in enumerate(specs)
         ]
         parts = [
             (own, engine.submit(_part(request, own), [specs[i] for i in own], pools, is_awaited))
@@ -213,22 +227,24 @@ class _Together:
 
 
 def _sorted_into_fields(batch: TracedBatch) -> tuple[list[_Field], Any]:
-    """With rows of each output's field, its recipe's number in that, its height and its width."""
+    """With rows of each output's field, its transform's number in that, and its two sides."""
     fields: list[_Field] = []
     found: dict[Any, int] = {}
     columns, number, last, left = [], 0, -1, 0
     for output, owner in zip(batch.outputs, batch.owners, strict=True):
         if not left:
             number, last, left = number + 1 if owner == last else 0, owner, math.prod(output.stack)
-        recipe, left = output.recipe, left - 1
+        compiled, left = output.compiled, left - 1
         # What a collate_fn has not stacked shares a field, as it would have in the samples.
         group = -1 if batch.is_collated and not output.stack else number
-        key = group, recipe.dtype, recipe.channels, output.axes, output.stack
+        key = group, compiled.dtype, compiled.channels, output.axes, output.stack
         if (which := found.setdefault(key, len(fields))) == len(fields):
             fields.append(_Field(number, output))
         field = fields[which]
         field.owners.append(number if batch.is_collated else owner)
         field.outputs.append(output)
         field.sizes.add(output.size)
-        columns.append((which, field.recipes.setdefault(recipe, len(field.recipes)), *output.size))
+        columns.append(
+            (which, field.transforms.setdefault(compiled, len(field.transforms)), *output.size)
+        )
     return fields, np.array(columns, np.int32).T.copy()

@@ -13,7 +13,7 @@ from fastload._cache.read.index import CacheIndex
 from fastload._engines.cpu import CpuField
 from fastload._engines.engine import FieldSpec, OutputSpec
 from fastload._ir import placeholders
-from fastload._ir.compiled_transform import Recipe
+from fastload._ir.compiled_transform import CompiledTransform
 from fastload._ir.operations import reads_indices
 from fastload._ir.rendered import Rendered
 from fastload._ir.request import Request
@@ -29,7 +29,7 @@ class _Held(list[bytes]):
 
 
 def request_for(outputs: Sequence[Output], cache: CacheIndex | None) -> Request:
-    """Each output is still to be given its recipe's number."""
+    """Each output is still to be given its compiled transform's number."""
     numbers: dict[Any, int] = {}
     each = [numbers.setdefault((x.source, reads_indices(x.steps)), len(numbers)) for x in outputs]
     groups: list[list[Output]] = [[] for _ in numbers]
@@ -45,10 +45,10 @@ def request_for(outputs: Sequence[Output], cache: CacheIndex | None) -> Request:
     for row, (source, *_) in enumerate(firsts):
         if homes is not None and homes[row] >= 0:
             continue
-        if source.stand_in and source.contents is None:
-            source.contents = virtual_file_hooks.contents_of(source.stand_in)
+        if source.virtual_file and source.contents is None:
+            source.contents = virtual_file_hooks.contents_of(source.virtual_file)
             if cache:
-                cache.notices.update(source.stand_in.notices(is_read=True))
+                cache.warning_log.update(source.virtual_file.warning_log(is_read=True))
         held.append(contents := source.pixels or source.read())
         records[row] = _record(source, contents)
     files, parts = [x.source.path for x in firsts], np.zeros(len(firsts), np.int32)
@@ -72,17 +72,17 @@ def _record(source: ImageSource, contents: bytes) -> tuple[Any, ...]:
 
 
 @functools.lru_cache(maxsize=64)
-def _field(recipe: Recipe, is_packed: bool, approximate_decode: bool) -> CpuField:
-    form = OutputSpec(recipe.dtype, stacked=False, channels_last=is_packed)
-    return CpuField(FieldSpec((recipe,), form, None), approximate_decode)
+def _field(compiled: CompiledTransform, is_packed: bool, approximate_decode: bool) -> CpuField:
+    output_spec = OutputSpec(compiled.dtype, stacked=False, channels_last=is_packed)
+    return CpuField(FieldSpec((compiled,), output_spec, None), approximate_decode)
 
 
 def render_alone(
     output: Output, cache: CacheIndex | None, approximate_decode: bool
 ) -> tuple[Any, Rendered]:
     """Renders a tensor or an array on this thread. For a PIL image, it is an array of its bytes."""
-    is_pillows, recipe = issubclass(output.kind, Image.Image), output.recipe
-    field = _field(recipe, is_pillows or output.is_packed, approximate_decode)
+    is_pillows, compiled = issubclass(output.kind, Image.Image), output.compiled
+    field = _field(compiled, is_pillows or output.is_packed, approximate_decode)
     request, written = request_for([output], cache), field.written
     if is_pillows or output.kind is np.ndarray:
         dtype = torch.empty(0, dtype=written, device="cpu").numpy().dtype
@@ -90,11 +90,11 @@ def render_alone(
         return array, field.render_here(request, array)
     pixels = torch.empty(output.shape, dtype=written, device="cpu")
     result = field.render_here(request, pixels.view(-1).view(torch.uint8).numpy())
-    return as_kind(pixels.to(recipe.dtype), output.kind), result
+    return as_kind(pixels.to(compiled.dtype), output.kind), result
 
 
-def finished(sample: Any, outputs: Sequence[Output], cache: CacheIndex | None) -> Any:
-    """The sample with its holes filled, on this thread."""
+def materialize_sample(sample: Any, outputs: Sequence[Output], cache: CacheIndex | None) -> Any:
+    """The sample with its placeholders filled, on this thread."""
     images = []
     for output in outputs:
         image, result = render_alone(output._replace(kind=torch.Tensor, axes="chw"), cache, False)

@@ -23,8 +23,10 @@ def photo_like(seed: int, size: tuple[int, int], tint: int = 0, colour: float = 
     image = Image.fromarray(levels.clip(0, 255).astype(np.uint8))
     pen = ImageDraw.Draw(image)
     for _ in range(12):
-        x, y, across, down = random.random(4) * (width, height, width / 4, height / 4)
-        pen.ellipse((x, y, x + across, y + down), fill=tuple(random.integers(0, 256, 3).tolist()))
+        x, y, horizontal, vertical = random.random(4) * (width, height, width / 4, height / 4)
+        pen.ellipse(
+            (x, y, x + horizontal, y + vertical), fill=tuple(random.integers(0, 256, 3).tolist())
+        )
     image = ImageEnhance.Color(image).enhance(colour)
     grain = random.normal(0, 5, (height, width, 1))
     soft = np.asarray(image.filter(ImageFilter.GaussianBlur(0.6)))

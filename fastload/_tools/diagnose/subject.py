@@ -102,7 +102,7 @@ class TorchSubject(Subject):
             vars(loader).update(vars(original), _iterator=None)
             if is_own:
                 vars(loader).update(_fastload=original._fastload.on_loan())
-        self._is_ours = is_own or switch.adopt(loader)
+        self._is_ours = is_own or switch.patch_loader(loader)
         super().__init__(loader)
         self.workers = loader.num_workers
         self.backlog = max(self.workers * (loader.prefetch_factor or 2), 3 * self._is_ours)
@@ -144,8 +144,8 @@ class TorchSubject(Subject):
 class FastaiSubject(Subject):
     def __init__(self, loader: Any) -> None:
         super().__init__(loader)
-        switch.adopt(loader)
-        self._is_ours = "_service" in vars(loader)
+        switch.patch_loader(loader)
+        self._is_ours = "_loader_state" in vars(loader)
         self.workers = loader.fake_l.num_workers
         self.backlog = max(2 * self.workers, 3 * self._is_ours)
 
@@ -155,7 +155,7 @@ class FastaiSubject(Subject):
         if self._is_ours:
             return {
                 "library": "fastai",
-                **_our_settings(self, self.loader._service.checked.threads),
+                **_our_settings(self, self.loader._loader_state.checked.threads),
             }
         obstacle = _obstacle(lambda: accelerated(self.loader, {"engine": "auto"}).explain())
         return {"library": "fastai", "obstacle": obstacle}

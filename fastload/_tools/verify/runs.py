@@ -83,9 +83,9 @@ def _collect(batches: Iterator[Any], sizes: list[int | None]) -> Batches:
 
 class _TorchRuns:
     def __init__(self, loader: Any, count: int) -> None:
-        session = vars(loader).get("_fastload")
+        loader_state = vars(loader).get("_fastload")
         self._loader = loader
-        self._given = {**(session.given(loader) if session else {}), "on_error": "raise"}
+        self._given = {**(loader_state.given(loader) if loader_state else {}), "on_error": "raise"}
         self._sampling: dict[str, Any]
         if isinstance(loader.dataset, data.IterableDataset):
             size = loader.batch_size and min(loader.batch_size, _MOST_IN_A_BATCH)
@@ -165,4 +165,4 @@ def _fastai_runs(given: Any, count: int) -> Runs:
         stock = in_a_child(lambda: run(dl._stock), None)
     except NoAnswer:
         stock = run(dl._stock)
-    return _beside(stock, dl, lambda: run(type(dl)), dl._service.checked.dtype)
+    return _beside(stock, dl, lambda: run(type(dl)), dl._loader_state.checked.dtype)

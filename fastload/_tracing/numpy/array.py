@@ -16,7 +16,7 @@ import numpy as np
 from fastload import _core
 from fastload._tracing.guard import Kind, materialize, unwatched
 from fastload._tracing.numpy import pointwise, views
-from fastload._tracing.numpy.expression import Picture
+from fastload._tracing.numpy.expression import ArrayExpression
 from fastload._tracing.numpy.memory import Loan, Memory, Replay
 from fastload._tracing.numpy.views import View
 from fastload._tracing.outputs import Output
@@ -85,7 +85,7 @@ def _materialize(array: Any) -> None:
 
 def _outputs(array: Any) -> list[Output]:
     view = array._state.view
-    return [view.picture.output(np.ndarray, view.axes)]
+    return [view.expression.output(np.ndarray, view.axes)]
 
 
 def _method(name: str, lazily: Callable[..., Any] | None = None) -> None:
@@ -113,28 +113,28 @@ def _viewed(array: Any, view: View | None, step: Callable[[Any], Any]) -> Any:
     return view and lazy_array(view, memory, (*replay, step))
 
 
-def _after(function: Callable[..., Any], inputs: Any, array: Any) -> Picture | None:
+def _after(function: Callable[..., Any], inputs: Any, array: Any) -> ArrayExpression | None:
     return pointwise.after(function, [pending(x) or x for x in inputs], array._state.view)
 
 
 def _pointwise(function: Callable[..., Any], inputs: Any, array: Any) -> Any:
     view, memory, _ = array._state
-    picture = _after(function, inputs, array)
-    if picture and picture.dtype == bool:
+    expression = _after(function, inputs, array)
+    if expression and expression.dtype == bool:
         memory.comparisons += 1
         # Each would be decoded apart, so one for each class of a mask had better be real.
-        if memory.comparisons > _MOST_COMPARISONS or len(picture.lanes) > 1:
+        if memory.comparisons > _MOST_COMPARISONS or len(expression.lanes) > 1:
             return None
-    return picture and lazy_array(view.copied(picture))
+    return expression and lazy_array(view.copied(expression))
 
 
 def _in_place(function: Callable[..., Any], array: Any, *others: Any) -> Any:
     """None if something else would have to see the change."""
     view, memory, _ = array._state
-    picture = _after(function, (array, *others), array) if memory.is_writeable else None
-    if not (picture and _owns_memory(array)):
+    expression = _after(function, (array, *others), array) if memory.is_writeable else None
+    if not (expression and _owns_memory(array)):
         return None
-    memory.view, memory.comparisons = view._replace(picture=picture), 0
+    memory.view, memory.comparisons = view._replace(expression=expression), 0
     _set_state(array, _State(memory.view, memory, ()))
     return array
 
@@ -188,7 +188,7 @@ def _copy(array: Any, order: Any = "C") -> Any:
     view = array._state.view
     if order not in ("C", "K"):
         return None
-    return lazy_array(View.of(*view[:2]) if order == "C" else view.copied(view.picture))
+    return lazy_array(View.of(*view[:2]) if order == "C" else view.copied(view.expression))
 
 
 def _as_type(array: Any, dtype: Any, *, copy: Any = True) -> Any:
@@ -326,7 +326,7 @@ _MEMBERS = {
     "__array_ufunc__": _ufunc,
     "__array_function__": _function,
     "shape": property(operator.attrgetter("_state.view.shape")),
-    "dtype": property(operator.attrgetter("_state.view.picture.dtype")),
+    "dtype": property(operator.attrgetter("_state.view.expression.dtype")),
     "itemsize": property(operator.attrgetter("dtype.itemsize")),
     "ndim": property(lambda array: len(array.shape)),
     "size": property(lambda array: math.prod(array.shape)),

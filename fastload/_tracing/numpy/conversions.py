@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from fastload._tracing.numpy.array import contiguous, lazy_array, lend, pending
-from fastload._tracing.numpy.expression import BYTE, GREY, RGB, Picture
+from fastload._tracing.numpy.expression import BYTE, GREY, RGB, ArrayExpression
 from fastload._tracing.numpy.memory import Memory
 from fastload._tracing.numpy.views import View
 from fastload._tracing.pillow.image import LazyImage, is_lazy, origin_of
@@ -23,7 +23,9 @@ def array_of(image: Image.Image, trace: Trace, is_writeable: bool = True) -> Any
         return None
     image._lazy.is_loaded = True
     source, steps = origin_of(image)
-    view = View.of(Picture(source, steps, image.size[::-1], RGB if image.mode == "RGB" else GREY))
+    view = View.of(
+        ArrayExpression(source, steps, image.size[::-1], RGB if image.mode == "RGB" else GREY)
+    )
     memory = Memory(view, is_writeable)
     if source.area < LEAST_ARRAY_AREA:
         return memory.materialize()
@@ -50,11 +52,11 @@ def as_array(copies: bool, order: Any, trace: Trace, /, *arguments: Any, **optio
 def from_array(trace: Trace, obj: Any, mode: None = None) -> Any:
     """Pillow's."""
     view = pending(obj)
-    if not view or view.picture.dtype != BYTE or view.axes not in ("hwc", "hw"):
+    if not view or view.expression.dtype != BYTE or view.axes not in ("hwc", "hw"):
         return NotImplemented
     if mode not in (None, "RGB" if view.axes == "hwc" else "L"):
         return NotImplemented
-    image = LazyImage.of_output(view.picture.output(Image.Image, "chw"))
+    image = LazyImage.of_output(view.expression.output(Image.Image, "chw"))
     if view.axes == "hw" and view.is_contiguous:  # Pillow maps such an array's memory.
         image._lazy.lender = loan = lend(obj)
         loan.image = weakref.ref(image)
@@ -66,8 +68,8 @@ def _tensor(array: Any, shares: bool) -> Any:
     if not view or min(view.strides) < 0:  # torch has an error for that.
         return NotImplemented
     # A copy is dense, in the order of the array's strides.
-    strides = view.strides if shares else view.copied(view.picture).strides
-    tensor = with_strides(view.picture.output(torch.Tensor, view.axes), None, strides)
+    strides = view.strides if shares else view.copied(view.expression).strides
+    tensor = with_strides(view.expression.output(torch.Tensor, view.axes), None, strides)
     if shares and tensor is not NotImplemented:
         contents_of(tensor).storage.lender = lend(array)
     return tensor

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fastload._ir import operations as ops
-from fastload._ir.compiled_transform import Recipe
-from fastload._ir.lookup_table import ValueTable
+from fastload._ir.compiled_transform import CompiledTransform
+from fastload._ir.lookup_table import LookupTable
 from fastload._ir.operations import Operation, Size, Triple
 from fastload._tracing.outputs import Output
 from fastload._tracing.source import ImageSource
@@ -24,7 +24,7 @@ _UNCHANGED = _LEVELS.tobytes()
 _TYPES = {np.dtype(f"{kind}{size}") for kind in "if" for size in (2, 4, 8)} | {np.dtype(bool)}
 
 
-class Values:
+class ArrayLookupTable:
     """What each level has become, in a row for each channel. Equal ones are the same object."""
 
     def __init__(self, rows: NDArray[Any], formula: tuple[Triple, Triple] | None) -> None:
@@ -32,14 +32,14 @@ class Values:
         self._formula = formula
 
     @staticmethod
-    def of(rows: NDArray[Any], formula: tuple[Triple, Triple] | None = None) -> "Values":
+    def of(rows: NDArray[Any], formula: tuple[Triple, Triple] | None = None) -> "ArrayLookupTable":
         """`formula` is a mean and a factor that may explain them, and so save a look-up."""
         return _values(rows.dtype, rows.tobytes(), formula)
 
     @functools.cached_property
-    def table(self) -> ValueTable:
+    def table(self) -> LookupTable:
         rows = np.broadcast_to(self.rows, (3, 256)).copy()
-        table = ValueTable.guessing_normalize(torch.from_numpy(rows))
+        table = LookupTable.guessing_normalize(torch.from_numpy(rows))
         if not self._formula:
             return table
         return dataclasses.replace(table, mean=self._formula[0], deviation=self._formula[1])
@@ -57,29 +57,31 @@ class Values:
 
 
 @functools.lru_cache(maxsize=256)
-def _values(dtype: np.dtype[Any], rows: bytes, formula: tuple[Triple, Triple] | None) -> Values:
-    return Values(np.frombuffer(rows, dtype).reshape(-1, 256), formula)
+def _values(
+    dtype: np.dtype[Any], rows: bytes, formula: tuple[Triple, Triple] | None
+) -> ArrayLookupTable:
+    return ArrayLookupTable(np.frombuffer(rows, dtype).reshape(-1, 256), formula)
 
 
 @functools.lru_cache(maxsize=256)
-def _recipe(values: Values | None, channels: int, floats: bool) -> Recipe:
-    return Recipe((), values.table if values else None, channels, floats)
+def _compiled(values: ArrayLookupTable | None, channels: int, floats: bool) -> CompiledTransform:
+    return CompiledTransform((), values.table if values else None, channels, floats)
 
 
-def rows_of(values: Values | None, channels: int) -> NDArray[Any]:
+def rows_of(values: ArrayLookupTable | None, channels: int) -> NDArray[Any]:
     return values.rows if values else _LEVELS[:channels]
 
 
-class Picture(NamedTuple):
+class ArrayExpression(NamedTuple):
     source: ImageSource
     steps: tuple[Operation, ...]
     size: Size
     lanes: tuple[int, ...]  # For each of its one or three channels, which of the engine's it is.
-    values: Values | None = None  # None for bytes.
+    values: ArrayLookupTable | None = None  # None for bytes.
     floats: bool = False  # Whether some of its levels have fractions.
 
     @classmethod
-    def of_array(cls, array: NDArray[np.uint8]) -> "Picture":
+    def of_array(cls, array: NDArray[np.uint8]) -> "ArrayExpression":
         """A copy of a grey or an RGB image."""
         (height, width), is_grey = array.shape[:2], array.ndim == 2
         if not is_grey and array.strides[2] != 1:  # NumPy would copy three bytes at a time.
@@ -103,32 +105,32 @@ class Picture(NamedTuple):
         """Whether an engine may interpolate between its levels. It writes fractions as float32."""
         return not self.values or (self.values.is_smooth and self.dtype == np.float32)
 
-    def with_fractions(self) -> "Picture":
+    def with_fractions(self) -> "ArrayExpression":
         """For a step that leaves levels with fractions, after which no channel can move."""
         return self.in_order()._replace(floats=True)
 
-    def then(self, steps: tuple[Operation, ...], size: Size | None = None) -> "Picture":
-        return Picture(self.source, self.steps + steps, size or self.size, *self[3:])
+    def then(self, steps: tuple[Operation, ...], size: Size | None = None) -> "ArrayExpression":
+        return ArrayExpression(self.source, self.steps + steps, size or self.size, *self[3:])
 
-    def with_channels(self, chosen: Any) -> "Picture | None":
+    def with_channels(self, chosen: Any) -> "ArrayExpression | None":
         """`chosen` numbers one or three of its channels. An engine reorders only whole levels."""
         if self.floats:
             return self if tuple(self.lanes[x] for x in chosen) == self.lanes else None
-        values = self.values and Values.of(self.values.rows[[*chosen]])
+        values = self.values and ArrayLookupTable.of(self.values.rows[[*chosen]])
         return self._replace(lanes=tuple(self.lanes[x] for x in chosen), values=values)
 
-    def with_rows(self, rows: NDArray[Any]) -> "Picture | None":
+    def with_rows(self, rows: NDArray[Any]) -> "ArrayExpression | None":
         """With other values for its levels. None if an engine cannot write those."""
         if rows.dtype == BYTE:
             return None if self.floats else self.looked_up(rows)._replace(values=None)
         if rows.dtype not in _TYPES:
             return None
-        values = Values.of(rows)
+        values = ArrayLookupTable.of(rows)
         if self.floats and not (values.is_smooth and rows.dtype == np.float32):
             return None
         return self._replace(values=values)
 
-    def looked_up(self, levels: NDArray[np.uint8]) -> "Picture":
+    def looked_up(self, levels: NDArray[np.uint8]) -> "ArrayExpression":
         """With each level replaced by another, which keeps its own value."""
         lanes, steps, count = self.lanes, self.steps, len(self.lanes)
         if levels.tobytes() == _UNCHANGED[: 256 * count]:
@@ -140,7 +142,7 @@ class Picture(NamedTuple):
         step = ops.LookUp(lanes * (3 // count), levels.tobytes() * (3 // count))
         return self._replace(steps=(*steps, step), lanes=RGB[:count])
 
-    def in_order(self) -> "Picture":
+    def in_order(self) -> "ArrayExpression":
         """With its channels in the engine's own."""
         lanes, count = self.lanes, len(self.lanes)
         if lanes == RGB[:count]:
@@ -166,17 +168,21 @@ class Picture(NamedTuple):
         return red, green, blue
 
     def output(self, kind: type[Any], axes: str) -> Output:
-        picture, values = self.in_order(), self.values
+        expression, values = self.in_order(), self.values
         # Labels, or the result of a threshold, where one level decides.
-        steps = ops.exactly(picture.steps) if values and not values.is_smooth else picture.steps
-        recipe = _recipe(values, len(self.lanes), self.floats)
-        return Output(self.source, steps, recipe, self.size, kind, axes)
+        steps = (
+            ops.exactly(expression.steps) if values and not values.is_smooth else expression.steps
+        )
+        compiled = _compiled(values, len(self.lanes), self.floats)
+        return Output(self.source, steps, compiled, self.size, kind, axes)
 
     def rendered(self, axes: str) -> NDArray[Any]:
         source = self.source
         source.uses += 1
         # More may follow, as with several crops.
         if source.uses == 2 and source.pixels is None and source.mode != "P":
-            whole = Picture(source, (), source.size[::-1], GREY if source.mode == "L" else RGB)
+            whole = ArrayExpression(
+                source, (), source.size[::-1], GREY if source.mode == "L" else RGB
+            )
             source.pixels = render_now(whole.output(Image.Image, "chw")).tobytes()
         return render_now(self.output(np.ndarray, axes))  # type: ignore[no-any-return]

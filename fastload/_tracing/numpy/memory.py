@@ -53,7 +53,7 @@ class Memory:
 
     def _rendered(self) -> NDArray[Any]:
         view = self.view
-        real = view.picture.rendered(view.axes)
+        real = view.expression.rendered(view.axes)
         if not view.is_contiguous:  # The layout decides whether reshape() copies, for one.
             spans = [(side - 1) * x for side, x in zip(view.shape, view.strides, strict=True)]
             memory, size = np.empty(sum(map(abs, spans)) + 1, real.dtype), real.itemsize

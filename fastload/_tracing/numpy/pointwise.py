@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastload._tracing.numpy.expression import Picture, Values, rows_of
+from fastload._tracing.numpy.expression import ArrayExpression, ArrayLookupTable, rows_of
 from fastload._tracing.numpy.views import View
 
 _SCALARS = (int, float, bool, type(None))
@@ -19,17 +19,19 @@ _LINEAR = {
 }
 
 
-def after(function: Callable[..., Any], inputs: Sequence[Any], view: View) -> Picture | None:
+def after(
+    function: Callable[..., Any], inputs: Sequence[Any], view: View
+) -> ArrayExpression | None:
     """`inputs` have views in the place of lazy arrays. None unless the result is one of `view`."""
-    picture, axes, given, is_plain = view.picture, view.axes, list[Any](), True
+    expression, axes, given, is_plain = view.expression, view.axes, list[Any](), True
     is_alone = inputs[0] is view and not any(type(x) is View for x in inputs[1:])
-    if picture.floats and not (is_alone and function in _LINEAR):
+    if expression.floats and not (is_alone and function in _LINEAR):
         return None  # The table has only whole levels, so it does not show all of the function.
     for value in inputs:
         if type(value) is View:
-            if value is not view and (value.picture[:4], value.axes) != (picture[:4], axes):
+            if value is not view and (value.expression[:4], value.axes) != (expression[:4], axes):
                 return None
-            given.append(value.picture.values or Values)
+            given.append(value.expression.values or ArrayLookupTable)
         elif type(value) in _SCALARS or isinstance(value, np.dtype):
             given.append(value)
             is_plain &= type(value) is not float or bool(value)  # 0.0 equals -0.0.
@@ -39,7 +41,7 @@ def after(function: Callable[..., Any], inputs: Sequence[Any], view: View) -> Pi
         else:
             return None
     rows = (_remembered if is_plain else _rows)(function, axes, *given)
-    return None if rows is None else picture.with_rows(rows)
+    return None if rows is None else expression.with_rows(rows)
 
 
 def _is_constant(value: Any, axes: str) -> bool:
@@ -58,9 +60,9 @@ def _rows(function: Callable[..., Any], axes: str, *inputs: Any) -> NDArray[Any]
     shape = tuple(3 if axis == "c" else 256 if axis == "w" else 1 for axis in axes)
 
     def levels(value: Any) -> Any:
-        if value is not Values and type(value) is not Values:
+        if value is not ArrayLookupTable and type(value) is not ArrayLookupTable:
             return value
-        rows = rows_of(value if type(value) is Values else None, 3 if "c" in axes else 1)
+        rows = rows_of(value if type(value) is ArrayLookupTable else None, 3 if "c" in axes else 1)
         return (rows.T if is_packed else rows).copy().reshape(shape)
 
     try:

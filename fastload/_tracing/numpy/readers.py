@@ -15,14 +15,14 @@ from fastload._ir.operations import MIRROR, SWAP, UPSIDE_DOWN, Operation
 from fastload._runtime import pillow
 from fastload._tracing.numpy.array import lazy_array
 from fastload._tracing.numpy.conversions import array_of
-from fastload._tracing.numpy.expression import BGR, GREY, RGB, Picture
+from fastload._tracing.numpy.expression import BGR, GREY, RGB, ArrayExpression
 from fastload._tracing.numpy.views import View
 from fastload._tracing.pillow.image import is_lazy
 from fastload._tracing.profile import LEAST_ARRAY_AREA
 from fastload._tracing.source import ImageSource, path_of
 from fastload._tracing.torch.pixels import lazy_tensor
 from fastload._tracing.trace import Trace
-from fastload._tracing.virtual_file_hooks import StandInFile
+from fastload._tracing.virtual_file_hooks import VirtualFileReader
 
 _UPRIGHT: dict[int, tuple[Operation, ...]] = {
     2: (MIRROR,),
@@ -56,16 +56,16 @@ def _source(stream: Any, trace: Trace) -> ImageSource | None:
     return source if source and LEAST_ARRAY_AREA <= source.area <= pillow.max_pixels() else None
 
 
-def _picture(
+def _expression(
     source: ImageSource | None, lanes: dict[str, tuple[int, ...]], turns: bool, trace: Trace
-) -> Picture | None:
+) -> ArrayExpression | None:
     """`lanes` are by the file's mode. `turns` is whether its EXIF orientation is obeyed."""
     if source is None or source.mode not in lanes or (turns and source.orientation < 0):
         return None
     trace.opened(source, is_for_pillow=False)
     trace.stats.add_array()
     steps = _UPRIGHT.get(source.orientation, ()) if turns else ()
-    return Picture(
+    return ArrayExpression(
         source, steps, source.size if SWAP in steps else source.size[::-1], lanes[source.mode]
     )
 
@@ -82,8 +82,8 @@ def _as_opencv(stream: Any, flags: Any, trace: Trace) -> Any:
         lanes = {"L": GREY, "RGB": BGR} if wanted else {"L": GREY}
     else:
         return NotImplemented
-    picture = _picture(_source(stream, trace), lanes, not flags & _AS_STORED, trace)
-    return lazy_array(View.of(picture)) if picture else NotImplemented
+    expression = _expression(_source(stream, trace), lanes, not flags & _AS_STORED, trace)
+    return lazy_array(View.of(expression)) if expression else NotImplemented
 
 
 def imread(trace: Trace, filename: Any, flags: Any = _COLOUR) -> Any:
@@ -92,7 +92,7 @@ def imread(trace: Trace, filename: Any, flags: Any = _COLOUR) -> Any:
         return NotImplemented
     try:
         with open(filename, "rb") as stream:
-            is_file = path_of(stream) or isinstance(stream, StandInFile)
+            is_file = path_of(stream) or isinstance(stream, VirtualFileReader)
             return _as_opencv(stream, flags, trace) if is_file else NotImplemented
     except OSError:
         return NotImplemented
@@ -130,10 +130,10 @@ def torchvision_decoder(*starts: bytes) -> Callable[..., Any]:
             return NotImplemented
         contents = data.numpy().tobytes()
         source = _source(io.BytesIO(contents), trace) if contents.startswith(starts) else None
-        picture = _picture(source, _BY_READ_MODE[mode], bool(turns), trace)
+        expression = _expression(source, _BY_READ_MODE[mode], bool(turns), trace)
         return (
-            lazy_tensor(picture.output(torch.Tensor, "chw"), None, True)
-            if picture
+            lazy_tensor(expression.output(torch.Tensor, "chw"), None, True)
+            if expression
             else NotImplemented
         )
 

@@ -7,28 +7,28 @@ import numpy as np
 
 from fastload._ir import operations as ops
 from fastload._ir.operations import MIRROR, SWAP, UPSIDE_DOWN
-from fastload._tracing.numpy.expression import Picture
+from fastload._tracing.numpy.expression import ArrayExpression
 
 _ALL = slice(None)
 _SWAPPED = str.maketrans("hw", "wh")
 
 
 class View(NamedTuple):
-    picture: Picture
+    expression: ArrayExpression
     axes: str  # For each dimension: h, w, c for three channels, or 1. h comes before w.
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # In elements, as the real array would have them.
 
     @classmethod
-    def of(cls, picture: Picture, axes: str | None = None) -> "View":
+    def of(cls, expression: ArrayExpression, axes: str | None = None) -> "View":
         """A new array. By default it has the axes that OpenCV gives."""
         if axes is None:
-            (height, width), is_grey = picture.size, len(picture.lanes) == 1
+            (height, width), is_grey = expression.size, len(expression.lanes) == 1
             if is_grey:
-                return cls(picture, "hw", picture.size, (width, 1))
-            return cls(picture, "hwc", (height, width, 3), (3 * width, 3, 1))
-        shape = _shape(picture, axes)
-        return cls(picture, axes, shape, _dense(shape, range(len(shape))))
+                return cls(expression, "hw", expression.size, (width, 1))
+            return cls(expression, "hwc", (height, width, 3), (3 * width, 3, 1))
+        shape = _shape(expression, axes)
+        return cls(expression, axes, shape, _dense(shape, range(len(shape))))
 
     @property
     def is_contiguous(self) -> bool:
@@ -39,14 +39,14 @@ class View(NamedTuple):
             expected *= side
         return True
 
-    def copied(self, picture: Picture) -> "View":
+    def copied(self, expression: ArrayExpression) -> "View":
         """A new array that keeps the order of these strides, as arithmetic does."""
         order = sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis]))
-        return View(picture, self.axes, self.shape, _dense(self.shape, order))
+        return View(expression, self.axes, self.shape, _dense(self.shape, order))
 
 
-def _shape(picture: Picture, axes: str) -> tuple[int, ...]:
-    sides = {"h": picture.size[0], "w": picture.size[1], "c": 3, "1": 1}
+def _shape(expression: ArrayExpression, axes: str) -> tuple[int, ...]:
+    sides = {"h": expression.size[0], "w": expression.size[1], "c": 3, "1": 1}
     return tuple([sides[axis] for axis in axes])
 
 
@@ -72,7 +72,7 @@ def indexed(view: View, key: Any) -> View | None:
     at = gaps[0] if gaps else len(parts)
     parts[at : at + 1] = [_ALL] * missing
 
-    picture, axes, strides = view.picture, "", []
+    expression, axes, strides = view.expression, "", []
     spans: dict[str, range] = {}
     old = zip(view.axes, view.shape, view.strides, strict=True)
     for part in parts:
@@ -92,16 +92,16 @@ def indexed(view: View, key: Any) -> View | None:
     rows, columns = spans["h"], spans["w"]
     size = len(rows), len(columns)
     steps: list[ops.Operation] = []
-    if size != picture.size:
+    if size != expression.size:
         steps.append(ops.Crop(min(columns[0], columns[-1]), min(rows[0], rows[-1]), size))
     steps += [flip for flip, span in ((UPSIDE_DOWN, rows), (MIRROR, columns)) if span.step < 0]
     if steps:
-        picture = picture.then(tuple(steps), size)
+        expression = expression.then(tuple(steps), size)
     if spans.get("c", range(3)) != range(3):
-        if not (chosen := picture.with_channels(spans["c"])):
+        if not (chosen := expression.with_channels(spans["c"])):
             return None
-        picture = chosen
-    return View(picture, axes, _shape(picture, axes), tuple(strides))
+        expression = chosen
+    return View(expression, axes, _shape(expression, axes), tuple(strides))
 
 
 def channels_chosen(view: View, key: Any) -> View | None:
@@ -115,10 +115,10 @@ def channels_chosen(view: View, key: Any) -> View | None:
         return None
     are_channels = len(chosen) == 3 and all(type(x) is int and -3 <= x < 3 for x in chosen)
     is_all = before in ([...], [_ALL, _ALL])
-    picture = view.picture.with_channels(chosen) if are_channels and is_all else None
+    expression = view.expression.with_channels(chosen) if are_channels and is_all else None
     # NumPy copies channel by channel, and keeps the order of the other strides.
     order = (2, 0, 1) if abs(view.strides[0]) >= abs(view.strides[1]) else (2, 1, 0)
-    return picture and View(picture, view.axes, view.shape, _dense(view.shape, order))
+    return expression and View(expression, view.axes, view.shape, _dense(view.shape, order))
 
 
 def transposed(view: View, order: Sequence[Any]) -> View | None:
@@ -126,9 +126,11 @@ def transposed(view: View, order: Sequence[Any]) -> View | None:
     places = [x % count for x in numbers if x is not None and -count <= x < count]
     if len(numbers) != count or len(set(places)) != count:
         return None
-    picture, axes = view.picture, "".join([view.axes[x] for x in places])
+    expression, axes = view.expression, "".join([view.axes[x] for x in places])
     if axes.index("w") < axes.index("h"):
-        picture, axes = picture.then((SWAP,), picture.size[::-1]), axes.translate(_SWAPPED)
+        expression, axes = expression.then((SWAP,), expression.size[::-1]), axes.translate(_SWAPPED)
     if axes.index("h") < axes.find("c") < axes.index("w"):
         return None
-    return View(picture, axes, _shape(picture, axes), tuple([view.strides[x] for x in places]))
+    return View(
+        expression, axes, _shape(expression, axes), tuple([view.strides[x] for x in places])
+    )

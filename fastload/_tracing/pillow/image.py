@@ -9,21 +9,21 @@ from typing import Any, Protocol, TypeGuard
 from PIL import Image, ImageFilter
 
 from fastload._ir import operations as ops
-from fastload._ir.compiled_transform import Recipe
+from fastload._ir.compiled_transform import CompiledTransform
 from fastload._runtime.bytecode import discards_result
 from fastload._tracing import self_check
 from fastload._tracing.guard import Kind, call_watched, unwatched
 from fastload._tracing.outputs import Output
 from fastload._tracing.pillow import steps as pillow_steps
 from fastload._tracing.pillow.steps import Steps
-from fastload._tracing.proxy_meta import disguised, undisguised
+from fastload._tracing.proxy_meta import proxy_class, real_class
 from fastload._tracing.self_check import Check
 from fastload._tracing.source import ImageSource
 from fastload._tracing.trace import active, fail, register, render_now, suspended
 
 MODES = ("RGB", "L")  # Those that the engines make.
 LAZY_MODES = (*MODES, "P")  # A palette image is made as a grey one, of its indices.
-_AS_THEY_ARE = {mode: Recipe((), None, len(mode)) for mode in LAZY_MODES}
+_AS_THEY_ARE = {mode: CompiledTransform((), None, len(mode)) for mode in LAZY_MODES}
 _SAME_GREY_BY_WAY_OF_RGB = ("RGB", "RGBA", "P", "LA")
 _OF_EVERY_IMAGE = ("info", "palette", "readonly", "pyaccess")
 _JPEG_HEADER = {
@@ -152,7 +152,7 @@ class LazyImage(Image.Image):
     def of_output(cls, output: Output, info: Any = ()) -> "LazyImage":
         """Of bytes."""
         state = _State(output.source, output.then((), output.size).steps, None, None)
-        image = _new(state, output.size[::-1], "RGB" if output.recipe.channels == 3 else "L")
+        image = _new(state, output.size[::-1], "RGB" if output.compiled.channels == 3 else "L")
         image.info = dict(info)
         return image
 
@@ -163,9 +163,9 @@ class LazyImage(Image.Image):
 
     @__class__.setter
     def __class__(self, kind: Any) -> None:
-        kind = undisguised(kind)
+        kind = real_class(kind)
         if not self._lazy.opened_as and _only_names_it(kind):
-            _set_class(self, disguised(LazyImage, kind, True))
+            _set_class(self, proxy_class(LazyImage, kind, True))
         else:
             _set_class(materialized(self), kind)
 
@@ -269,7 +269,7 @@ def is_lazy(value: Any) -> TypeGuard[LazyImage]:
 
 def _new(state: _State, size: tuple[int, int], mode: str) -> LazyImage:
     kind: Any = state.opened_as or Image.Image
-    image: LazyImage = object.__new__(disguised(LazyImage, kind, False))
+    image: LazyImage = object.__new__(proxy_class(LazyImage, kind, False))
     # Pillow before 10.1 keeps the mode under its public name.
     vars(image).update(_lazy=state, _size=size, _mode=mode, mode=mode, _exif=None)
     register(image)
@@ -347,7 +347,7 @@ def _derived(
 
 
 def _rendered(output: Output) -> Image.Image:
-    mode = "RGB" if output.recipe.channels == 3 else "L"
+    mode = "RGB" if output.compiled.channels == 3 else "L"
     return Image.frombytes(mode, output.size[::-1], render_now(output).data)
 
 
@@ -395,8 +395,8 @@ def _natively(image: LazyImage) -> Image.Image:
     if source.uses == 2 and source.pixels is None and source.mode != "P" and not is_cached:
         whole = Output(source, (), _AS_THEY_ARE["RGB"], source.size[::-1], Image.Image)
         source.pixels = render_now(whole).tobytes()
-    recipe = _AS_THEY_ARE[image.mode]
-    real = _rendered(Output(source, state.steps, recipe, image.size[::-1], Image.Image))
+    compiled = _AS_THEY_ARE[image.mode]
+    real = _rendered(Output(source, state.steps, compiled, image.size[::-1], Image.Image))
     if state.opened_as:
         file = source.opened()
         file.im, file.tile, file.readonly, file.fp = real.im, [], 0, None

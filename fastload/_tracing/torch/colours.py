@@ -96,7 +96,7 @@ def changed(
 
 def to_pil_image(image: Any) -> LazyImage | None:
     pixels = tensor.pending(image)
-    if not isinstance(pixels, LazyPixels) or pixels.storage.output.recipe.fractional:
+    if not isinstance(pixels, LazyPixels) or pixels.storage.output.compiled.fractional:
         return None
     pixels = tensor.pending(image.mul(255).byte() if image.is_floating_point() else image)
     if _backend_of(pixels) != Backend.BYTES or pixels.view.axes not in ("chw", "1hw", "hw"):

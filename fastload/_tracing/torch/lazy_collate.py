@@ -52,7 +52,7 @@ class _Finished(Contents):
         if function in _SINGLE_VIEWS:
             view = function(self.made, *rest, **options)
             base = self, lambda real: function(real, *rest, **options)
-            return _standing_for(
+            return _proxy_for(
                 _Finished(view, self.is_joined, base), tensor.derived_kind(lazy._kind)
             )
         given = [*rest, *options.values()]
@@ -71,7 +71,7 @@ class _Finished(Contents):
         made = as_kind(self.made, lazy._kind)
         if (result := function(made, *rest, **options)) is made:
             return lazy
-        return _standing_for(_Finished(result.as_subclass(torch.Tensor)), type(result))
+        return _proxy_for(_Finished(result.as_subclass(torch.Tensor)), type(result))
 
 
 def _joined(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
@@ -87,7 +87,7 @@ def _joined(function: Any, arguments: Sequence[Any], options: dict[str, Any]) ->
         contents = _Finished(function(made, *arguments[1:], **options))
     else:
         contents = _Finished(whole if function is torch.stack else whole.flatten(0, 1), True)
-    return _standing_for(contents, tensor.derived_kind(parts[0]._kind))
+    return _proxy_for(contents, tensor.derived_kind(parts[0]._kind))
 
 
 def _in_place(parts: list[torch.Tensor]) -> torch.Tensor | None:
@@ -104,14 +104,14 @@ def _in_place(parts: list[torch.Tensor]) -> torch.Tensor | None:
     return whole.set_(first.untyped_storage(), first.storage_offset(), (len(parts), *first.shape))  # type: ignore[call-overload,no-any-return]
 
 
-def _standing_for(contents: _Finished, kind: type[Any]) -> LazyTensor:
+def _proxy_for(contents: _Finished, kind: type[Any]) -> LazyTensor:
     made = contents.made
-    return tensor.standing_for(contents, kind, made.dtype, made.shape, made.stride())
+    return tensor.proxy_for(contents, kind, made.dtype, made.shape, made.stride())
 
 
 @unwatched
 def rows_of(images: torch.Tensor) -> list[torch.Tensor]:
-    return [_standing_for(_Finished(image), torch.Tensor) for image in images]
+    return [_proxy_for(_Finished(image), torch.Tensor) for image in images]
 
 
 @unwatched

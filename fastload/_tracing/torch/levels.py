@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import torch
 
 from fastload._ir import operations as ops
-from fastload._ir.compiled_transform import Recipe
-from fastload._ir.lookup_table import LEVELS, ValueTable
+from fastload._ir.compiled_transform import CompiledTransform
+from fastload._ir.lookup_table import LEVELS, LookupTable
 from fastload._tracing.outputs import Output, as_kind
 from fastload._tracing.torch import tensor
 from fastload._tracing.torch.tensor import IN_PLACE
 
 
-class Levels(NamedTuple):
+class TensorLookupTable(NamedTuple):
     """An argument that is the image, or another with the same level in each place."""
 
     values: torch.Tensor
@@ -57,7 +57,7 @@ def _applied(function: Any, axes: str, arguments: Any, options: Any, _: Any) -> 
     shape, is_packed = [{"c": 3, "w": 256}.get(x, 1) for x in axes], "c" in axes[axes.index("w") :]
 
     def value_of(key: Any) -> Any:
-        if type(key) is Levels:
+        if type(key) is TensorLookupTable:
             levels = key.values.T if is_packed else key.values
             return as_kind(
                 levels.clone(memory_format=torch.contiguous_format).view(shape), key.kind
@@ -68,7 +68,7 @@ def _applied(function: Any, axes: str, arguments: Any, options: Any, _: Any) -> 
 
     given = [*map(value_of, arguments)]
     if function is torch.Tensor.__setitem__ and (
-        type(arguments[1]) is not Levels
+        type(arguments[1]) is not TensorLookupTable
         or given[1].dtype != torch.bool
         or getattr(given[2], "ndim", 0)
     ):
@@ -88,17 +88,17 @@ def _applied(function: Any, axes: str, arguments: Any, options: Any, _: Any) -> 
 
 
 @functools.lru_cache(maxsize=64)
-def values_of(recipe: Recipe) -> torch.Tensor:
-    return (recipe.levels or ValueTable.unscaled(torch.uint8)).values()[: recipe.channels]
+def values_of(compiled: CompiledTransform) -> torch.Tensor:
+    return (compiled.levels or LookupTable.unscaled(torch.uint8)).values()[: compiled.channels]
 
 
 @functools.lru_cache(maxsize=1024)
-def table_of(values: torch.Tensor) -> ValueTable | None:
+def table_of(values: torch.Tensor) -> LookupTable | None:
     """None for bytes that are as they were."""
     values = values.expand(3, 256).contiguous()
     if values.dtype == torch.uint8 and values.numpy().tobytes() == LEVELS:
         return None
-    return ValueTable.guessing_normalize(values)
+    return LookupTable.guessing_normalize(values)
 
 
 def are_a_line(values: torch.Tensor) -> bool:
@@ -113,8 +113,8 @@ def are_smooth(values: torch.Tensor) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _with_values(recipe: Recipe, values: torch.Tensor) -> Recipe:
-    return dataclasses.replace(recipe, levels=table_of(values))
+def _with_values(compiled: CompiledTransform, values: torch.Tensor) -> CompiledTransform:
+    return dataclasses.replace(compiled, levels=table_of(values))
 
 
 def with_values(output: Output, values: torch.Tensor | None) -> Output:
@@ -124,4 +124,4 @@ def with_values(output: Output, values: torch.Tensor | None) -> Output:
         # These are labels, or have been through a threshold, where one level decides.
         output = output.then((), output.size)
         output = output._replace(steps=ops.exactly(output.steps))
-    return output._replace(recipe=_with_values(output.recipe, values))
+    return output._replace(compiled=_with_values(output.compiled, values))

@@ -51,7 +51,9 @@ class _Storage:
     def __init__(self, output: Output, values: torch.Tensor | None, memory: str) -> None:
         """The output's axes are "chw" or "hwc", and `memory` is one of _MEMORIES."""
         self.output, self.memory = output, memory
-        self.values = values  # For each channel and level, if it is not what the recipe says.
+        self.values = (
+            values  # For each channel and level, if it is not what the compiled transform says.
+        )
         self.real: torch.Tensor | None = None
         self.lender: Lender | None = None
 
@@ -110,7 +112,7 @@ class LazyPixels(Contents):
     def values(self) -> torch.Tensor:
         """What each level has become, in a row for each channel."""
         own = self.storage.values
-        return levels.values_of(self.storage.output.recipe) if own is None else own
+        return levels.values_of(self.storage.output.compiled) if own is None else own
 
     def then(self, done: geometry.Done, kind: type[Any], key: Hashable, call: _Call) -> Any:
         """Returns a new tensor that is this one after more steps, or NotImplemented.
@@ -164,7 +166,7 @@ class LazyPixels(Contents):
         kind = (
             lazy._kind if function in (_T.detach, torch.detach) else tensor.derived_kind(lazy._kind)
         )
-        results = [_standing_for(self.storage, x, kind) for x in views if x]
+        results = [_proxy_for(self.storage, x, kind) for x in views if x]
         return tuple(results) if type(found) is tuple else results[0]
 
     def _reordered(self, index: Any, kind: type[Any]) -> Any:
@@ -176,7 +178,7 @@ class LazyPixels(Contents):
         if others != [axes.find("c")] or len(parts) > len(axes):
             return NotImplemented
         order = geometry.channel_order(parts[others[0]])
-        if order is None or self.storage.output.recipe.fractional:
+        if order is None or self.storage.output.compiled.fractional:
             return NotImplemented
         output, values = self.output(kind), self.values()[[*order]]
         output = output.then((ops.LookUp(order, LEVELS),), output.size)
@@ -185,9 +187,9 @@ class LazyPixels(Contents):
     def _view_like(self, found: torch.Tensor) -> _View | None:
         """None unless it shows a box of the image, with all of its channels."""
         output = self.storage.output
-        own = _strides(self.storage.memory, output.recipe.channels, output.size)
+        own = _strides(self.storage.memory, output.compiled.channels, output.size)
         shape, strides, offset = tuple(found.shape), found.stride(), int(found.storage_offset())
-        channels, names = output.recipe.channels, {own["c"]: "c", own["w"]: "w", own["h"]: "h"}
+        channels, names = output.compiled.channels, {own["c"]: "c", own["w"]: "w", own["h"]: "h"}
         axes = "".join(
             "1" if n == 1 else names.get(x, "?") for n, x in zip(shape, strides, strict=True)
         )
@@ -211,7 +213,7 @@ class LazyPixels(Contents):
         if not isinstance(other := tensor.pending(value), LazyPixels):
             return levels.constant(value, self.view.axes)
         is_alike = other is self or (other.view.axes == self.view.axes and _are_alike(self, other))
-        return levels.Levels(other.values(), value._kind) if is_alike else None
+        return levels.TensorLookupTable(other.values(), value._kind) if is_alike else None
 
     def _pointwise(self, function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
         lazy, storage, view = arguments[0], self.storage, self.view
@@ -224,7 +226,7 @@ class LazyPixels(Contents):
         if memory_format not in (torch.contiguous_format, torch.preserve_format):
             return NotImplemented
         # The table has only whole levels, so it shows all of a function only if that is linear.
-        is_fractional = storage.output.recipe.fractional
+        is_fractional = storage.output.compiled.fractional
         if is_fractional and not _is_linear(function, given, named):
             return NotImplemented
         result = levels.applied(function, view.axes, given, named)
@@ -264,14 +266,14 @@ def _on_others(
 
 def _is_linear(function: Any, given: Sequence[Any], named: Sequence[tuple[str, Any]]) -> bool:
     others = (*given[1:], *(key for _, key in named))
-    is_plain = not any(type(x) is levels.Levels for x in others)
+    is_plain = not any(type(x) is levels.TensorLookupTable for x in others)
     return function in LINEAR and is_plain and all(x != "rounding_mode" for x, _ in named)
 
 
 def _are_alike(*both: LazyPixels) -> bool:
     """Whether they have the same level in each place, whatever has become of it."""
     first, second = (
-        (x.source, x.steps + x.recipe.operations) for x in map(LazyPixels.output, both)
+        (x.source, x.steps + x.compiled.operations) for x in map(LazyPixels.output, both)
     )
     return first == second
 
@@ -279,7 +281,7 @@ def _are_alike(*both: LazyPixels) -> bool:
 def lazy_tensor(
     output: Output, values: torch.Tensor | None = None, is_packed: bool = False
 ) -> LazyTensor:
-    """`values` has a row of 256 for each channel, and takes the place of the recipe's levels.
+    """`values` has a row of 256 for each channel, and replaces the output's lookup table.
 
     With `is_packed`, a pixel's channels are neighbours in its memory, whatever its axes are.
     """
@@ -288,18 +290,18 @@ def lazy_tensor(
 
 def with_strides(output: Output, values: torch.Tensor | None, strides: Sides) -> Any:
     """Returns a lazy tensor with these strides, or NotImplemented if they leave gaps."""
-    channels, shape = output.recipe.channels, output.shape
+    channels, shape = output.compiled.channels, output.shape
     for memory in _MEMORIES:
         view = _view_of_all(output.axes, memory, channels, output.size)
         if all(x == y or n == 1 for n, x, y in zip(shape, strides, view.strides, strict=True)):
             storage = _storage(output, values, memory)
-            return _standing_for(storage, view._replace(strides=strides), output.kind)
+            return _proxy_for(storage, view._replace(strides=strides), output.kind)
     return NotImplemented
 
 
 def _new(output: Output, values: torch.Tensor | None, memory: str) -> LazyTensor:
-    view = _view_of_all(output.axes, memory, output.recipe.channels, output.size)
-    return _standing_for(_storage(output, values, memory), view, output.kind)
+    view = _view_of_all(output.axes, memory, output.compiled.channels, output.size)
+    return _proxy_for(_storage(output, values, memory), view, output.kind)
 
 
 def _storage(output: Output, values: torch.Tensor | None, memory: str) -> _Storage:
@@ -315,7 +317,7 @@ def _strides(memory: str, channels: int, size: Size) -> dict[str, int]:
 
 
 def _dtype(storage: _Storage) -> torch.dtype:
-    return (storage.output.recipe if storage.values is None else storage.values).dtype
+    return (storage.output.compiled if storage.values is None else storage.values).dtype
 
 
 @functools.lru_cache(maxsize=256)
@@ -329,6 +331,6 @@ def _view_of_all(axes: str, memory: str, channels: int, size: Size) -> _View:
     return _View(axes if channels == 3 else axes.replace("c", "1"), shape, tuple(strides[::-1]))
 
 
-def _standing_for(storage: _Storage, view: _View, kind: type[Any]) -> LazyTensor:
+def _proxy_for(storage: _Storage, view: _View, kind: type[Any]) -> LazyTensor:
     pixels = LazyPixels(storage, view)
-    return tensor.standing_for(pixels, kind, _dtype(storage), view.shape, view.strides)
+    return tensor.proxy_for(pixels, kind, _dtype(storage), view.shape, view.strides)

@@ -7,7 +7,7 @@ import torch
 
 from fastload._tracing.guard import materialize
 from fastload._tracing.outputs import Output
-from fastload._tracing.proxy_meta import undisguised
+from fastload._tracing.proxy_meta import real_class
 from fastload._tracing.torch import tensor
 from fastload._tracing.torch.tensor import IN_PLACE, POINTWISE, Contents, LazyTensor
 
@@ -34,7 +34,7 @@ class LazyStack(Contents):
         if not all(each):
             return None
         outputs = [output for some in each for output in some]
-        if len({(x.axes, x.stack, x.recipe.channels) for x in outputs}) > 1:
+        if len({(x.axes, x.stack, x.compiled.channels) for x in outputs}) > 1:
             return None
         return [x._replace(stack=(len(each), *x.stack)) for x in outputs]
 
@@ -57,7 +57,7 @@ class LazyStack(Contents):
         if function in IN_PLACE or parts[0] is given[0]:
             return lazy
         is_tensor = isinstance(parts[0], torch.Tensor)
-        return _standing_for(parts, undisguised(type(parts[0]))) if is_tensor else NotImplemented
+        return _proxy_for(parts, real_class(type(parts[0]))) if is_tensor else NotImplemented
 
 
 def joined(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
@@ -74,10 +74,8 @@ def joined(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> 
         if all(x.ndim == 4 and x.stride(1) == 1 and x.stride(0) >= x.stride(2) for x in parts):
             return NotImplemented  # The result would be channels last, as they are.
         parts = [x[0] for x in parts]
-    return _standing_for([x.clone() for x in parts], kind)
+    return _proxy_for([x.clone() for x in parts], kind)
 
 
-def _standing_for(parts: list[torch.Tensor], kind: type[Any]) -> LazyTensor:
-    return tensor.standing_for(
-        LazyStack(parts), kind, parts[0].dtype, (len(parts), *parts[0].shape)
-    )
+def _proxy_for(parts: list[torch.Tensor], kind: type[Any]) -> LazyTensor:
+    return tensor.proxy_for(LazyStack(parts), kind, parts[0].dtype, (len(parts), *parts[0].shape))

@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_map_only
 from fastload._compile.identity import full_name
 from fastload._tracing.guard import Kind, materialize, unwatched
 from fastload._tracing.outputs import Output
-from fastload._tracing.proxy_meta import disguised, undisguised
+from fastload._tracing.proxy_meta import proxy_class, real_class
 from fastload._tracing.trace import register
 
 _set_class = vars(object)["__class__"].__set__
@@ -110,7 +110,7 @@ class LazyTensor(torch.Tensor):
 
     @__class__.setter
     def __class__(self, kind: Any) -> None:
-        _set_class(materialize(self), undisguised(kind))
+        _set_class(materialize(self), real_class(kind))
 
     @classmethod
     @unwatched
@@ -139,11 +139,11 @@ class LazyTensor(torch.Tensor):
 
     @unwatched
     def as_subclass(self, cls: type[Any]) -> Any:
-        cls = undisguised(cls)
+        cls = real_class(cls)
         if (contents := pending(self)) is None or not can_be(cls):
             return materialize(self).as_subclass(cls)
         with torch._C.DisableTorchFunctionSubclass():
-            return standing_for(contents, cls, self.dtype, self.shape, self.stride())
+            return proxy_for(contents, cls, self.dtype, self.shape, self.stride())
 
     def _outputs(self) -> list[Output] | None:
         """One, or those of a stack. None if it cannot wait for an engine."""
@@ -194,7 +194,7 @@ def derived_kind(kind: Any) -> Any:
     return type(-torch.empty(1, device="cpu").as_subclass(kind))
 
 
-def standing_for(
+def proxy_for(
     contents: Contents,
     kind: Any,
     dtype: torch.dtype,
@@ -202,7 +202,7 @@ def standing_for(
     strides: Sequence[int] | None = None,
 ) -> LazyTensor:
     tensor: LazyTensor = _T._make_wrapper_subclass(
-        disguised(LazyTensor, kind, True), shape, strides=strides, dtype=dtype, device="cpu"
+        proxy_class(LazyTensor, kind, True), shape, strides=strides, dtype=dtype, device="cpu"
     )
     _contents[id(tensor)] = contents
     register(tensor)

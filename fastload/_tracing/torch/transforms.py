@@ -12,18 +12,18 @@ from PIL import Image
 
 from fastload._compile.transforms import compose
 from fastload._compile.transforms.audit import Audit, audit_of
-from fastload._compile.transforms.compose import CapturedTransform
-from fastload._compile.transforms.guard import TransformSettings
+from fastload._compile.transforms.compose import CompiledSteps
+from fastload._compile.transforms.guard import TransformGuard
 from fastload._ir import draws
 from fastload._ir import operations as ops
-from fastload._ir.compiled_transform import Recipe
+from fastload._ir.compiled_transform import CompiledTransform
 from fastload._ir.errors import Unsupported
-from fastload._ir.lookup_table import ValueTable
+from fastload._ir.lookup_table import LookupTable
 from fastload._runtime import seeds
 from fastload._runtime.patching import Function
 from fastload._tracing import guard
 from fastload._tracing.numpy.array import lazy_array
-from fastload._tracing.numpy.expression import BYTE, Picture
+from fastload._tracing.numpy.expression import BYTE, ArrayExpression
 from fastload._tracing.numpy.views import View
 from fastload._tracing.outputs import Output
 from fastload._tracing.pillow.image import LAZY_MODES, MODES, LazyImage, origin_of
@@ -39,7 +39,7 @@ _LEAST_AREA_TO_COPY = 96 * 96
 
 
 class _Compiled(NamedTuple):
-    transform: CapturedTransform
+    transform: CompiledSteps
     audit: Audit
 
 
@@ -54,8 +54,8 @@ class _Plan:
             self.known_from -= 1
         self._ends: dict[tuple[int, str], _Compiled | None] = {}
 
-    def end(self, steps: list[Any], first: int, mode: str) -> CapturedTransform | None:
-        """The steps from `first` on as one recipe, for a PIL image of this mode."""
+    def end(self, steps: list[Any], first: int, mode: str) -> CompiledSteps | None:
+        """The steps from `first` on as one compiled transform, for a PIL image of this mode."""
         if (first, mode) not in self._ends:
             self._ends[first, mode] = _compiled(steps[first:], mode)
         if not (end := self._ends[first, mode]):
@@ -76,26 +76,28 @@ def _is_known(step: Any) -> bool:
 
 def _compiled(steps: list[Any], mode: str) -> _Compiled | None:
     with contextlib.suppress(Unsupported), suspended(), torch.device("cpu"):
-        end = compose.capture_steps(steps, len(mode))
+        end = compose.compile_steps(steps, len(mode))
         if mode == "L":  # It may be a mask.
-            recipe = dataclasses.replace(end.recipe, operations=ops.exactly(end.recipe.operations))
-            end = dataclasses.replace(end, recipe=recipe)
-        return _Compiled(end, audit_of(end.recipe, steps, len(mode)))
+            compiled = dataclasses.replace(
+                end.compiled, operations=ops.exactly(end.compiled.operations)
+            )
+            end = dataclasses.replace(end, compiled=compiled)
+        return _Compiled(end, audit_of(end.compiled, steps, len(mode)))
     return None
 
 
-def _by_recipe(end: CapturedTransform, image: Image.Image) -> Any | None:
+def _by_compiled_steps(end: CompiledSteps, image: Image.Image) -> Any | None:
     """Draws what the steps would have. None if they would raise for an image of this size."""
-    recipe, (width, height) = end.recipe, image.size
-    before = seeds.get_states(recipe.generators)
-    params, after, size = draws.draw_one(recipe.program, (height, width), before)
+    compiled, (width, height) = end.compiled, image.size
+    before = seeds.get_states(compiled.generators)
+    params, after, size = draws.draw_one(compiled.program, (height, width), before)
     if size is None:
         return None
     source, steps = origin_of(image)
-    if recipe.is_random:
+    if compiled.is_random:
         seeds.set_states(after)
         steps = *steps, ops.Params(params)
-    return lazy_tensor(Output(source, steps, recipe, size, end.image_type))
+    return lazy_tensor(Output(source, steps, compiled, size, end.image_type))
 
 
 def _plan_for(transform: Any, trace: Trace) -> tuple[_Plan, list[Any]] | None:
@@ -104,7 +106,7 @@ def _plan_for(transform: Any, trace: Trace) -> tuple[_Plan, list[Any]] | None:
     if known is None or not known[0].still_hold():
         if not compose.is_transform(transform):
             return None
-        settings, steps = TransformSettings(transform), compose.steps_of(transform)
+        settings, steps = TransformGuard(transform), compose.steps_of(transform)
         key = settings.key, torch.get_default_dtype(), trace.patch
         if (plan := _plans.get(key)) is None:
             if len(_plans) >= _MOST_PLANS:
@@ -136,7 +138,7 @@ def _run(plan: _Plan, steps: list[Any], image: Any, transform: Any) -> Any:
     for number, step in enumerate(steps):
         if number >= plan.known_from and isinstance(image, Image.Image) and image.mode in MODES:
             end = plan.end(steps, number, image.mode)
-            if end and (result := _by_recipe(end, image)) is not None:
+            if end and (result := _by_compiled_steps(end, image)) is not None:
                 return result
         if step is transform:  # A preset is its own only step.
             return NotImplemented
@@ -151,26 +153,28 @@ def _lazy_copy(value: Any) -> Any:
     if isinstance(value, Image.Image):
         if value.mode not in MODES or value.width * value.height < _LEAST_AREA_TO_COPY:
             return value
-        recipe = Recipe((), None, len(value.mode))
-        output = Output(ImageSource.of_image(value), (), recipe, value.size[::-1], Image.Image)
+        compiled = CompiledTransform((), None, len(value.mode))
+        output = Output(ImageSource.of_image(value), (), compiled, value.size[::-1], Image.Image)
         return LazyImage.of_output(output, value.info)
     if type(value) is np.ndarray:
         is_image = value.dtype == BYTE and value.shape[2:] == (3,)
         is_large = is_image and value.size >= 3 * _LEAST_AREA_TO_COPY
-        return lazy_array(View.of(Picture.of_array(value))) if is_large else value
+        return lazy_array(View.of(ArrayExpression.of_array(value))) if is_large else value
     if not (isinstance(value, torch.Tensor) and tensor.can_be(type(value))) or vars(value):
         return value
     is_image = value.dtype == torch.uint8 and value.ndim == 3 and len(value) == 3 and value.is_cpu
     if not is_image or value.numel() < 3 * _LEAST_AREA_TO_COPY:
         return value
-    picture = Picture.of_array(value.numpy().transpose(1, 2, 0))
-    return lazy_tensor(picture.output(type(value), "chw"), None, value.stride(0) == 1)
+    expression = ArrayExpression.of_array(value.numpy().transpose(1, 2, 0))
+    return lazy_tensor(expression.output(type(value), "chw"), None, value.stride(0) == 1)
 
 
 @functools.cache
-def _conversion(channels: int, dtype: torch.dtype | None) -> Recipe:
+def _conversion(channels: int, dtype: torch.dtype | None) -> CompiledTransform:
     values = torch.arange(256, device="cpu").expand(3, 256)
-    return Recipe((), ValueTable.of(values.to(dtype).div(255)) if dtype else None, channels)
+    return CompiledTransform(
+        (), LookupTable.of(values.to(dtype).div(255)) if dtype else None, channels
+    )
 
 
 def to_tensor(scales: bool, trace: Trace, image: Any) -> Any:
@@ -178,6 +182,6 @@ def to_tensor(scales: bool, trace: Trace, image: Any) -> Any:
     if image.mode not in LAZY_MODES:
         return NotImplemented
     image._lazy.is_loaded = True
-    recipe = _conversion(len(image.mode), torch.get_default_dtype() if scales else None)
-    output = Output(*origin_of(image), recipe, image.size[::-1], torch.Tensor)
+    compiled = _conversion(len(image.mode), torch.get_default_dtype() if scales else None)
+    output = Output(*origin_of(image), compiled, image.size[::-1], torch.Tensor)
     return lazy_tensor(output, None, is_packed=not scales)

@@ -2,4 +2,4 @@ from fastload._cache.build import compaction
 from fastload._cache.build.packed import PackedPaths
 from fastload._cache.format import container, folder, identity, manifest, shards
 from fastload._cache.read import binding, inspection
-from fastload._cache.virtual_files import StandIns
+from fastload._cache.virtual_files import VirtualFiles

@@ -1,5 +1,5 @@
 from fastload import _core
 from fastload._ir import draws, exactness, operations
 from fastload._ir.chance import Library
-from fastload._ir.compiled_transform import Recipe
+from fastload._ir.compiled_transform import CompiledTransform
 from fastload._ir.sources import Sources

@@ -15,7 +15,7 @@ from fastload._runtime.threads import ThreadPools
 
 
 def window_programs(
-    recipes: Sequence[Sequence[Operation]], approximate_decode: bool = False, channels: int = 3
+    transforms: Sequence[Sequence[Operation]], approximate_decode: bool = False, channels: int = 3
 ) -> list[_core.Program]:
     """Programs that write plain bytes, as the kernels read them."""
     return [
@@ -26,7 +26,7 @@ def window_programs(
             channels_last=True,
             reduction_margin=1 if approximate_decode else 0,
         )
-        for operations in recipes
+        for operations in transforms
     ]
 
 
@@ -50,7 +50,7 @@ class CpuDecoder:
         """`place` is where on the GPU the windows go, if not into new memory."""
         arena = self._cuda.pinned(size_class(self._sample_bytes * len(request.rows)))
         job = _core.WindowJob(
-            pools.pool, request, programs, pillow.max_pixels(pools.room), arena.numpy()
+            pools.pool, request, programs, pillow.max_pixels(pools.memory_budget), arena.numpy()
         )
 
         def finish() -> DecodedBatch:

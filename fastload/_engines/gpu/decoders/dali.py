@@ -1,4 +1,4 @@
-"""DALI as a decoder alone, for the recipes that its own operators cannot follow."""
+"""DALI as a decoder alone, for the compiled transforms that its own operators cannot follow."""
 
 import numpy as np
 import torch

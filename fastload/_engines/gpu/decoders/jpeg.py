@@ -60,7 +60,7 @@ class JpegDecoder:
     def start(
         self, request: Request, programs: Sequence[_core.Program], pools: ThreadPools
     ) -> Callable[[], DecodedBatch]:
-        job = _core.ReadJob(pools.pool, request, programs, pillow.max_pixels(pools.room))
+        job = _core.ReadJob(pools.pool, request, programs, pillow.max_pixels(pools.memory_budget))
         return functools.partial(self._finish, job, request)
 
     def _finish(self, job: _core.ReadJob, request: Request) -> DecodedBatch:
@@ -81,7 +81,7 @@ class JpegDecoder:
                 # If it cannot decode a sound file either, the fault is its own.
                 size = np.full((1, 2), 16, np.int32)
                 self._decode([selfcheck.sound_file(16)], size * 0, size)
-            batch.result.notices.update(jobs.failed_batch(self._library.title, request, error))
+            batch.result.warning_log.update(jobs.failed_batch(self._library.title, request, error))
             return batch
         pixels = batch.pixels[mine]
         first = (decoded.corners + origins).astype(np.int64)

@@ -8,7 +8,7 @@ import torch
 
 from fastload import _core
 from fastload._device.cuda import Cuda
-from fastload._device.resident import CHUNK_BYTES, require_room
+from fastload._device.resident import CHUNK_BYTES, require_memory
 from fastload._engines.gpu.decoders.cpu import CpuDecoder, window_programs
 from fastload._engines.gpu.decoders.decoder import DecodedBatch
 from fastload._engines.gpu.resident import ResidentRows
@@ -26,7 +26,7 @@ class ResidentDecoder:
         records = held.sources.records[held.rows]
         channels = 3 if records["strides"][:, 2].any() else 1
         ends = np.cumsum(records["size"].prod(axis=1, dtype=np.int64) * channels)
-        require_room(cuda, int(ends[-1]))
+        require_memory(cuda, int(ends[-1]))
         self._cuda = cuda
         self._count = len(records)
         # The last row stays empty, for the -1 of a sample that has no home.
@@ -45,7 +45,9 @@ class ResidentDecoder:
         pools: ThreadPools,
     ) -> None:
         whole = records.copy()
-        whole["original_size"] = whole["size"]  # So that an empty recipe copies it as it is.
+        whole["original_size"] = whole[
+            "size"
+        ]  # So that an empty compiled transform copies it as it is.
         sources = Sources(
             [None] * len(whole), np.zeros(len(whole), np.int32), whole, held.sources.memories
         )

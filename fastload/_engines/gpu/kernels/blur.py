@@ -20,7 +20,7 @@ def blur(
     row, idle, y, x, mask = c.find(table, first, tiles, BLOCK)
     if idle:
         return
-    image, down, across, channel, height, width = c.image_of(row, source)
+    image, vertical, horizontal, channel, height, width = c.image_of(row, source)
     top, left = c.pair(row + f.ORIGIN)
     rows, columns = c.pair(row + f.BOX)
     border, weights = tl.load(row + f.BORDER), table + tl.load(row + f.EXTRAS)
@@ -30,7 +30,7 @@ def blur(
     while k < rows * columns:
         from_y = c.bordered(top + y + k // columns, height, border)
         from_x = c.bordered(left + x + k % columns, width, border)
-        r, g, b = c.read(image + (from_y * down + from_x * across), channel)
+        r, g, b = c.read(image + (from_y * vertical + from_x * horizontal), channel)
         weight = c.real(weights + k)
         red += r * weight
         green += g * weight

@@ -56,8 +56,8 @@ def _curve(
 @triton.jit
 def _sharpened(
     pixels: tl.tensor,
-    down: tl.tensor,
-    across: tl.tensor,
+    vertical: tl.tensor,
+    horizontal: tl.tensor,
     is_inner: tl.tensor,
     factor: tl.tensor,
     backend: tl.tensor,
@@ -66,7 +66,7 @@ def _sharpened(
     level = tl.load(pixels).to(tl.float32)
     total = tl.zeros(level.shape, tl.float32)
     for k in tl.static_range(9):
-        step = (k // 3 - 1) * down + (k % 3 - 1) * across
+        step = (k // 3 - 1) * vertical + (k % 3 - 1) * horizontal
         total += tl.load(pixels + step, is_inner, 0).to(tl.float32)
     mean = (total + 4 * level) * (1 / 13)
     mean = tl.where(backend == f.ON_FLOATS, mean, c.rounded(mean))
@@ -95,9 +95,9 @@ def adjust(
     row, idle, y, x, mask = c.find(table, first, tiles, BLOCK)
     if idle:
         return
-    image, down, across, channel, height, width = c.image_of(row, source)
+    image, vertical, horizontal, channel, height, width = c.image_of(row, source)
     top, left = c.pair(row + f.ORIGIN)
-    pixels = image + ((top + y) * down + (left + x) * across)
+    pixels = image + ((top + y) * vertical + (left + x) * horizontal)
     red, green, blue = c.read(pixels, channel)
     mode, backend = tl.load(row + f.MODE), tl.load(row + f.BACKEND)
     amount = c.real(row + f.AMOUNT)
@@ -116,9 +116,9 @@ def adjust(
         blue = _looked_up(pixels, channel, look_up, 2)
     elif mode == f.SHARPNESS:
         is_inner = c.within(top + y - 1, height - 2) & c.within(left + x - 1, width - 2)
-        red = _sharpened(pixels, down, across, is_inner, amount, backend)
-        green = _sharpened(pixels + channel, down, across, is_inner, amount, backend)
-        blue = _sharpened(pixels + 2 * channel, down, across, is_inner, amount, backend)
+        red = _sharpened(pixels, vertical, horizontal, is_inner, amount, backend)
+        green = _sharpened(pixels + channel, vertical, horizontal, is_inner, amount, backend)
+        blue = _sharpened(pixels + 2 * channel, vertical, horizontal, is_inner, amount, backend)
     else:
         found = table + tl.load(row + f.EXTRAS)
         red = _curve(red, 0, mode, amount, backend, found)
@@ -149,8 +149,8 @@ def relight(
     row, idle, y, x, mask = c.find(table, first, tiles, BLOCK)
     if idle:
         return
-    image, down, across, channel, _, _ = c.image_of(row, source)
-    red, green, blue = c.read(image + (y * down + x * across), channel)
+    image, vertical, horizontal, channel, _, _ = c.image_of(row, source)
+    red, green, blue = c.read(image + (y * vertical + x * horizontal), channel)
     factor, shift = c.real(row + f.AMOUNT), c.real(row + f.FILL)
     red, green = _relit(red, factor, shift), _relit(green, factor, shift)
     blue = _relit(blue, factor, shift)

@@ -60,10 +60,10 @@ def find(
 @triton.jit
 def image_of(row: tl.tensor, source: tl.tensor) -> tuple[tl.tensor, ...]:
     """The source's first pixel, its three strides, and its size."""
-    down, across = pair(row + f.SOURCE_STRIDES)
+    vertical, horizontal = pair(row + f.SOURCE_STRIDES)
     height, width = pair(row + f.SOURCE_SIZE)
     channel = tl.load(row + f.SOURCE_STRIDES + 2)
-    return source + wide(row + f.SOURCE), down, across, channel, height, width
+    return source + wide(row + f.SOURCE), vertical, horizontal, channel, height, width
 
 
 @triton.jit
@@ -122,9 +122,9 @@ def write(
     """Into the scratch memory, or in an image's last pass, normalised into the batch."""
     if tl.load(row + f.FLOATS) == 0:
         red, green, blue = tl.floor(red), tl.floor(green), tl.floor(blue)
-    down, across = pair(row + f.TARGET_STRIDES)
+    vertical, horizontal = pair(row + f.TARGET_STRIDES)
     channel, line = tl.load(row + f.TARGET_STRIDES + 2), tl.load(row + f.LINE)
-    place = wide(row + f.TARGET) + (y * down + x * across)
+    place = wide(row + f.TARGET) + (y * vertical + x * horizontal)
     if line < 0:
         tl.store(scratch + place, red.to(scratch.dtype.element_ty), mask)
         tl.store(scratch + place + channel, green.to(scratch.dtype.element_ty), mask)

@@ -20,8 +20,8 @@ def erase(
     row, idle, y, x, mask = c.find(table, first, tiles, BLOCK)
     if idle:
         return
-    image, down, across, channel, _, _ = c.image_of(row, source)
-    red, green, blue = c.read(image + (y * down + x * across), channel)
+    image, vertical, horizontal, channel, _, _ = c.image_of(row, source)
+    red, green, blue = c.read(image + (y * vertical + x * horizontal), channel)
     top, left = c.pair(row + f.ORIGIN)
     rows, columns = c.pair(row + f.BOX)
     erased = c.within(y - top, rows) & c.within(x - left, columns)

@@ -20,7 +20,7 @@ def gather(
     row, idle, y, x, mask = c.find(table, first, tiles, BLOCK)
     if idle:
         return
-    image, down, across, channel, height, width = c.image_of(row, source)
+    image, vertical, horizontal, channel, height, width = c.image_of(row, source)
     top, left = c.pair(row + f.ORIGIN)
     from_y, from_x = top + y, left + x
     inputs = tl.load(row + f.EXTRAS)
@@ -30,6 +30,6 @@ def gather(
     border = tl.load(row + f.BORDER)
     is_fill = (border == f.CONSTANT) & ~(c.within(from_y, height) & c.within(from_x, width))
     from_y, from_x = c.bordered(from_y, height, border), c.bordered(from_x, width, border)
-    red, green, blue = c.read(image + (from_y * down + from_x * across), channel)
+    red, green, blue = c.read(image + (from_y * vertical + from_x * horizontal), channel)
     red, green, blue = c.filled(is_fill, row + f.FILL, red, green, blue)
     c.write(table, row, scratch, out, y, x, mask, red, green, blue, CHANNELS)

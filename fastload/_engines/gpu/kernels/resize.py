@@ -66,7 +66,7 @@ def resize(
     row, idle, y, x, mask = c.find(table, first, tiles, BLOCK)
     if idle:
         return
-    image, down, across, channel, height, width = c.image_of(row, source)
+    image, vertical, horizontal, channel, height, width = c.image_of(row, source)
     antialias, mode = tl.load(row + f.BORDER) == f.CONSTANT, tl.load(row + f.MODE)
     cubic = mode == f.BICUBIC
     arithmetic, transposed = tl.load(row + f.BACKEND), tl.load(row + f.OPTION) != 0
@@ -87,7 +87,7 @@ def resize(
         i = 0
         while i < columns:
             from_x, weight = _tap(left + i, x_start + i * x_step, x_step, width, antialias, mode)
-            r, g, b = c.read(image + (from_y * down + from_x * across), channel)
+            r, g, b = c.read(image + (from_y * vertical + from_x * horizontal), channel)
             row_red += r * weight
             row_green += g * weight
             row_blue += b * weight

@@ -33,13 +33,13 @@ def _places(
     start: tl.tensor,
     area: tl.tensor,
     width: tl.tensor,
-    down: tl.tensor,
-    across: tl.tensor,
+    vertical: tl.tensor,
+    horizontal: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> tl.tensor:
     """Spare lanes repeat the last pixel."""
     pixel = tl.minimum(start + tl.arange(0, BLOCK), area - 1)
-    return pixel // width * down + pixel % width * across
+    return pixel // width * vertical + pixel % width * horizontal
 
 
 @triton.jit
@@ -48,8 +48,8 @@ def _mean_grey(
     image: tl.tensor,
     area: tl.tensor,
     width: tl.tensor,
-    down: tl.tensor,
-    across: tl.tensor,
+    vertical: tl.tensor,
+    horizontal: tl.tensor,
     channel: tl.tensor,
     backend: tl.tensor,
     BLOCK: tl.constexpr,
@@ -57,7 +57,9 @@ def _mean_grey(
     sums = tl.zeros((BLOCK,), tl.float64)
     start = 0
     while start < area:
-        red, green, blue = c.read(image + _places(start, area, width, down, across, BLOCK), channel)
+        red, green, blue = c.read(
+            image + _places(start, area, width, vertical, horizontal, BLOCK), channel
+        )
         is_own = start + tl.arange(0, BLOCK) < area
         sums += tl.where(is_own, grey(red, green, blue, backend), 0.0).to(tl.float64)
         start += BLOCK
@@ -71,14 +73,16 @@ def _extremes(
     plane: tl.tensor,
     area: tl.tensor,
     width: tl.tensor,
-    down: tl.tensor,
-    across: tl.tensor,
+    vertical: tl.tensor,
+    horizontal: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
     low, high = tl.full((BLOCK,), 1e30, tl.float32), tl.full((BLOCK,), -1e30, tl.float32)
     start = 0
     while start < area:
-        level = tl.load(plane + _places(start, area, width, down, across, BLOCK)).to(tl.float32)
+        level = tl.load(plane + _places(start, area, width, vertical, horizontal, BLOCK)).to(
+            tl.float32
+        )
         low, high = tl.minimum(low, level), tl.maximum(high, level)
         start += BLOCK
     _note(found, tl.min(low))
@@ -91,14 +95,16 @@ def _equalizing(
     plane: tl.tensor,
     area: tl.tensor,
     width: tl.tensor,
-    down: tl.tensor,
-    across: tl.tensor,
+    vertical: tl.tensor,
+    horizontal: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
     levels, counts = tl.arange(0, 256), tl.zeros((256,), tl.int32)
     start = 0
     while start < area:
-        level = tl.load(plane + _places(start, area, width, down, across, BLOCK)).to(tl.float32)
+        level = tl.load(plane + _places(start, area, width, vertical, horizontal, BLOCK)).to(
+            tl.float32
+        )
         # Older Tritons have no mask here, so spare lanes count as zeros and are taken off below.
         counts += tl.histogram(tl.where(start + tl.arange(0, BLOCK) < area, bin_of(level), 0), 256)
         start += BLOCK
@@ -121,14 +127,16 @@ def survey(
     BLOCK: tl.constexpr,
 ) -> None:
     row = table + first + tl.program_id(0) * f.WORDS
-    image, down, across, channel, height, width = c.image_of(row, source)
+    image, vertical, horizontal, channel, height, width = c.image_of(row, source)
     mode, found, area = tl.load(row + f.MODE), table + tl.load(row + f.EXTRAS), height * width
     if mode == f.CONTRAST:
         backend = tl.load(row + f.BACKEND)
-        _mean_grey(found, image, area, width, down, across, channel, backend, BLOCK)
+        _mean_grey(found, image, area, width, vertical, horizontal, channel, backend, BLOCK)
     else:
         for k in range(3):
             if mode == f.AUTOCONTRAST:
-                _extremes(found + k, image + k * channel, area, width, down, across, BLOCK)
+                _extremes(found + k, image + k * channel, area, width, vertical, horizontal, BLOCK)
             else:
-                _equalizing(found + 256 * k, image + k * channel, area, width, down, across, BLOCK)
+                _equalizing(
+                    found + 256 * k, image + k * channel, area, width, vertical, horizontal, BLOCK
+                )

@@ -65,7 +65,7 @@ def warp(
     row, idle, y, x, mask = c.find(table, first, tiles, BLOCK)
     if idle:
         return
-    image, down, across, channel, height, width = c.image_of(row, source)
+    image, vertical, horizontal, channel, height, width = c.image_of(row, source)
     top, left = c.pair(row + f.ORIGIN)
     to_y, to_x, m = top + y, left + x, row + f.MATRIX
     depth = _line(m + 6, to_y, to_x)
@@ -90,7 +90,7 @@ def warp(
         weight = _weight(k // taps, taps, past_y) * _weight(k % taps, taps, past_x)
         weight = tl.where(counts, weight, 0.0)
         from_y, from_x = c.bordered(from_y, height, border), c.bordered(from_x, width, border)
-        r, g, b = c.read(image + (from_y * down + from_x * across), channel)
+        r, g, b = c.read(image + (from_y * vertical + from_x * horizontal), channel)
         red += r * weight
         green += g * weight
         blue += b * weight

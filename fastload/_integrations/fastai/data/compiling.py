@@ -15,11 +15,11 @@ from fasttransform import Pipeline
 from PIL import Image
 
 from fastload._compile import workers
-from fastload._compile.datasets.leaves import Captured, Leaf
+from fastload._compile.datasets.leaves import Leaf, Precompiled
 from fastload._compile.transforms.audit import audit_of
-from fastload._compile.transforms.compose import CapturedTransform
+from fastload._compile.transforms.compose import CompiledSteps
 from fastload._integrations.fastai.data.columns import Files, Target, Targets
-from fastload._integrations.fastai.data.geometry import capture_items
+from fastload._integrations.fastai.data.geometry import compile_items
 from fastload._integrations.fastai.data.steps import function_of, is_pure, steps_of
 from fastload._ir import draws
 from fastload._ir.draws import States
@@ -34,7 +34,7 @@ _HOOKS = ("wif", "create_item", "do_item", "create_batch", "do_batch", "retain")
 class Reading:
     files: Files
     targets: list[Target]
-    transform: CapturedTransform
+    transform: CompiledSteps
 
 
 def read(dl: Any, stock: type) -> Reading:
@@ -51,7 +51,7 @@ def read(dl: Any, stock: type) -> Reading:
     if steps_of(dl.before_batch, dataset.split_idx):
         raise Unsupported("before_batch has transforms.")
     files, targets = Files(dataset.tls[0]), [Target(tl) for tl in dataset.tls[1:]]
-    return Reading(files, targets, capture_items(dl.after_item, dataset.split_idx, files.is_grey))
+    return Reading(files, targets, compile_items(dl.after_item, dataset.split_idx, files.is_grey))
 
 
 def require_batches_of_indices(dl: Any, stock: type) -> None:
@@ -92,7 +92,7 @@ def _transformed(steps: list[Any], split_idx: int | None, is_grey: bool, image: 
     return functools.reduce(lambda x, step: step(x, split_idx=split_idx), steps, item)[0]
 
 
-class Items(Captured, torch.utils.data.Dataset[Any]):
+class Items(Precompiled, torch.utils.data.Dataset[Any]):
     """Indexing it runs fastai's own image pipeline, for the error or the spare of a bad sample."""
 
     def __init__(self, dl: Any, reading: Reading, last: Reading | None) -> None:
@@ -104,7 +104,7 @@ class Items(Captured, torch.utils.data.Dataset[Any]):
             raise Unsupported("a getter may draw random numbers.")
         steps = steps_of(dl.after_item, dl.dataset.split_idx)
         run = functools.partial(_transformed, steps, dl.dataset.split_idx, reading.files.is_grey)
-        self.audit = audit_of(reading.transform.recipe, [run], 3)
+        self.audit = audit_of(reading.transform.compiled, [run], 3)
         self.audit.require()
         if last and last.files.serves_as(reading.files):
             reading.files = last.files

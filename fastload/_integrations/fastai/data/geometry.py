@@ -1,4 +1,4 @@
-"""Turns fastai's item transforms into a Recipe."""
+"""Turns fastai's item transforms into a CompiledTransform."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import torch
 from fastai.data.transforms import ToTensor
 from fastai.vision import augment
 
-from fastload._compile.transforms.compose import CapturedTransform
+from fastload._compile.transforms.compose import CompiledSteps
 from fastload._compile.transforms.probe import Probe
 from fastload._compile.transforms.rules.arguments import (
     filter_name,
@@ -19,7 +19,7 @@ from fastload._compile.transforms.rules.arguments import (
 from fastload._integrations.fastai.data.steps import is_unchanged, name_of, steps_of
 from fastload._ir import operations as ops
 from fastload._ir.chance import Coin, Library, Selection
-from fastload._ir.compiled_transform import Recipe
+from fastload._ir.compiled_transform import CompiledTransform
 from fastload._ir.errors import Unsupported
 
 _BORDERS = {
@@ -82,7 +82,7 @@ _RULES: dict[type, Callable[[Any, bool], list[ops.Operation]]] = {
 }
 
 
-def capture_items(after_item: Any, split_idx: int | None, is_grey: bool) -> CapturedTransform:
+def compile_items(after_item: Any, split_idx: int | None, is_grey: bool) -> CompiledSteps:
     """`split_idx` is 0 for training, and None where there are no splits. Raises Unsupported."""
     steps = steps_of(after_item, split_idx)
     if not steps or type(steps[-1]) is not ToTensor:
@@ -98,5 +98,5 @@ def capture_items(after_item: Any, split_idx: int | None, is_grey: bool) -> Capt
         except (Unsupported, AttributeError, LookupError, TypeError, ValueError) as cause:
             why = cause if isinstance(cause, Unsupported) else f"has the setting {cause}"
             raise Unsupported(f"the item transform {name_of(step)} {why}.") from None
-    recipe = Recipe(tuple(operations), None, 1 if is_grey else 3)
-    return CapturedTransform(recipe, torch.Tensor, tuple(map(name_of, steps)))
+    compiled = CompiledTransform(tuple(operations), None, 1 if is_grey else 3)
+    return CompiledSteps(compiled, torch.Tensor, tuple(map(name_of, steps)))

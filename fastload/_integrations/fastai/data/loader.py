@@ -15,7 +15,7 @@ from fastai.data.load import DataLoader, _FakeLoader
 from fastai.torch_core import TensorImageBase, find_bs
 from fasttransform import Pipeline
 
-from fastload._integrations.fastai.data.loader_state import Service, has_pipelines
+from fastload._integrations.fastai.data.loader_state import FastaiLoaderState, has_pipelines
 from fastload._integrations.fastai.data.steps import function_of, is_pure
 from fastload._ir.errors import naming_its_file
 from fastload._ir.sources import CacheError
@@ -48,17 +48,17 @@ def accelerated(dl: Any, options: dict[str, Any]) -> Any:
     for name in ("after_item", "before_batch", "after_batch"):
         if isinstance(own.get(name), Pipeline):  # With a list of its own, for vision_learner.
             own[name] = Pipeline(list(own[name].fs), own[name].split_idx)
-    inherited = own["_service"].options if "_service" in own else {}
-    return accelerate(result, Service({**inherited, **options}))
+    inherited = own["_loader_state"].options if "_loader_state" in own else {}
+    return accelerate(result, FastaiLoaderState({**inherited, **options}))
 
 
-def accelerate(dl: Any, service: Service) -> Any:
+def accelerate(dl: Any, loader_state: FastaiLoaderState) -> Any:
     """In place."""
     stock: type = type(dl)
-    service.take(dl)
-    dl.__class__, dl.fake_l.__class__, dl._service = _fast_class(stock), _Fake, service
-    if (service.checked.dtype or service.checked.channels_last) and has_pipelines(dl):
-        dl.after_batch.__class__, dl.after_batch._options = _Casting, service.checked
+    loader_state.take(dl)
+    dl.__class__, dl.fake_l.__class__, dl._loader_state = _fast_class(stock), _Fake, loader_state
+    if (loader_state.checked.dtype or loader_state.checked.channels_last) and has_pipelines(dl):
+        dl.after_batch.__class__, dl.after_batch._options = _Casting, loader_state.checked
     return dl
 
 
@@ -66,7 +66,7 @@ def stock_state(dl: Any) -> dict[str, Any]:
     """Its attributes, as they would be without fastload."""
     own, fake = dict(vars(dl)), object.__new__(_FakeLoader)
     vars(fake).update(vars(dl.fake_l), dataset=fake)
-    del own["_service"]
+    del own["_loader_state"]
     if isinstance(casting := own.get("after_batch"), _Casting):
         own["after_batch"] = Pipeline(list(casting.fs), casting.split_idx)
     return {**own, "fake_l": fake}
@@ -86,18 +86,18 @@ class _Fast:
     create_batches, so nothing else may be needed for a batch."""
 
     _stock: Any
-    _service: Service
+    _loader_state: FastaiLoaderState
 
     def explain(self) -> Explanation:
         """What the next pass will run where, and why. `.engine` is the engine's name."""
-        return self._service.explain(self, self._stock)
+        return self._loader_state.explain(self, self._stock)
 
     def stats(self) -> Stats:
         """How the latest pass has gone so far."""
-        return self._service.meter.stats(self._service.builder.notices.skipped)
+        return self._loader_state.meter.stats(self._loader_state.builder.warning_log.skipped)
 
     def new(self: Any, dataset: Any = None, cls: Any = None, **kwargs: Any) -> Any:
-        options, service = take_options(kwargs), self._service
+        options, loader_state = take_options(kwargs), self._loader_state
         kwargs.setdefault("num_workers", vars(self.fake_l)["num_workers"])
         result = self._stock.new(
             self, dataset, getattr(cls, "_stock", cls or self._stock), **kwargs
@@ -107,24 +107,26 @@ class _Fast:
         if result.dataset is not self.dataset:  # Test items are read once, so a cache is a loss.
             options = {"cache": None, "resident": False, **options}
         if options:
-            service = type(service)({**service.options, **options})
-        return accelerate(result, service)
+            loader_state = type(loader_state)({**loader_state.options, **options})
+        return accelerate(result, loader_state)
 
     def before_iter(self) -> None:
         self._stock.before_iter(self)
-        self._service.before_pass()
-        if not self._service.may_serve(self, self._stock):
-            self._service.plan(self, self._stock, announces=True)  # Here, and not in each worker.
+        self._loader_state.before_pass()
+        if not self._loader_state.may_serve(self, self._stock):
+            self._loader_state.plan(
+                self, self._stock, announces=True
+            )  # Here, and not in each worker.
 
     def create_batches(self, samps: Any) -> Iterator[Any]:
         is_worker = torch.utils.data.get_worker_info() is not None
-        items = None if is_worker else self._service.plan(self, self._stock, announces=True)
+        items = None if is_worker else self._loader_state.plan(self, self._stock, announces=True)
         if items is None or isinstance(items, str):
             yield from self._stock.create_batches(self, samps)
         elif _is_metered.get():
-            yield from self._service.batches(self, items, samps)
+            yield from self._loader_state.batches(self, items, samps)
         else:  # For a DistributedDL, which does not call __iter__.
-            yield from self.metered(self._service.batches(self, items, samps))
+            yield from self.metered(self._loader_state.batches(self, items, samps))
 
     def do_item(self: Any, s: Any) -> Any:
         """Unless a table serves. `s` is None when fastai looks at one item for its types."""
@@ -132,18 +134,22 @@ class _Fast:
             return self._stock.do_item(self, s)
         except Exception as error:
             file = _file_of(self.dataset, s)
-            if s is None or not self._service.checked.skips_errors or isinstance(error, CacheError):
+            if (
+                s is None
+                or not self._loader_state.checked.skips_errors
+                or isinstance(error, CacheError)
+            ):
                 naming_its_file(error, file)
                 raise
             failure = Failure.of(s, file, error)
-            self._service.builder.notices.report_skipped({failure.name: failure.text})
+            self._loader_state.builder.warning_log.report_skipped({failure.name: failure.text})
             return None
 
     def __iter__(self) -> Iterator[Any]:
         return self.metered(self._stock.__iter__(self))
 
     def metered(self, batches: Iterator[Any]) -> Iterator[Any]:
-        meter = self._service.meter = Meter()
+        meter = self._loader_state.meter = Meter()
         installation.note_epoch(self, meter, self.explain)
         while True:
             start, token = time.perf_counter(), _is_metered.set(True)
@@ -157,7 +163,7 @@ class _Fast:
             yield batch
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        if self._service.is_adopted:  # What an unedited script saves must not need fastload.
+        if self._loader_state.is_patched:  # What an unedited script saves must not need fastload.
             return copyreg._reconstructor, (self._stock, object, None), stock_state(self)  # type: ignore[attr-defined]
         return _blank, (self._stock,), vars(self)
 
@@ -180,7 +186,9 @@ def _off_when_served(name: str) -> property:
     def get(self: Any) -> Any:
         value = vars(self)[name]
         return (
-            type(value)() if value and self.d._service.may_serve(self.d, self.d._stock) else value
+            type(value)()
+            if value and self.d._loader_state.may_serve(self.d, self.d._stock)
+            else value
         )
 
     return property(get, lambda self, value: vars(self).update({name: value}))

@@ -13,7 +13,7 @@ from fastload._integrations.fastai.data import compiling, traced
 from fastload._integrations.fastai.data.compiling import Items, Reading
 from fastload._integrations.fastai.data.traced import TracedItems
 from fastload._ir.errors import Unsupported
-from fastload._pipeline.builder import PipelineBuilder, fallback_notice
+from fastload._pipeline.builder import PipelineBuilder, fallback_warning
 from fastload._pipeline.config import Config, Options, current_folder
 from fastload._pipeline.explanation import Explanation, explain
 from fastload._pipeline.iteration.batches import Batches
@@ -22,13 +22,13 @@ from fastload._pipeline.state.cursor import EpochState
 from fastload._pipeline.traced.builder import NoGain
 from fastload._runtime import installation
 from fastload._runtime.stats import Meter
-from fastload._runtime.warning_log import Notices
+from fastload._runtime.warning_log import WarningLog
 
 
-class Service:
+class FastaiLoaderState:
     """The copies that `new()` makes over one dataset share it."""
 
-    is_adopted = False  # Whether its loaders were fastai's own until install().
+    is_patched = False  # Whether its loaders were fastai's own until install().
 
     def __init__(self, options: dict[str, Any]) -> None:
         self.options = options
@@ -41,7 +41,7 @@ class Service:
         self._base_seed: int | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Service, (self.options,)
+        return FastaiLoaderState, (self.options,)
 
     def take(self, dl: Any) -> None:
         """Called for each loader that it is given."""
@@ -88,9 +88,9 @@ class Service:
         try:
             return self._traced(dl, stock)
         except Unsupported as cause:
-            notice = fallback_notice(self.checked, cause, "fastai")
+            warning = fallback_warning(self.checked, cause, "fastai")
             if announces and not isinstance(cause, NoGain):
-                self.builder.notices.once(notice)
+                self.builder.warning_log.once(warning)
             return str(cause).rstrip(".")
 
     def _traced(self, dl: Any, stock: type) -> TracedItems:
@@ -105,8 +105,11 @@ class Service:
     def explain(self, dl: Any, stock: type) -> Explanation:
         items = self.plan(dl, stock, announces=False)
         if not isinstance(items, str):
-            notices, pipeline = self.builder.notices, self.builder.build(self._config(dl, items))
-            return explain(pipeline, notices.skipped)
+            warning_log, pipeline = (
+                self.builder.warning_log,
+                self.builder.build(self._config(dl, items)),
+            )
+            return explain(pipeline, warning_log.skipped)
         work = "Work: fastai's own loader runs the pipelines as they are written."
         return Explanation("stock", [f"Engine: stock, because {items}.", work])
 
@@ -115,13 +118,16 @@ class Service:
         self._base_seed = _next_base_seed()
 
     def batches(self, dl: Any, items: Items | TracedItems, indices: Iterable[Any]) -> Iterator[Any]:
-        pipeline, notices = self.builder.build(self._config(dl, items)), self.builder.notices
+        pipeline, warning_log = (
+            self.builder.build(self._config(dl, items)),
+            self.builder.warning_log,
+        )
         for warning in pipeline.warnings:
-            notices.once(warning)
+            warning_log.once(warning)
         seed = self._base_seed or _next_base_seed()
         if isinstance(items, Items):
             chunks = iter(
-                _Chunks(dl, items, indices, notices if self.checked.skips_errors else None)
+                _Chunks(dl, items, indices, warning_log if self.checked.skips_errors else None)
             )
         else:
             chunks = items.orders(indices)
@@ -167,14 +173,14 @@ class _Chunks:
     """fastai's batches of indices: one whose getter skips it makes room for the next."""
 
     def __init__(
-        self, dl: Any, items: Items, indices: Iterable[Any], notices: Notices | None
+        self, dl: Any, items: Items, indices: Iterable[Any], warning_log: WarningLog | None
     ) -> None:
-        """`notices` is given if errors are to be skipped too."""
+        """`warning_log` is given if errors are to be skipped too."""
         self._size = dl.bs
         self._drop_last = dl.drop_last
         self._items = items
         self._indices = indices
-        self._notices = notices
+        self._warning_log = warning_log
 
     def __iter__(self) -> Iterator[list[int]]:
         indices = iter(self._indices)
@@ -197,9 +203,9 @@ class _Chunks:
         except SkipItemException:
             return None
         except Exception as error:
-            if self._notices is None:
+            if self._warning_log is None:
                 raise
             failure = Failure.of(index, None, error)
-            self._notices.report_skipped({failure.name: failure.text})
+            self._warning_log.report_skipped({failure.name: failure.text})
             return False
         return True

@@ -34,7 +34,7 @@ _AFTER = {
 
 
 @dataclass
-class _StandIn:
+class _Proxy:
     """A function that is pickled as the one that it replaces, since an error skips the clean-up."""
 
     original: Callable[..., Any]
@@ -65,7 +65,7 @@ class Timing:
 
     def _replace_dispatch(self) -> None:
         own, had = vars(self._learn), vars(self._learn).get("_call_one")
-        own["_call_one"] = _StandIn(self._learn._call_one, self._dispatch)
+        own["_call_one"] = _Proxy(self._learn._call_one, self._dispatch)
         self._undo.append(lambda: own.update(_call_one=had) if had else own.pop("_call_one"))
 
     def _time_pipeline(self, pipeline: Any) -> None:
@@ -124,7 +124,7 @@ class Timing:
             with self._watch.section(name):
                 return original(*arguments)
 
-        table[key] = _StandIn(original, timed)
+        table[key] = _Proxy(original, timed)
         self._unhook.append(lambda: key in table and table.update({key: original}))
 
 

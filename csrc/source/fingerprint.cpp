@@ -1,4 +1,4 @@
-#include "source/stamp.h"
+#include "source/fingerprint.h"
 
 #include <sys/stat.h>
 
@@ -26,7 +26,7 @@ const uint64_t kThisProcess = now();
 
 }  // namespace
 
-Stamp stamp_of(const std::string& path, int folder) {
+Fingerprint fingerprint_of(const std::string& path, int folder) {
   const char* name = path.c_str() + (path.rfind('/') + 1);
   struct stat status;
   if (fstatat(folder, folder == AT_FDCWD ? path.c_str() : name, &status, 0)) return {};

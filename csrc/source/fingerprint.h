@@ -9,7 +9,7 @@
 
 namespace fastload {
 
-struct Stamp {
+struct Fingerprint {
   // Of the name, size, inode, and times of modification and change. No program can set the last, so
   // the key is new after any write or copy. It outlasts moving the file's folder.
   Key key;
@@ -20,6 +20,6 @@ struct Stamp {
 };
 
 // `folder` is a descriptor of the one that holds the file, which saves walking the path.
-Stamp stamp_of(const std::string& path, int folder = AT_FDCWD);
+Fingerprint fingerprint_of(const std::string& path, int folder = AT_FDCWD);
 
 }  // namespace fastload

@@ -14,7 +14,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from support.common import StockLoader, assert_same, crop_transform, dataset_of, epoch
-from support.private.capture import TransformSettings, Unsupported, capture_transform, workers
+from support.private.capture import TransformGuard, Unsupported, compile_transform, workers
 
 from fastload import DataLoader
 
@@ -56,17 +56,17 @@ def test_settings_count_by_their_whole_value(container):
 @pytest.mark.parametrize("container", [list, UserList, np.array, torch.tensor])
 def test_a_setting_that_is_changed_in_place_is_noticed(container):
     mean = container([0.5, 0.5, 0.5])
-    settings = TransformSettings(transform := v1.Compose([v1.Normalize(mean, [1] * 3)]))
-    assert settings.still_hold() and settings.key == TransformSettings(transform).key
+    settings = TransformGuard(transform := v1.Compose([v1.Normalize(mean, [1] * 3)]))
+    assert settings.still_hold() and settings.key == TransformGuard(transform).key
     mean[2] = 0.25
-    assert not settings.still_hold() and settings.key != TransformSettings(transform).key
+    assert not settings.still_hold() and settings.key != TransformGuard(transform).key
 
 
 def test_the_default_dtype_and_a_policys_table_are_settings(monkeypatch):
-    settings = TransformSettings(v2.RandAugment())
+    settings = TransformGuard(v2.RandAugment())
     monkeypatch.delitem(v2.RandAugment._AUGMENTATION_SPACE, "Equalize")
     assert not settings.still_hold()
-    settings = TransformSettings(v1.ToTensor())
+    settings = TransformGuard(v1.ToTensor())
     torch.set_default_dtype(torch.float64)
     try:
         assert not settings.still_hold()
@@ -89,7 +89,7 @@ def test_conversions_and_other_steps_may_come_in_any_order():
         steps = rng.sample(conversions, 2) + rng.sample(others, 2)
         dataset = cifar(v2.Compose([v2.PILToTensor(), *rng.sample(steps, 4)]), 2)
         try:
-            capture_transform(dataset.transform)
+            compile_transform(dataset.transform)
             [(expected, _)] = epoch(StockLoader(dataset, 2))
         except (Unsupported, TypeError, RuntimeError):
             continue

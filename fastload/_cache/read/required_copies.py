@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from fastload._cache.read import policy
 from fastload._ir import operations as ops
-from fastload._ir.compiled_transform import Recipe
+from fastload._ir.compiled_transform import CompiledTransform
 from fastload._ir.operations import Operation, Size
 
 
-class Demand(NamedTuple):
+class RequiredCopy(NamedTuple):
     """Of operations that resize before anything counts the original's pixels."""
 
     scale: float  # Below this share of the original's sides, the resize has to enlarge.
@@ -18,10 +18,12 @@ class Demand(NamedTuple):
     is_cropped: bool  # Whether the user's code has cut out a part first.
     is_nearest: bool  # As for a mask, which no other resize may touch.
     resize: ops.Resize | None  # Where a copy could hold exactly its result.
-    need: policy.Need | None  # Where a recipe does the resize.
+    required: policy.RequiredSize | None  # Where a compiled transform does the resize.
 
 
-def demand_of(steps: Sequence[Operation], recipe: Recipe, original: Size) -> Demand | None:
+def required_copy_of(
+    steps: Sequence[Operation], compiled: CompiledTransform, original: Size
+) -> RequiredCopy | None:
     """None if it needs every pixel."""
     (height, width), is_cropped, is_flipped, is_changed = original, False, False, False
     for step in steps:
@@ -30,7 +32,7 @@ def demand_of(steps: Sequence[Operation], recipe: Recipe, original: Size) -> Dem
             is_first = not (is_changed or (is_flipped and is_nearest))
             scale = max(step.size[0] / height, step.size[1] / width)
             exact = step if is_first and policy.fits_in_bytes(step) else None
-            return Demand(scale, max(step.size), is_cropped, is_nearest, exact, None)
+            return RequiredCopy(scale, max(step.size), is_cropped, is_nearest, exact, None)
         if type(step) is ops.Flip:
             is_flipped = True
         elif type(step) is ops.Crop or type(step) is ops.Warp:
@@ -45,21 +47,25 @@ def demand_of(steps: Sequence[Operation], recipe: Recipe, original: Size) -> Dem
             return None
         elif not policy.only_reorders(step):
             is_changed = True
-    if (found := _of_recipe(recipe)) is None:
+    if (found := _of_compiled(compiled)) is None:
         return None
-    need, is_nearest, exact = found
+    required, is_nearest, exact = found
     if is_changed or (is_flipped and is_nearest):
         exact = None
-    return Demand(need.side / min(height, width), need.side, is_cropped, is_nearest, exact, need)
+    return RequiredCopy(
+        required.side / min(height, width), required.side, is_cropped, is_nearest, exact, required
+    )
 
 
 @functools.lru_cache(maxsize=256)
-def _of_recipe(recipe: Recipe) -> tuple[policy.Need, bool, ops.Resize | None] | None:
+def _of_compiled(
+    compiled: CompiledTransform,
+) -> tuple[policy.RequiredSize, bool, ops.Resize | None] | None:
     try:
-        need = policy.need_of(recipe.operations)
+        required = policy.required_size_of(compiled.operations)
     except policy.Unsuitable:
         return None
-    first = next(op for op in recipe.operations if not policy.ignores_scale(op))
-    before = recipe.operations[: recipe.operations.index(first)]
+    first = next(op for op in compiled.operations if not policy.ignores_scale(op))
+    before = compiled.operations[: compiled.operations.index(first)]
     exact = first if isinstance(first, ops.Resize) and policy.can_hold(first, before) else None
-    return need, need.is_nearest, exact
+    return required, required.is_nearest, exact

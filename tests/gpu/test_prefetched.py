@@ -161,10 +161,10 @@ def test_moving_it_gives_a_plain_tensor_without_a_copy(images, move):
 
 
 def test_copying_back_to_the_host_is_mentioned_once_at_the_users_line(dataset):
-    with pytest.warns(UserWarning, match="copied back.*device='cpu'") as notices:
+    with pytest.warns(UserWarning, match="copied back.*device='cpu'") as warning_log:
         for images, _ in DataLoader(dataset, 2, pin_memory=True, engine="cpu"):
             images.numpy()
-    assert [notice.filename for notice in notices] == [__file__]
+    assert [notice.filename for notice in warning_log] == [__file__]
 
 
 def test_a_real_mistake_keeps_torchs_error(images):

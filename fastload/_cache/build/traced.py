@@ -10,18 +10,18 @@ from fastload._cache.build.store import Store, commit
 from fastload._cache.format import folder, identity, manifest
 from fastload._cache.format.identity import Keys, Original
 from fastload._cache.format.settings import FILES, Settings
-from fastload._cache.read.storage_policy import Plan
+from fastload._cache.read.storage_policy import StoragePolicy
 
 _WHOLE = FILES, False
 
 
-class Filling:
+class CacheBuilder:
     """Images in memory are stored as they come, and files once all are known."""
 
     def __init__(
         self,
         path: Path,
-        plan: Plan,
+        plan: StoragePolicy,
         progress: bool,
         strict: bool = False,
         patience: float | None = None,
@@ -31,7 +31,7 @@ class Filling:
         self.path, self.plan, self.progress = path, plan, progress
         self.added = 0
         self.skipped: dict[str, str] = {}
-        self.notices: dict[str, str] = {}
+        self.warning_log: dict[str, str] = {}
         self._strict, self._patience, self._by_hand = strict, patience, by_hand
         self._files: dict[tuple[Settings, bool], set[str]] = {}
         self._stores: dict[tuple[Settings, bool], Store] = {}
@@ -99,7 +99,7 @@ class Filling:
             stores.append(builder.store)
         for store in stores:
             self.added += store.added
-            self.notices |= store.notices
+            self.warning_log |= store.warning_log
 
     def kinds(self) -> list[Settings]:
         """Of the records that the images have."""

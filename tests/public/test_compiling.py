@@ -155,10 +155,10 @@ LOOK_ALIKES = {
 def test_anything_else_gives_stocks_result_and_one_notice(folder, cause):
     dataset = LOOK_ALIKES[cause](folder)
     loader = DataLoader(dataset, 4)
-    with warnings.catch_warnings(record=True) as notices:
+    with warnings.catch_warnings(record=True) as warning_log:
         warnings.simplefilter("always")
         epochs = [epoch(loader), epoch(loader)]
-    (notice,) = notices
+    (notice,) = warning_log
     assert re.search(cause, str(notice.message))
     assert notice.filename.endswith("common.py")
     assert loader.explain().engine == "stock"
