@@ -24,12 +24,12 @@ void CoefficientReader::start(const Inputs& inputs, Window mcus) {
 
 // Lays the pieces end to end, so that a row is in one run. Returns where they end.
 int CoefficientReader::plan_band() {
-  const int mcu_size = 64 * in_.scan->blocks, across = in_.header->mcus().width;
+  const int mcu_size = 64 * in_.scan->blocks, horizontal = in_.header->mcus().width;
   int end = 64;
   pieces_.clear();
   rows_.clear();
   for (int row = 0; row < band_rows_ && mcus_.y.count; ++row, ++mcus_.y.begin, --mcus_.y.count) {
-    const int first = mcus_.y.begin * across + mcus_.x.begin, last = first + mcus_.x.count;
+    const int first = mcus_.y.begin * horizontal + mcus_.x.begin, last = first + mcus_.x.count;
     while (point_[1].mcu <= first) ++point_;
     for (const EntryPoint* point = point_; point->mcu < last; ++point) {
       // In a narrow or a flat image, one segment can reach into several rows.

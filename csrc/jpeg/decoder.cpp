@@ -112,20 +112,22 @@ void JpegDecoder::transform_next_row() {
 
 Planes JpegDecoder::read_planes(int count, Scratch& scratch) {
   const JpegHeader& header = *header_;
-  const int across = header.sampling.width - 1, down = header.sampling.height - 1;  // As shifts.
-  const int odd = window_.x.begin & across, width = odd + window_.x.count;
-  const int left = window_.x.begin - odd - (8 * mcus_.x.begin << across);
+  const int horizontal = header.sampling.width - 1,
+            vertical = header.sampling.height - 1;  // As shifts.
+  const int odd = window_.x.begin & horizontal, width = odd + window_.x.count;
+  const int left = window_.x.begin - odd - (8 * mcus_.x.begin << horizontal);
   const Planes out = scratch.planes({width, count}, header.components);
   for (int i = 0; i < count; ++i) {
-    const int y = window_.y.begin++, near = y >> down;
-    const int far = down ? std::clamp(near + (y % 2 ? 1 : -1), 0, (header.size.height - 1) / 2) : y;
+    const int y = window_.y.begin++, near = y >> vertical;
+    const int far =
+        vertical ? std::clamp(near + (y % 2 ? 1 : -1), 0, (header.size.height - 1) / 2) : y;
     while (8 * mcus_.y.begin <= std::max(near, far)) transform_next_row();
     const uint8_t* luma = samples(0, y) + left;
     if (header.components == 1) {
       std::memcpy(out.row(0, i), luma, width);
       continue;
     }
-    const auto chroma = [&](int c, int row) { return samples(c, row) + (left >> across); };
+    const auto chroma = [&](int c, int row) { return samples(c, row) + (left >> horizontal); };
     kernels_->to_rgb({luma, {chroma(1, near), chroma(2, near)}, {chroma(1, far), chroma(2, far)}},
                      header.sampling, width, {out.row(0, i), out.row(1, i), out.row(2, i)});
   }

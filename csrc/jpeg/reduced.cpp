@@ -33,8 +33,8 @@ struct Run {
 
 template <int W, int H>
 void transform(const Run& run, uint8_t* out, ptrdiff_t stride) {
-  static const Basis<W> across;
-  static const Basis<H> down;
+  static const Basis<W> horizontal;
+  static const Basis<H> vertical;
   int places[H][W] = {};
   float waves[H][W][W] = {};  // With their quantisers.
   for (int k = 0; k < 64; ++k) {
@@ -42,7 +42,7 @@ void transform(const Run& run, uint8_t* out, ptrdiff_t stride) {
     if (u >= W || v >= H) continue;
     places[v][u] = (*run.order)[k];
     const uint16_t quantiser = run.quantisers[places[v][u]];
-    for (int x = 0; x < W; ++x) waves[v][u][x] = quantiser * across.means[u][x];
+    for (int x = 0; x < W; ++x) waves[v][u][x] = quantiser * horizontal.means[u][x];
   }
   for (int mcu = 0; mcu < run.mcus; ++mcu) {
     for (int b = 0; b < run.blocks; ++b, out += W) {
@@ -58,7 +58,7 @@ void transform(const Run& run, uint8_t* out, ptrdiff_t stride) {
       for (int y = 0; y < H; ++y) {
         for (int x = 0; x < W; ++x) {
           float level = 128.5f;
-          for (int v = 0; v < H; ++v) level += down.means[v][y] * rows[v][x];
+          for (int v = 0; v < H; ++v) level += vertical.means[v][y] * rows[v][x];
           pixels[y][x] = static_cast<int>(std::min(std::max(level, 0.0f), 255.0f));
         }
       }

@@ -109,8 +109,8 @@ void apply(const Frame& op, Builder& image) {
 
 void apply(const Fit& op, Builder& image) {
   const auto [width, height] = image.size();
-  const double across = 1.0 * width / op.size.width, down = 1.0 * height / op.size.height;
-  const double scale = op.pads ? std::max(across, down) : std::min(across, down);
+  const double horizontal = 1.0 * width / op.size.width, vertical = 1.0 * height / op.size.height;
+  const double scale = op.pads ? std::max(horizontal, vertical) : std::min(horizontal, vertical);
   const Size box{round_even(std::trunc(scale * op.size.width)),
                  round_even(std::trunc(scale * op.size.height))};
   const auto corner = [&](int spare) {
@@ -127,9 +127,9 @@ void apply(const Fit& op, Builder& image) {
 
 void apply(const KeepRatio& op, Builder& image) {
   const auto [width, height] = image.size();
-  const double across = 1.0 * width / op.box.width, down = 1.0 * height / op.box.height;
-  const double scale =
-      std::max(across, down) * op.longest + std::min(across, down) * (1 - op.longest);
+  const double horizontal = 1.0 * width / op.box.width, vertical = 1.0 * height / op.box.height;
+  const double scale = std::max(horizontal, vertical) * op.longest +
+                       std::min(horizontal, vertical) * (1 - op.longest);
   const auto side = [&](int length) {
     return round_even(length * (op.is_random() ? image.params.next() : 1.0) / scale);
   };

@@ -55,8 +55,8 @@ class Builder {
 
   void resize(Size size, const Resampler& resampler) {
     Step& step = add(StepKind::kResize, size);
-    step.across = Stretch::whole(step.in.width, size.width);
-    step.down = Stretch::whole(step.in.height, size.height);
+    step.horizontal = Stretch::whole(step.in.width, size.width);
+    step.vertical = Stretch::whole(step.in.height, size.height);
     step.resampler = resampler;
   }
 

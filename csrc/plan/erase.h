@@ -41,11 +41,11 @@ void erase(const Step& step, Put put) {
     }
   };
   if (paint.noise == Noise::kForEachBox) read_noise(0);
-  const auto [across, down] = erased_part(step);
+  const auto [horizontal, vertical] = erased_part(step);
   const int left = step.box.x.begin - step.gives.x.begin;
   const int top = step.box.y.begin - step.gives.y.begin;
-  for (int y = down.begin; y < down.end(); ++y) {
-    for (int x = across.begin; x < across.end(); ++x) {
+  for (int y = vertical.begin; y < vertical.end(); ++y) {
+    for (int x = horizontal.begin; x < horizontal.end(); ++x) {
       if (paint.noise == Noise::kForEachPixel) {
         read_noise(size_t(y - top) * step.box.x.count + (x - left));
       }

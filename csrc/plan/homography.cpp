@@ -11,8 +11,8 @@ Homography adjugate(const Homography& m) {
   Homography result;
   for (int i = 0; i < 3; ++i) {
     for (int j = 0; j < 3; ++j) {
-      const auto at = [&](int down, int across) {
-        return m[(j + down) % 3 * 3 + (i + across) % 3];
+      const auto at = [&](int vertical, int horizontal) {
+        return m[(j + vertical) % 3 * 3 + (i + horizontal) % 3];
       };
       result[i * 3 + j] = at(1, 1) * at(2, 2) - at(1, 2) * at(2, 1);
     }

@@ -54,8 +54,8 @@ Window inputs(const Step& step) {
     case StepKind::kResize:
       break;
   }
-  return {resize_inputs(step.across, step.resampler, x),
-          resize_inputs(step.down, step.resampler, y)};
+  return {resize_inputs(step.horizontal, step.resampler, x),
+          resize_inputs(step.vertical, step.resampler, y)};
 }
 
 // The first step that is more than a crop or a flip.
@@ -123,7 +123,7 @@ bool Step::passes_through() const {
     case StepKind::kFlip:
       return !flip_x && !flip_y;
     case StepKind::kResize:
-      return across.identity() && down.identity();
+      return horizontal.identity() && vertical.identity();
     default:
       return false;
   }
@@ -150,7 +150,7 @@ double spare_resolution(const Plan& plan) {
   if (step == plan.steps.end() || step->kind != StepKind::kResize || step->resampler.nearest()) {
     return 0;
   }
-  return std::min(step->across.scale(), step->down.scale());
+  return std::min(step->horizontal.scale(), step->vertical.scale());
 }
 
 void read_copy(Plan& plan, Size original, Size copy, int reduction) {
@@ -165,8 +165,8 @@ void read_copy(Plan& plan, Size original, Size copy, int reduction) {
     const Size added{step.out.width - step.in.width, step.out.height - step.in.height};
     step.in = {x.length(), y.length()};
     if (step.kind == StepKind::kResize) {
-      step.across = x.stretched_to(step.out.width);
-      step.down = y.stretched_to(step.out.height);
+      step.horizontal = x.stretched_to(step.out.width);
+      step.vertical = y.stretched_to(step.out.height);
       break;
     }
     if (step.kind == StepKind::kCrop) {

@@ -19,7 +19,7 @@ struct Step {
   int left = 0, top = 0;                // kCrop: its origin. kPad: the border before the image.
   Border border;                        // kPad
   bool flip_x = false, flip_y = false;  // kFlip: one at most
-  Stretch across, down;                 // kResize
+  Stretch horizontal, vertical;         // kResize
   Resampler resampler;                  // kResize
   Homography matrix{};                  // kWarp: from the output to the input.
   bool projects = false;                // kWarp: a perspective, whatever its matrix.

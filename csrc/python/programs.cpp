@@ -59,8 +59,8 @@ StepRecord record_of(const Step& step) {
                     static_cast<int32_t>(step.adjustment),
                     {step.box.y.begin, step.box.x.begin},
                     {step.box.y.count, step.box.x.count},
-                    {step.down.offset, step.across.offset},
-                    {step.down.extent, step.across.extent},
+                    {step.vertical.offset, step.horizontal.offset},
+                    {step.vertical.extent, step.horizontal.extent},
                     step.amount,
                     {}};
   std::copy(step.matrix.begin(), step.matrix.end(), record.matrix);

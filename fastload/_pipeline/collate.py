@@ -113,7 +113,7 @@ class Collator:
         return guard.call_watched(self.collate_fn, samples if self.batched else samples[0])
 
     def _placed(self, batch: Any, received: set[int]) -> Any:
-        return self.placement.offset(batch, received) if self.placement else batch
+        return self.placement.place(batch, received) if self.placement else batch
 
     def _filled(
         self, pending: PendingCollation, fields: list[Rendered], result: Collated
@@ -162,7 +162,7 @@ class Collator:
         for i, (field, part) in enumerate(zip(pending.fields, fields, strict=True)):
             stacks[field.number] = pending.column(i, self._received(part))
         batch = placeholders.fill(batch, stacks)
-        return placement.offset(batch, {*map(id, stacks.values())}) if placement else batch
+        return placement.place(batch, {*map(id, stacks.values())}) if placement else batch
 
     def _received(self, part: Rendered) -> Any:
         if self.placement and isinstance(part.images, torch.Tensor):

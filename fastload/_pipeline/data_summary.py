@@ -1,6 +1,7 @@
 """What a loader's images are like, and which option would make them faster to load."""
 
 import contextlib
+import math
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from PIL import Image
 
 from fastload._cache.read import policy
 from fastload._ir import operations as ops
+from fastload._ir.chance import Library
 from fastload._ir.operations import Operation
 from fastload._pipeline.compiled.builder import some_samples
 from fastload._pipeline.compiled.fetcher import CompiledFetcher
@@ -60,7 +62,8 @@ def _uncropped(steps: Sequence[Operation]) -> list[Operation]:
     if [*map(type, steps[:2])] != [ops.Crop, ops.Resize]:
         return [*steps]
     resize: Any = steps[1]
-    return [ops.RandomResizedCrop(resize.size, resize.resampler, (0.08, 1), (3 / 4, 4 / 3))]
+    ranges = (0.08, 1), (3 / 4, 4 / 3), (math.log(3 / 4), math.log(4 / 3))
+    return [ops.RandomResizedCrop(resize.size, resize.resampler, *ranges, Library.TORCHVISION_V1)]
 
 
 def hints(pipeline: Pipeline, data: DataInHand) -> Iterator[str]:

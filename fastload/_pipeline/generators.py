@@ -52,7 +52,8 @@ class WorkerGenerators(GeneratorSet):
         if self._is_installed:
             return super().read(which)
         states: Any = self._saved[self._name]
-        return tuple(x if is_used else None for x, is_used in zip(states, which, strict=True))
+        first, second, third = (x if y else None for x, y in zip(states, which, strict=True))
+        return first, second, third
 
     def write(self, states: States) -> None:
         if self._is_installed:

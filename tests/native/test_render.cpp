@@ -146,8 +146,8 @@ TEST(computing_only_the_needed_windows_equals_computing_every_step_whole) {
       if (step.kind == StepKind::kCrop) {
         step.needs = {{step.left, step.out.width}, {step.top, step.out.height}};
       } else if (step.kind == StepKind::kResize) {
-        step.needs = {resize_inputs(step.across, step.resampler, step.gives.x),
-                      resize_inputs(step.down, step.resampler, step.gives.y)};
+        step.needs = {resize_inputs(step.horizontal, step.resampler, step.gives.x),
+                      resize_inputs(step.vertical, step.resampler, step.gives.y)};
       }
       image = run({{step}, step.out, step.needs}, image, step.in.width, portable_kernels());
     }

@@ -143,8 +143,8 @@ class Words(data.Dataset):
 
 LOOK_ALIKES = {
     "list refers to no library": lambda root: list(range(9)),
-    r"Words \(test_capture.py:\d+\) refers to no library": lambda root: Words(),
-    r"Stream \(test_capture.py:\d+\) refers to no library": lambda root: Stream(),
+    r"Words \(test_compiling.py:\d+\) refers to no library": lambda root: Words(),
+    r"Stream \(test_compiling.py:\d+\) refers to no library": lambda root: Stream(),
     r"only_if_real at common.py:\d+ needs the pixels at once": lambda root: ImageFolder(
         root, unknown(crop_transform())
     ),

@@ -56,7 +56,8 @@ def record_settings(settings: Settings, codec: int) -> Settings:
 
 def are_raw(index: NDArray[np.void], settings: Settings) -> NDArray[np.bool_]:
     """Which of these rows, of a shard with these settings, are of raw records."""
-    return np.logical_or(index["codec"] == Codec.RAW, settings.codec == "raw")
+    is_raw: NDArray[np.bool_] = index["codec"] == Codec.RAW
+    return is_raw | (settings.codec == "raw")
 
 
 class Traits(NamedTuple):

@@ -94,7 +94,7 @@ class Audit:
             if size is None:  # The library raises, and has the last word on such an image anyway.
                 return True
             image = Image.frombytes("RGB", pixels.shape[1::-1], pixels.tobytes())
-            value = image if self._channels == 3 else image.getchannel(0)
+            value: Any = image if self._channels == 3 else image.getchannel(0)
             expected = functools.reduce(lambda value, step: step(value), self._steps, value)
             found = self._rendered(pixels, params).view(compiled.channels, *size)
             return seeds.get_states() == after and self._are_alike(found, expected)

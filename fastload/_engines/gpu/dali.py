@@ -83,7 +83,7 @@ class DaliEngine:
         is_awaited: bool = False,
     ) -> Future[list[Rendered]]:
         job = _core.ReadJob(
-            pools.pool, request, [self._compiled.program], pillow.max_pixels(pools.room)
+            pools.pool, request, [self._compiled.program], pillow.max_pixels(pools.memory_budget)
         )
         return pools.gpu_decoder.submit(self._finish, job, request, pools)
 

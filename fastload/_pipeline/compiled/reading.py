@@ -30,7 +30,7 @@ class Reading:
         own = None if records is None else records.take(request.rows)
         if own is None or not have_pixels(own).all():
             self._request = request
-            self._job = _core.FileJob(pools and pools.reading_pool(), request, buffers)
+            self._job = _core.FileJob(pools.reading_pool() if pools else None, request, buffers)
         else:
             self._result = request, own["original_size"]
 

@@ -90,7 +90,7 @@ def _blend(trace: Trace, degenerate: Any, image: Any, factor: Any) -> Any:
         return NotImplemented
     (source, done), (other, at_zero) = origin_of(image), origin_of(degenerate)
     last = at_zero[-1] if source is other and at_zero[:-1] == done != at_zero else None
-    if not isinstance(last, Adjust) or last.amount.values != (0,) or image.mode != degenerate.mode:
+    if not isinstance(last, Adjust) or last.amount != 0 or image.mode != degenerate.mode:
         return NotImplemented
     if last.adjustment not in _BLENDED:
         return NotImplemented
