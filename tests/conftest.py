@@ -23,7 +23,7 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     if "simd" in metafunc.fixturenames:
-        from fastload import _core
+        from support.private.model import _core
 
         metafunc.parametrize("simd", _core.usable_simd(), indirect=True)
 
@@ -31,7 +31,7 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture
 def simd(request, monkeypatch):
     """Runs a test with each instruction set that this processor has."""
-    from fastload import _core
+    from support.private.model import _core
 
     monkeypatch.setenv("FASTLOAD_SIMD", request.param)
     assert _core.simd() == request.param

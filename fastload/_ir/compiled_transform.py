@@ -76,6 +76,10 @@ class CompiledTransform:
         return self.floats or any(map(_gives_floats, every_operation(self.operations)))
 
     @functools.cached_property
+    def has_final_values(self) -> bool:
+        return has_final_values(self.operations)
+
+    @functools.cached_property
     def generators(self) -> tuple[bool, bool, bool]:
         """Whether it draws from torch's generator, from Python's and from NumPy's."""
         used = {*_generators_of(self.operations)}
@@ -148,6 +152,15 @@ def every_operation(operations: Sequence[Operation]) -> Iterator[Operation]:
                 yield from every_operation(branch)
         else:
             yield op
+
+
+def has_final_values(operations: Sequence[Operation]) -> bool:
+    """Whether a border or a box has values that no level stands for.
+
+    Those are exact as they are written, but a change of the lookup table would round them.
+    """
+    fills = (getattr(x, "border", getattr(x, "paint", None)) for x in every_operation(operations))
+    return any(fill and fill.floats for fill in fills)
 
 
 def _size_after(operations: Sequence[Operation], size: Size | None) -> Size | None:

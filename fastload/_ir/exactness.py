@@ -88,8 +88,7 @@ def _rounding(op: Any) -> Rounded | None:
         return _of("torchvision's Gaussian blur", op.floats)
     if isinstance(op, ops.ShiftHsv):
         return _of("OpenCV's shift of hue, saturation and value", floats=False)
-    fill = getattr(op, "border", None) or getattr(op, "paint", None)
-    return _of("a fill between two levels", floats=True) if fill and fill.floats else None
+    return None
 
 
 def _resize(resampler: ops.Resampler) -> Rounded | None:

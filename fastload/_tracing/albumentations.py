@@ -83,7 +83,8 @@ def _normalise(
         )
         _normalised[key] = ArrayLookupTable.of(rows, formula)
     values = _normalised[key]
-    return expression._replace(values=values) if values.is_smooth or not expression.floats else None
+    is_exact = not expression.floats or expression.takes(values)
+    return expression._replace(values=values) if is_exact else None
 
 
 def _hsv_step(hue_shift: float, sat_shift: float, val_shift: float, **_: Any) -> ops.ShiftHsv:

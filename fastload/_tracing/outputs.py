@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from fastload._ir.compiled_transform import CompiledTransform
+from fastload._ir.compiled_transform import CompiledTransform, has_final_values
 from fastload._ir.operations import Operation, Size
 from fastload._tracing.source import ImageSource
 
@@ -39,6 +39,10 @@ class Output(NamedTuple):
     @property
     def nbytes(self) -> int:
         return self.size[0] * self.size[1] * self.compiled.channels * self.compiled.dtype.itemsize
+
+    @property
+    def has_final_values(self) -> bool:
+        return self.compiled.has_final_values or has_final_values(self.steps)
 
     def then(self, steps: tuple[Operation, ...], size: Size, floats: bool = False) -> "Output":
         """With more steps, after the compiled ones. `floats` is as for a CompiledTransform."""

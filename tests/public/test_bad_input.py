@@ -237,13 +237,13 @@ def test_skip_drops_bad_files_and_keeps_labels_and_batch_count(folder, tmp_path,
     assert "Skipped: 10 so far" in str(loader.explain())
 
 
-def test_skipping_a_file_does_not_change_its_neighbours_augmentation(folder, tmp_path):
+def test_a_skipped_file_draws_nothing(folder, tmp_path):
     dataset = copy_of(folder, tmp_path, train_transform())
     loader = DataLoader(dataset, 8, on_error="skip")
-    whole = images_of(epoch(loader))
+    others = images_of(epoch(StockLoader(dataset, 8, sampler=range(1, len(dataset)))))
     Path(dataset.samples[0][0]).unlink()
     with pytest.warns(UserWarning, match="Skipped"):
-        assert torch.equal(images_of(epoch(loader)), whole[1:])
+        assert torch.equal(images_of(epoch(loader)), others)
 
 
 @pytest.mark.filterwarnings("ignore:fastload")

@@ -64,7 +64,7 @@ def test_jpeg_records_are_close_and_never_enlarged(tree, cache):
 def test_the_long_side_of_a_panorama_is_bounded(tmp_path, cache, codec):
     (tmp_path / "wide").mkdir()
     for name, size in {"a": (4000, 100), "b": (1, 9000)}.items():
-        Image.new("RGB", size).save(tmp_path / "wide" / f"{name}.png")
+        Image.effect_noise(size, 60).convert("RGB").save(tmp_path / "wide" / f"{name}.jpg")
     build(tmp_path / "wide", cache, 64, codec)
     assert [image.size for image, _ in CachedDataset(cache)] == [(512, 12), (1, 512)]
 

@@ -176,13 +176,14 @@ def test_a_rare_sample_that_needs_the_original_reads_it_or_says_that_it_is_gone(
     assert (ours[0].float() - expected[0][0]).abs().mean() < 2 * LEVELS
 
 
-def test_a_mask_in_a_folders_lossy_cache_never_stands_in(files, cache):
+def test_a_folders_lossy_cache_keeps_its_masks_whole(files, cache):
     build(files[0].parent, cache)
     dataset = Photos(files, with_a_mask_and_a_box)
-    assert_close(epoch(DataLoader(dataset, 4, cache=cache)), epoch(StockLoader(dataset, 4)))
+    expected = epoch(StockLoader(dataset, 4))
+    assert_close(epoch(DataLoader(dataset, 4, cache=cache)), expected)
     shutil.rmtree(files[0].parent)
-    with pytest.warns(UserWarning), pytest.raises(FileNotFoundError):
-        epoch(DataLoader(dataset, 4, cache=cache))
+    with pytest.warns(UserWarning, match="gone"):
+        assert_close(epoch(DataLoader(dataset, 4, cache=cache)), expected)
 
 
 class Zipped(data.Dataset):

@@ -15,7 +15,7 @@ from torchvision import transforms as v1
 from torchvision.datasets import DatasetFolder, ImageFolder
 from torchvision.transforms import v2
 
-from support.common import StockLoader, assert_same, crop_transform, epoch, images_of, unknown
+from support.common import StockLoader, assert_same, crop_transform, epoch, gainless, images_of
 
 from fastload import DataLoader
 
@@ -146,7 +146,7 @@ LOOK_ALIKES = {
     r"Words \(test_compiling.py:\d+\) refers to no library": lambda root: Words(),
     r"Stream \(test_compiling.py:\d+\) refers to no library": lambda root: Stream(),
     r"only_if_real at common.py:\d+ needs the pixels at once": lambda root: ImageFolder(
-        root, unknown(crop_transform())
+        root, gainless()
     ),
 }
 

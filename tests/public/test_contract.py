@@ -87,14 +87,14 @@ def test_three_epochs_equal_stocks_for_the_same_seed(dataset, name):
     assert our_next_draw == their_next_draw
 
 
-def test_without_workers_the_order_is_still_that_of_stock_with_workers(folder):
+def test_without_workers_later_epochs_have_stocks_order_though_the_transform_draws(folder):
     dataset = ImageFolder(folder, train_transform())
 
     def run(loader):
         torch.manual_seed(1)
         return [labels_of(loader) for _ in range(3)]
 
-    assert run(DataLoader(dataset, 5, True)) == run(StockLoader(dataset, 5, True, num_workers=1))
+    assert run(DataLoader(dataset, 5, True)) == run(StockLoader(dataset, 5, True))
 
 
 def test_batches_are_plain_contiguous_tensors_in_a_list(folder):

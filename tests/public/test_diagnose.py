@@ -16,11 +16,10 @@ from torchvision.datasets.folder import pil_loader
 from support.common import (
     StockLoader,
     assert_same,
-    crop_transform,
     epoch,
+    gainless,
     needs_libjpeg,
     train_transform,
-    unknown,
 )
 from support.planted import DISK, burn, diagnose, heavy, napping, short_collections, words_of
 from support.private.diagnostics import experiment, machine, subject, subject_of
@@ -108,7 +107,7 @@ def test_no_workers_is_named_with_the_line_to_change(folder, monkeypatch):
 
 
 def test_fastload_is_not_promised_where_it_would_not_help(folder):
-    dataset = ImageFolder(folder, unknown(crop_transform()))
+    dataset = ImageFolder(folder, gainless())
     report = diagnose(StockLoader(dataset, 4), napping(0.001))
     assert "fastload cannot speed this loader up" in report.advice[-1]
     assert "only_if_real" in report.advice[-1]

@@ -63,9 +63,9 @@ def test_ddp_ranks_stay_in_step_though_files_are_skipped(ranks):
 
 
 @pytest.mark.parametrize("way", ["loader", "wrapped"])
-def test_ranks_with_one_seed_augment_alike_only_where_their_own_code_draws(ranks, way):
+def test_ranks_with_one_seed_augment_alike_as_under_torchs_loader(ranks, way):
     first, second = (rank["one seed"][way] for rank in ranks)
-    assert {*map(torch.equal, first, second)} == {way == "wrapped"}
+    assert torch.equal(first, second)
 
 
 def test_lightning_shards_the_loader_and_keeps_its_options(ranks):

@@ -236,11 +236,12 @@ def test_webdataset_is_split_over_ranks_and_workers(shards, monkeypatch, workers
     assert sorted(numbers) == [*range(rank, 14, 2)]
 
 
-def test_a_hugging_face_stream_is_served(photos):
+@pytest.mark.parametrize("shuffles", [False, True])
+def test_a_hugging_face_stream_is_served(photos, shuffles):
     datasets = pytest.importorskip("datasets")
     rows = datasets.Dataset.from_dict({"image": photos, "label": np.arange(14)})
-    stream = (
-        rows.cast_column("image", datasets.Image()).to_iterable_dataset(2).shuffle(0, buffer_size=4)
-    )
+    stream = rows.cast_column("image", datasets.Image()).to_iterable_dataset(2)
+    stream = stream.shuffle(0, buffer_size=4) if shuffles else stream
     stream = stream.map(lambda row: {"pixels": TRANSFORM(row["image"])}, remove_columns="image")
-    assert_as_stock(stream)
+    # To shuffle, it may read its shards on other threads, which must not meet a proxy.
+    assert_as_stock(stream, is_lazy=None if shuffles else True)

@@ -201,3 +201,21 @@ def test_approximate_decode_leaves_a_crop_in_pixels_exact(folder):
     dataset = ImageFolder(folder, crop_transform(16))
     loader = DataLoader(dataset, 8, approximate_decode=True)
     assert_same(epoch(loader), epoch(StockLoader(dataset, 8)))
+
+
+NORMALISED = [v1.CenterCrop(40), v1.ToTensor(), v1.Normalize((0.4, 0.5, 0.3), (0.2, 0.3, 0.25))]
+FILLS = {
+    "zero": [v1.Pad(3)],
+    "between two levels": [v1.Pad(3, 0.37)],
+    "zero, and more arithmetic": [v1.Pad(3), v1.Normalize(0.3, 0.7)],
+    "a box": [v1.RandomErasing(1, value=0.37)],
+    "noise, and more arithmetic": [v1.RandomErasing(1, value="random"), v1.Normalize(0.3, 0.7)],
+}
+
+
+@pytest.mark.parametrize("scales", [False, True])
+@pytest.mark.parametrize("name", FILLS)
+def test_a_fill_on_floats_is_exact(folder, name, scales):
+    steps = v1.Compose(NORMALISED + FILLS[name])
+    dataset = ImageFolder(folder, (lambda x: steps(x) * 1.7 + 0.1) if scales else steps)
+    assert_same(epoch(DataLoader(dataset, 8, engine="cpu")), epoch(StockLoader(dataset, 8)))

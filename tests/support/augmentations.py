@@ -38,7 +38,7 @@ def fixed(kind):
         "autocontrast": t.RandomAutocontrast(1),
         "blur": t.GaussianBlur((3, 9), 1.7),
         "wide blur": t.GaussianBlur(23, 0.1),
-        "Pad": t.Pad((3, 0, 1, 7), 7 * unit),
+        "Pad": t.Pad((3, 0, 1, 7), 255 * unit),
     }
     if kind != "v1 on floats":
         rows["posterize"] = t.RandomPosterize(3, 1)

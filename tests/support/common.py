@@ -55,6 +55,11 @@ def unknown(transform):
     return v1.Compose([v1.Lambda(only_if_real), transform])
 
 
+def gainless():
+    """A transform that needs a real image, and leaves fastload nothing to do."""
+    return unknown(v1.Lambda(lambda image: torch.tensor(image.getpixel((0, 0)))))
+
+
 def dataset_of(files, transform, root):
     """An ImageFolder over `files`, in order, each labelled with its index."""
     (root / "any").mkdir(parents=True, exist_ok=True)

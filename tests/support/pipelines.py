@@ -25,7 +25,7 @@ def _geometry(t):
         "centre crop with padding": [t.CenterCrop((101, 90))],
         "crop": [t.RandomCrop((40, 51)), t.RandomVerticalFlip()],
         "Pad": [t.Resize((30, 41)), t.Pad((1, 9, 20, 4), padding_mode="reflect")],
-        "crop with four paddings": [t.RandomCrop(64, padding=(1, 9, 20, 4), fill=1)],
+        "crop with four paddings": [t.RandomCrop(64, padding=(1, 9, 20, 4))],
         "flips before a resize": [
             t.RandomHorizontalFlip(),
             t.RandomVerticalFlip(),

@@ -55,7 +55,8 @@ def few(folder, name):
 def test_the_nvjpeg_engine_matches_the_cpu_engine(folder, name):
     levels = apart(few(folder, name), "nvjpeg")
     assert levels.mean() <= 0.1
-    assert levels.max() <= 2.001 or "timm" in name  # Its colour changes multiply a resize's level.
+    # Several colour changes multiply the level by which one of them is off.
+    assert levels.max() <= 2.001 or re.search("timm|ColorJitter", name)
 
 
 @needs_dali

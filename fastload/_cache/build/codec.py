@@ -1,5 +1,6 @@
 """Makes records from image files."""
 
+import dataclasses
 import io
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -55,7 +56,7 @@ class Encoder:
             tile_quality=settings.quality if self._native_jpeg else 0,
         )
         self._unreduced = _core.Program(
-            [settings.resize()] if settings.size else [],
+            [dataclasses.replace(settings, rounding="pillow").resize()] if settings.size else [],
             None,
             channels=3,
             channels_last=True,

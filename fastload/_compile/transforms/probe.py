@@ -8,7 +8,7 @@ from PIL import Image
 
 from fastload._ir.errors import Unsupported
 from fastload._ir.lookup_table import LookupTable
-from fastload._ir.operations import Backend, Triple
+from fastload._ir.operations import Backend, Border, Triple
 
 
 class Probe:
@@ -79,7 +79,7 @@ class Probe:
         if not (self.is_pillow or self.is_float) and (was_float or self.image.dtype != torch.uint8):
             raise Unsupported(f"converts to {self.image.dtype}")
         if final and final != self.levels():
-            raise Unsupported("changes the values that a box was erased with")
+            raise Unsupported("changes the values of a border or an erased box")
         if was_half and not self.is_half:  # Later steps would take the levels for unrounded.
             raise Unsupported(f"converts back to {self.image.dtype}")
 
@@ -92,13 +92,28 @@ class Probe:
         return LookupTable.of(values, self.mean, self.deviation)
 
     def fill_levels(self, values: Triple) -> Triple:
-        """The levels that stand for these values in the image as it is now."""
+        """Returns the levels that stand for these values. A whole level has exactly its value."""
         levels = self.levels()
         if levels is None:
             if not all(0 <= value <= 255 for value in values):
                 raise Unsupported("has a fill outside 0 to 255")
-            exact = [float(int(value)) for value in values]
-        else:
-            exact = [(v - b) / s for v, b, s in zip(values, levels.bias, levels.scale, strict=True)]
-        red, green, blue = (round(x) if abs(x - round(x)) < 1e-4 else x for x in exact)
+            red, green, blue = (float(int(value)) for value in values)
+            return red, green, blue
+        red, green, blue = map(_level_of, values, levels.values(), levels.scale, levels.bias)
         return red, green, blue
+
+    def border(self, values: Triple) -> Border:
+        """Returns a constant border. Of the values between two levels, only zero is exact."""
+        border = Border(fill=self.fill_levels(values))
+        if border.floats and (any(values) or self.image.dtype != torch.float32):
+            raise Unsupported("pads with a value that lies between two levels")
+        self.has_final_values |= border.floats
+        return border
+
+
+def _level_of(value: float, row: torch.Tensor, scale: float, bias: float) -> float:
+    is_found, whole = (row == row.new_tensor(value)).max(dim=0)
+    if is_found:
+        return float(whole)
+    level = (value - bias) / scale
+    return level + 2e-4 if 0 <= level <= 255 and abs(level - round(level)) < 1e-4 else level

@@ -46,8 +46,8 @@ def turn_on(settings: Mapping[str, Any]) -> None:
     was_on = installation.current is not None
     _settings.update(settings)
     os.environ.update(environment(_settings))
-    installation.current = installation.current or installation.Installation({})
-    installation.current.options = _settings.get("options", {})
+    on_epoch = installation.current.on_epoch if installation.current else None
+    installation.current = installation.Installation(_settings.get("options", {}), on_epoch)
     for name in () if was_on else _PATCHERS.keys() - _awaited:
         _awaited.add(name)
         wrapt.register_post_import_hook(functools.partial(_on_import, name), name)

@@ -85,7 +85,7 @@ class Progress:
             epoch_state.finished or _has_reached(epoch_state, loader, stops_after)
         ) and epoch_state is not self._loaded:
             now = snapshot.take(loader._index_sampler, loader.generator)
-            kept = {name: x for name, x in epoch_state.generators.items() if name != HERE}
+            kept = epoch_state.generators
             epoch_state = EpochState(epoch_state.seed, finished=True, opened=now, generators=kept)
         about = {"version": VERSION, "rank": rank_and_world()[0], "lengths": _shape(loader)}
         state = {
@@ -117,6 +117,10 @@ class Progress:
             epoch_state = EpochState(
                 epoch_state.seed, finished=True, generators=epoch_state.generators
             )
+        own = epoch_state.generators.pop(HERE, None) if epoch_state.finished else None
+        # Between epochs the global generators are the script's to restore, but Lightning does not.
+        if own and stops_after is not None and not seeds.are_shared():
+            seeds.set_states(own)
         self._iterator_states, self._loaded = (
             [IteratorState(epoch_state, epoch_state.delivered, is_open=False)],
             epoch_state,

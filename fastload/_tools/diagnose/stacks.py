@@ -31,6 +31,8 @@ _ENGINE_WAITS = (
     "fastload/_pipeline/iteration/prefetch.py",
     "fastload/_runtime/threads.py",
     "fastload/_pipeline/pending.py",
+    "fastload/_pipeline/compiled/reading.py",
+    "fastload/_pipeline/compiled/speculation.py",
 )
 _CONTAINERS = ("Compose", "RandomApply", "RandomChoice", "RandomOrder", "OneOf")
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fastload._ir import operations as ops
-from fastload._ir.compiled_transform import CompiledTransform
+from fastload._ir.compiled_transform import CompiledTransform, has_final_values
 from fastload._ir.lookup_table import LookupTable
 from fastload._ir.operations import Operation, Size, Triple
 from fastload._tracing.outputs import Output
@@ -126,7 +126,7 @@ class ArrayExpression(NamedTuple):
         if rows.dtype not in _TYPES:
             return None
         values = ArrayLookupTable.of(rows)
-        if self.floats and not (values.is_smooth and rows.dtype == np.float32):
+        if self.floats and not (self.takes(values) and rows.dtype == np.float32):
             return None
         return self._replace(values=values)
 
@@ -150,14 +150,18 @@ class ArrayExpression(NamedTuple):
         step = ops.LookUp(lanes * (3 // count), _UNCHANGED)
         return self._replace(steps=(*self.steps, step), lanes=RGB[:count])
 
+    def takes(self, values: ArrayLookupTable) -> bool:
+        """Whether its levels, which have fractions, can be written as these values."""
+        return values.is_smooth and (values is self.values or not has_final_values(self.steps))
+
     def fill_for(self, colour: NDArray[Any]) -> Triple | None:
-        """The engine's levels for a value in each channel. They may have fractions."""
+        """The engine's levels for a value in each channel. Those of zero may have fractions."""
         levels = colour.tolist()
         if self.values:
             matches = self.values.rows == colour[:, None]
             if matches.any(axis=1).all():
                 levels = matches.argmax(axis=1).tolist()
-            elif self.values.is_smooth and colour.dtype == np.float32 and np.isfinite(colour).all():
+            elif self.values.is_smooth and colour.dtype == np.float32 and not colour.any():
                 levels = self.values.levels_of(colour[:, None])[:, 0].tolist()
             else:
                 return None

@@ -232,6 +232,8 @@ class LazyPixels(Contents):
         result = levels.applied(function, view.axes, given, named)
         if not result or (is_fractional and not levels.are_smooth(result.values)):
             return NotImplemented
+        if is_fractional and not result.is_same and storage.output.has_final_values:
+            return NotImplemented
         if function in IN_PLACE:
             is_expanded = "c" not in storage.memory  # torch refuses to write to it.
             if view.crop or is_expanded or (storage.lender and storage.lender.is_shared):

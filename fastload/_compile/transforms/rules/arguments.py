@@ -133,10 +133,10 @@ def border_of(step: Any, probe: Probe) -> ops.Border:
     takes_colours = probe.is_pillow or (is_v2(step) and mode == ops.BorderMode.CONSTANT)
     if not (fill is None or isinstance(fill, Real) or takes_colours):
         raise Unsupported("pads a tensor with a fill for each channel")
-    levels = levels_of(fill, probe)
+    levels_of(fill, probe)  # The library rejects a bad fill in any mode.
     if mode != ops.BorderMode.CONSTANT:
         return ops.Border(mode, repeats=probe.is_pillow)
-    return ops.Border(fill=levels)
+    return probe.border(triple_of(0 if fill is None else fill, "fill"))
 
 
 def sampling_of(step: Any, probe: Probe) -> ops.Sampling:

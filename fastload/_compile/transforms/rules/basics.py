@@ -38,7 +38,7 @@ def _resize_to(size: Any, max_size: Any, resampler: ops.Resampler) -> ops.Resize
 
 
 def _centre_crop_to(size: Any, probe: Probe) -> ops.CenterCrop:
-    return ops.CenterCrop(size_of(size), ops.Border(fill=probe.fill_levels((0, 0, 0))))
+    return ops.CenterCrop(size_of(size), probe.border((0, 0, 0)))
 
 
 def _resize(step: Any, probe: Probe) -> list[ops.Operation]:

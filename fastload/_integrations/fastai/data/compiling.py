@@ -18,7 +18,7 @@ from fastload._compile import workers
 from fastload._compile.datasets.leaves import Leaf, Precompiled
 from fastload._compile.transforms.audit import audit_of
 from fastload._compile.transforms.compose import CompiledSteps
-from fastload._integrations.fastai.data.columns import Files, Target, Targets
+from fastload._integrations.fastai.data.columns import Files, FromCache, Target, Targets
 from fastload._integrations.fastai.data.geometry import compile_items
 from fastload._integrations.fastai.data.steps import function_of, is_pure, steps_of
 from fastload._ir import draws
@@ -99,7 +99,8 @@ class Items(Precompiled, torch.utils.data.Dataset[Any]):
         """`last` is from an earlier pass, whose values may still hold. Raises Unsupported."""
         self._dl = dl
         self.num_workers = vars(dl.fake_l)["num_workers"]
-        getters = [function_of(step) for tl in dl.dataset.tls for step in tl.tfms.fs]
+        own = (x for tl in dl.dataset.tls for x in tl.tfms.fs if not isinstance(x, FromCache))
+        getters = [*map(function_of, own)]
         if any(workers.may_draw(getter) for getter in getters if not is_pure(getter)):
             raise Unsupported("a getter may draw random numbers.")
         steps = steps_of(dl.after_item, dl.dataset.split_idx)

@@ -114,9 +114,8 @@ class _Fast:
         self._stock.before_iter(self)
         self._loader_state.before_pass()
         if not self._loader_state.may_serve(self, self._stock):
-            self._loader_state.plan(
-                self, self._stock, announces=True
-            )  # Here, and not in each worker.
+            # It warns here, and not in each worker.
+            self._loader_state.plan(self, self._stock, announces=True)
 
     def create_batches(self, samps: Any) -> Iterator[Any]:
         is_worker = torch.utils.data.get_worker_info() is not None

@@ -1,6 +1,7 @@
 """What an accelerated fastai loader keeps, and the pipeline of each of its passes."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -71,7 +72,7 @@ class FastaiLoaderState:
         return False
 
     def _bypass(self, dl: Any) -> str | None:
-        """A reason for the stock path that needs no notice."""
+        """A reason for the stock path that needs no warning."""
         if self.checked.engine == "stock":
             return "it was asked for"
         # As in predict(), where starting threads would cost more than it saves.
@@ -105,11 +106,8 @@ class FastaiLoaderState:
     def explain(self, dl: Any, stock: type) -> Explanation:
         items = self.plan(dl, stock, announces=False)
         if not isinstance(items, str):
-            warning_log, pipeline = (
-                self.builder.warning_log,
-                self.builder.build(self._config(dl, items)),
-            )
-            return explain(pipeline, warning_log.skipped)
+            pipeline = self.builder.build(self._config(dl, items))
+            return explain(pipeline, self.builder.warning_log.skipped)
         work = "Work: fastai's own loader runs the pipelines as they are written."
         return Explanation("stock", [f"Engine: stock, because {items}.", work])
 
@@ -118,30 +116,28 @@ class FastaiLoaderState:
         self._base_seed = _next_base_seed()
 
     def batches(self, dl: Any, items: Items | TracedItems, indices: Iterable[Any]) -> Iterator[Any]:
-        pipeline, warning_log = (
-            self.builder.build(self._config(dl, items)),
-            self.builder.warning_log,
-        )
+        pipeline = self.builder.build(self._config(dl, items))
+        warning_log = self.builder.warning_log
         for warning in pipeline.warnings:
             warning_log.once(warning)
         seed = self._base_seed or _next_base_seed()
         if isinstance(items, Items):
-            chunks = iter(
-                _Chunks(dl, items, indices, warning_log if self.checked.skips_errors else None)
-            )
+            known = _Chunks(dl, items, indices, warning_log if self.checked.skips_errors else None)
+            chunks = iter(known)
         else:
             chunks = items.orders(indices)
         self._base_seed = None
         sampling = items if isinstance(items, Items) else None
         batches = Batches(pipeline, self.builder, chunks, EpochState(seed), self.meter, sampling)
-        while True:
+        for number in itertools.count():
             pipeline.placement.limit_lead()
             try:
                 batch = batches.next()
             except StopIteration:
                 return
             if isinstance(items, Items):
-                yield items.typed(*batch)
+                if number != known.dropped:
+                    yield items.typed(*batch)
             elif batch is not None and not (dl.drop_last and batch[0] < dl.bs):
                 yield batch[1]
 
@@ -176,6 +172,8 @@ class _Chunks:
         self, dl: Any, items: Items, indices: Iterable[Any], warning_log: WarningLog | None
     ) -> None:
         """`warning_log` is given if errors are to be skipped too."""
+        # The number of a short last batch under drop_last. fastai loads it too, and so draws.
+        self.dropped: int | None = None
         self._size = dl.bs
         self._drop_last = dl.drop_last
         self._items = items
@@ -184,7 +182,7 @@ class _Chunks:
 
     def __iter__(self) -> Iterator[list[int]]:
         indices = iter(self._indices)
-        while True:
+        for number in itertools.count():
             chunk, count = list[int](), 0
             for index in indices:
                 outcome = self._prepare(int(index))
@@ -192,8 +190,10 @@ class _Chunks:
                 count += outcome is not None
                 if count == self._size:
                     break
-            if not count or (count < self._size and self._drop_last):
+            is_dropped = count < self._size and self._drop_last
+            if not count or (is_dropped and not chunk):
                 return
+            self.dropped = number if is_dropped else None
             yield chunk
 
     def _prepare(self, index: int) -> bool | None:
