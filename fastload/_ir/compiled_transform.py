@@ -80,6 +80,10 @@ class CompiledTransform:
         return has_final_values(self.operations)
 
     @functools.cached_property
+    def erases_last(self) -> bool:
+        return erases_last(self.operations)
+
+    @functools.cached_property
     def generators(self) -> tuple[bool, bool, bool]:
         """Whether it draws from torch's generator, from Python's and from NumPy's."""
         used = {*_generators_of(self.operations)}
@@ -161,6 +165,11 @@ def has_final_values(operations: Sequence[Operation]) -> bool:
     """
     fills = (getattr(x, "border", getattr(x, "paint", None)) for x in every_operation(operations))
     return any(fill and fill.floats for fill in fills)
+
+
+def erases_last(operations: Sequence[Operation]) -> bool:
+    """Whether it erases with floats, which are exact only if they go straight into the result."""
+    return any(type(x) is ops.Erase and x.paint.floats for x in every_operation(operations))
 
 
 def _size_after(operations: Sequence[Operation], size: Size | None) -> Size | None:

@@ -126,9 +126,8 @@ def _drop_out(
         return None
     if holes.dtype.kind != "i" or holes.shape[1:] != (4,) or holes.min() < 0 or len(holes) > 256:
         return None
-    expression = (
-        expression.in_order()
-    )  # Its channels cannot be reordered once levels have fractions.
+    # Its channels cannot be reordered once levels have fractions.
+    expression = expression.in_order()
     if not (levels := expression.fill_for(np.array(colour, expression.dtype))):
         return None
     step = ops.Fill(tuple(map(tuple, holes.tolist())), ops.Paint(levels))
@@ -203,10 +202,26 @@ def around_apply(original: Function) -> Function:
     def call(transform: Any, params: Any, /, *others: Any, **data: Any) -> Any:
         trace = deferring()
         done = _deferred(transform, params, data, trace) if trace else {}
+        if done and sys.modules["albumentations"].__version__ not in _KNOWN_VERSIONS:
+            return _with_results(original, transform, done, params, *others, **data)
         return original(transform, params, *others, **(data | dict.fromkeys(done))) | done
 
     is_known = original.__code__.co_varnames[:2] == ("self", "params")
     return call if is_librarys(original) and is_known else original
+
+
+def _with_results(
+    original: Function, transform: Any, done: dict[str, Any], /, *arguments: Any, **data: Any
+) -> Any:
+    """Runs the method on a copy whose functions give `done`. Some versions look at each input."""
+    twin = copy.copy(transform)
+    twin._key2func = transform._key2func | {
+        key: lambda *_, result=result, **__: result for key, result in done.items()
+    }
+    try:
+        return original(twin, *arguments, **data)
+    finally:
+        vars(transform).update(vars(twin), _key2func=transform._key2func)
 
 
 @guard.unwatched

@@ -88,3 +88,14 @@ def test_an_unknown_release_of_albumentations_gives_its_own_result(
     release(getattr(A, kind), "apply", source)
     compose = A.Compose([A.Resize(100, 100), getattr(A, kind)(p=1)])
     assert_as_stock(Code(photos, lambda x: compose(image=np.array(Image.open(x)))), is_lazy=False)
+
+
+def test_a_release_of_albumentations_that_looks_at_each_input_finds_it(
+    photos, release, monkeypatch
+):
+    A = pytest.importorskip("albumentations")
+    monkeypatch.setattr(A, "__version__", "1.4.20")
+    source = "lambda self, params, **data: data['image'].shape and earlier(self, params, **data)"
+    release(A.BasicTransform, "apply_with_params", source)
+    compose = A.Compose([A.Resize(100, 100), A.Normalize()])
+    assert_as_stock(Code(photos, lambda x: compose(image=np.array(Image.open(x)))), is_lazy=None)

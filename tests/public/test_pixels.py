@@ -208,14 +208,17 @@ FILLS = {
     "zero": [v1.Pad(3)],
     "between two levels": [v1.Pad(3, 0.37)],
     "zero, and more arithmetic": [v1.Pad(3), v1.Normalize(0.3, 0.7)],
+    "noise before a flip": [v1.RandomErasing(1, value="random"), v1.RandomVerticalFlip(1)],
     "a box": [v1.RandomErasing(1, value=0.37)],
     "noise, and more arithmetic": [v1.RandomErasing(1, value="random"), v1.Normalize(0.3, 0.7)],
 }
 
 
-@pytest.mark.parametrize("scales", [False, True])
+@pytest.mark.parametrize(
+    "then", [None, lambda x: x * 1.7 + 0.1, lambda x: x[:, 2:], lambda x: x.flip(1)]
+)
 @pytest.mark.parametrize("name", FILLS)
-def test_a_fill_on_floats_is_exact(folder, name, scales):
+def test_a_fill_on_floats_is_exact(folder, name, then):
     steps = v1.Compose(NORMALISED + FILLS[name])
-    dataset = ImageFolder(folder, (lambda x: steps(x) * 1.7 + 0.1) if scales else steps)
+    dataset = ImageFolder(folder, (lambda x: then(steps(x))) if then else steps)
     assert_same(epoch(DataLoader(dataset, 8, engine="cpu")), epoch(StockLoader(dataset, 8)))

@@ -88,9 +88,6 @@ def random(kind):
         rows["RandomErasing"] = t.RandomErasing(0.7, (0.1, 0.6), (0.2, 2), value=(0, 1, 0))
     if "floats" in kind:
         rows["RandomErasing with noise"] = t.RandomErasing(value="random")
-        rows["noise before a flip"] = t.Compose(
-            [t.RandomErasing(value="random"), t.RandomVerticalFlip()]
-        )
     if kind != "v1 on floats":
         rows["RandAugment"] = t.RandAugment(2, 20, interpolation=mode)
         rows["TrivialAugmentWide"] = t.TrivialAugmentWide(interpolation=Mode.BILINEAR)

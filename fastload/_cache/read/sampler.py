@@ -51,9 +51,8 @@ class BlockShuffleSampler(DistributedSampler[int]):
         self.window = window
         self.remainder = remainder
         self._length = len(dataset)
-        self._advances = (
-            self.num_replicas == 1
-        )  # One rank's extra pass must not put it out of step.
+        # One rank's extra pass must not put it out of step.
+        self._advances = self.num_replicas == 1
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch, self._advances = epoch, False

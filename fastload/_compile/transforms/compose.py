@@ -15,7 +15,7 @@ from fastload._compile.transforms.rules.arguments import V1, V2, in_both, is_v2
 from fastload._compile.transforms.values import is_comparable, settings_of
 from fastload._ir import operations as ops
 from fastload._ir.chance import Coin, Selection
-from fastload._ir.compiled_transform import CompiledTransform
+from fastload._ir.compiled_transform import CompiledTransform, erases_last, every_operation
 from fastload._ir.errors import Unsupported
 from fastload._runtime import patches
 
@@ -31,9 +31,7 @@ _SEQUENCES: dict[str, Callable[[Any], Sequence[Any]]] = {
 class CompiledSteps:
     compiled: CompiledTransform
     image_type: type[Any]  # Later code may tell a tv_tensors.Image from a Tensor.
-    names: tuple[str, ...] = field(
-        compare=False
-    )  # Of the steps that the compiled transform stands for.
+    names: tuple[str, ...] = field(compare=False)  # Of the steps.
 
 
 def compile_transform(transform: Any, channels: int = 3) -> CompiledSteps:
@@ -50,7 +48,10 @@ def compile_steps(steps: Sequence[Any], channels: int = 3) -> CompiledSteps:
     image_type, channels, levels = probe.state()
     for number, step in enumerate(steps, 1):
         try:
-            operations += _read(step, probe)
+            more = _read(step, probe)
+            if erases_last(operations) and {*map(type, every_operation(more))} - {ops.Erase}:
+                raise Unsupported("follows an erasure of floats")
+            operations += more
             image_type, channels, levels = probe.state()
         except Unsupported as cause:
             subject = f"step {number} of the transform, {described(step)},"

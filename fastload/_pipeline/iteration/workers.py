@@ -136,9 +136,8 @@ class WorkerPool:
     workers: Workers | None = None
     server: Server | None = None
     results: Any = None  # torch's iterator.
-    saved: SavedGenerators = dataclasses.field(
-        default_factory=dict
-    )  # Until a task takes them along.
+    # The generators of a resumed epoch, until a task takes them along.
+    saved: SavedGenerators = dataclasses.field(default_factory=dict)
 
     def shut_down(self) -> None:
         if self.results is not None:

@@ -34,9 +34,7 @@ from fastload._tracing.torch.tensor import derived_kind
 class _Field:
     number: int  # Of its first placeholder.
     first: Output
-    transforms: dict[CompiledTransform, int] = dataclasses.field(
-        default_factory=dict
-    )  # With their numbers.
+    transforms: dict[CompiledTransform, int] = dataclasses.field(default_factory=dict)  # Numbered.
     owners: list[int] = dataclasses.field(default_factory=list)
     outputs: list[Output] = dataclasses.field(default_factory=list)
     sizes: set[Size] = dataclasses.field(default_factory=set)

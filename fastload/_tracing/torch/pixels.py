@@ -51,9 +51,7 @@ class _Storage:
     def __init__(self, output: Output, values: torch.Tensor | None, memory: str) -> None:
         """The output's axes are "chw" or "hwc", and `memory` is one of _MEMORIES."""
         self.output, self.memory = output, memory
-        self.values = (
-            values  # For each channel and level, if it is not what the compiled transform says.
-        )
+        self.values = values  # For each channel and level, in place of the output's lookup table.
         self.real: torch.Tensor | None = None
         self.lender: Lender | None = None
 
@@ -119,6 +117,8 @@ class LazyPixels(Contents):
 
         `call` takes those steps on a small real tensor. See `layout.strides_after` for `key`.
         """
+        if self.storage.output.compiled.erases_last:
+            return NotImplemented
         steps, size, floats = done
         output = self.output(kind).then(tuple(steps), size, floats)
         return self._result(output, self.storage.values, key, call)
@@ -206,6 +206,8 @@ class LazyPixels(Contents):
         if top + size[0] > output.size[0] or left + size[1] > output.size[1]:
             return None
         crop = None if size == output.size else ops.Crop(left, top, size)
+        if output.compiled.erases_last and (crop or "wh" in order):
+            return None
         return _View(axes, shape, strides, offset, crop)
 
     def _argument(self, value: Any) -> Any:
