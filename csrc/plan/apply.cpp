@@ -74,6 +74,7 @@ void apply(const Adjust& op, Builder& image) {
   step.adjustment = op.adjustment;
   step.backend = op.backend;
   step.amount = amount;
+  step.is_v2 = op.is_v2;
 }
 
 void apply(const LookUp& op, Builder& image) {

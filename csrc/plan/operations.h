@@ -165,7 +165,7 @@ struct Adjust {
   Adjustment adjustment = Adjustment::kInvert;
   Backend backend = Backend::kPillow;
   Amount amount;
-  bool is_idle = false;
+  bool is_idle = false, is_v2 = false;
 };
 
 struct LookUp {

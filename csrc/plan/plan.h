@@ -27,6 +27,7 @@ struct Step {
   Adjustment adjustment = Adjustment::kInvert;  // kAdjust
   Backend backend = Backend::kPillow;           // kAdjust, kBlur
   double amount = 0;                            // kAdjust. kBlur: sigma.
+  bool is_v2 = false;                           // kAdjust
   const LookUp* look_up = nullptr;              // kAdjust: it belongs to the compiled transform.
   std::array<int, 3> shifts{};                  // kAdjust: of hue, saturation and value.
   Size kernel;                                  // kBlur: empty for Pillow's box blurs.

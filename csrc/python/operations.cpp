@@ -154,7 +154,8 @@ Operation operation_of(py::handle op) {
   if (name == "Warp") return warp_of(op);
   if (name == "Perspective") return Perspective{at("sampling"), at("distortion")};
   if (name == "Adjust")
-    return Adjust{at("adjustment"), at("backend"), at("amount").amount(), at("is_idle")};
+    return Adjust{at("adjustment"), at("backend"), at("amount").amount(), at("is_idle"),
+                  at("is_v2")};
   if (name == "Blur") return Blur{at("kernel"), at("sigma").amount(), at("floats"), at("exact")};
   if (name == "Erase")
     return Erase{at("scale"), at("log_ratio"), at("count"), at("paint"), at("library")};

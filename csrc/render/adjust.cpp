@@ -62,7 +62,7 @@ void apply_curve(const Image in, const Image out, Curve curve) {
 
 float clipped(float level) { return std::clamp(level, 0.0f, 255.0f); }
 
-void autocontrast(const Image& in, Backend backend, const Image& out) {
+void autocontrast(const Image& in, Blend how, const Image& out) {
   float low[3], high[3];
   std::fill_n(low, 3, std::numeric_limits<float>::max());
   std::fill_n(high, 3, std::numeric_limits<float>::lowest());
@@ -72,9 +72,10 @@ void autocontrast(const Image& in, Backend backend, const Image& out) {
   });
   apply_curve(in, out, [&](int c, float level) {
     if (high[c] <= low[c]) return clipped(level);
-    const double scale = 255.0 / (high[c] - low[c]);
-    return clipped(backend == Backend::kPillow ? std::trunc(level * scale - low[c] * scale)
-                                               : (level - low[c]) * static_cast<float>(scale));
+    const float range = high[c] - low[c];
+    if (how.is_v2) return clipped((level - low[c]) / (range * static_cast<float>(1.0 / 255)));
+    if (how.backend != Backend::kPillow) return clipped((level - low[c]) * (1 / range * 255));
+    return clipped(std::trunc(level * (255.0 / range) - low[c] * (255.0 / range)));
   });
 }
 
@@ -111,24 +112,25 @@ void posterize(const Image& in, int bits, const Image& out) {
 Image adjust(const PixelKernels& kernels, const Step& step, const Image& in, Scratch& scratch) {
   const Image out = scratch.image(in.size, step.backend == Backend::kFloats);
   const auto amount = static_cast<float>(step.amount);
+  const Blend how{step.backend, step.is_v2, amount, static_cast<float>(1 - step.amount)};
   switch (step.adjustment) {
     case Adjustment::kBrightness:
-      kernels.blend(in, 0, amount, out);
+      kernels.blend(in, 0, how, out);
       break;
     case Adjustment::kContrast: {
-      const double mean = kernels.mean_grey(in, step.backend);
+      const double mean = kernels.mean_grey(in, how);
       const double base = step.backend == Backend::kPillow ? std::floor(mean + 0.5) : mean;
-      kernels.blend(in, base, amount, out);
+      kernels.blend(in, base, how, out);
       break;
     }
     case Adjustment::kSaturation:
-      kernels.saturate(in, step.backend, amount, out);
+      kernels.saturate(in, how, out);
       break;
     case Adjustment::kHue:
       kernels.turn_hue(in, step.backend, step.amount, out);
       break;
     case Adjustment::kSharpness:
-      kernels.sharpen(in, amount, out);
+      kernels.sharpen(in, how, out);
       break;
     case Adjustment::kInvert:
       apply_curve(in, out, [](int, float level) { return 255 - level; });
@@ -146,7 +148,7 @@ Image adjust(const PixelKernels& kernels, const Step& step, const Image& in, Scr
                   [=](int, float level) { return level < 128 ? clipped(level + amount) : level; });
       break;
     case Adjustment::kAutocontrast:
-      autocontrast(in, step.backend, out);
+      autocontrast(in, how, out);
       break;
     case Adjustment::kEqualize:
       equalize(in, out);

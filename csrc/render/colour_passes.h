@@ -19,25 +19,37 @@ template <typename Change>
                           : run({in.data, in.stride, in.size}, {out.data, out.stride, out.size});
 }
 
-inline Floats grey(const Rgb& pixels, Backend backend) {
+typedef double Doubles __attribute__((vector_size(8 * kWidth)));
+
+// base + term * factor with one rounding, as torch's add() has it where the processor can.
+inline Floats fused(Floats base, Floats term, float factor) {
+  const Doubles product = __builtin_convertvector(term, Doubles) * double{factor};
+  return __builtin_convertvector(product + __builtin_convertvector(base, Doubles), Floats);
+}
+
+inline Floats grey(const Rgb& pixels, Blend how) {
   const Floats r = pixels.c[0], g = pixels.c[1], b = pixels.c[2];
-  if (backend == Backend::kPillow) {  // Every sum here is a whole number that a float holds.
+  if (how.backend == Backend::kPillow) {  // Every sum here is a whole number that a float holds.
     return truncated((r * 19595.0f + g * 38470.0f + b * 7471.0f + 32768.0f) * 0x1p-16f);
   }
+  if (how.is_v2) return truncated(fused(fused(r * 0.2989f, g, 0.587f), b, 0.114f));
   const Floats level = r * 0.2989f + g * 0.587f + b * 0.114f;
-  return backend == Backend::kBytes ? truncated(level) : level;
+  return how.backend == Backend::kBytes ? truncated(level) : level;
 }
 
-inline Floats blended(Floats base, Floats level, float factor) {
-  return clamped(base + (level - base) * factor, 0.0f, 255.0f);
+inline Floats blended(Floats base, Floats level, Blend how) {
+  const Floats result = how.backend != Backend::kBytes ? base + (level - base) * how.factor
+                        : how.is_v2                    ? fused(level * how.factor, base, how.rest)
+                                                       : level * how.factor + base * how.rest;
+  return clamped(result, 0.0f, 255.0f);
 }
 
-double mean_grey(const Image& in, Backend backend) {
+double mean_grey(const Image& in, Blend how) {
   double sums[kWidth] = {};
   for (int y = 0; y < in.size.height; ++y) {
     Floats row{};
     for (int x = 0; x < in.size.width; x += kWidth) {
-      row += lane_numbers() + x < in.size.width ? grey(load(in, x, y), backend) : Floats{};
+      row += lane_numbers() + x < in.size.width ? grey(load(in, x, y), how) : Floats{};
     }
     for (int i = 0; i < kWidth; ++i) sums[i] += row[i];
   }
@@ -45,17 +57,17 @@ double mean_grey(const Image& in, Backend backend) {
   return sums[0] / in.size.area();
 }
 
-void blend(const Image& in, float base, float factor, const Image& out) {
+void blend(const Image& in, float base, Blend how, const Image& out) {
   map_pixels(in, out, [=](Rgb pixels) {
-    for (Floats& level : pixels.c) level = blended(Floats{} + base, level, factor);
+    for (Floats& level : pixels.c) level = blended(Floats{} + base, level, how);
     return pixels;
   });
 }
 
-void saturate(const Image& in, Backend backend, float factor, const Image& out) {
+void saturate(const Image& in, Blend how, const Image& out) {
   map_pixels(in, out, [=](Rgb pixels) {
-    const Floats base = grey(pixels, backend);
-    for (Floats& level : pixels.c) level = blended(base, level, factor);
+    const Floats base = grey(pixels, how);
+    for (Floats& level : pixels.c) level = blended(base, level, how);
     return pixels;
   });
 }
@@ -92,8 +104,6 @@ inline Floats as_byte(Floats share) {
   const Floats guess = truncated(share * 255.0f);
   return guess + to_floats(share * 256.0f - guess < share);
 }
-
-typedef double Doubles __attribute__((vector_size(8 * kWidth)));
 
 // The next two are Pillow's conversions to and from HSV bytes, which they keep in an Rgb. Where
 // Pillow rounds in floats or in doubles, and that can decide a level, so do they.
@@ -149,25 +159,32 @@ void turn_hue(const Image& in, Backend backend, double turns, const Image& out) 
   });
 }
 
-// A blend with a 3 x 3 mean whose centre counts five times. The outermost pixels stay as they are.
-void sharpen(const Image& source, float factor, const Image& target) {
+// A blend with a 3 x 3 mean whose centre counts five times. An outermost pixel is its own mean.
+void sharpen(const Image& source, Blend how, const Image& target) {
   const Image in = source, out = target;
   const auto [width, height] = in.size;
+  const auto sharpened = [how](Floats mean, Floats level) {
+    if (!how.is_v2) return blended(mean, level, how);
+    return clamped(fused(level, mean - level, how.rest), 0.0f, 255.0f);
+  };
   for (int y = 0; y < height; ++y) {
-    store(load(in, 0, y), out, 0, y);
+    Rgb first = load(in, 0, y);
+    for (Floats& level : first.c) level = sharpened(level, level);
+    store(first, out, 0, y);
     for (int x = 1; x < width; x += kWidth) {
-      Rgb pixels = load(in, x, y), sums = {};
+      Rgb pixels = load(in, x, y), means = pixels, sums = {};
       if (y > 0 && y < height - 1) {
         for (int k = 0; k < 9; ++k) {
           const Rgb near = load(in, x + k % 3 - 1, y + k / 3 - 1);
           for (int c = 0; c < 3; ++c) sums.c[c] += near.c[c];
         }
         for (int c = 0; c < 3; ++c) {
-          const Floats mean = (sums.c[c] + 4.0f * pixels.c[c]) * (1.0f / 13);
-          const Floats level = blended(out.floats ? mean : rounded(mean), pixels.c[c], factor);
-          pixels.c[c] = lane_numbers() + x < width - 1 ? level : pixels.c[c];
+          Floats mean = (sums.c[c] + 4.0f * pixels.c[c]) * (1.0f / 13);
+          if (!out.floats) mean = rounded(mean);
+          means.c[c] = lane_numbers() + x < width - 1 ? mean : pixels.c[c];
         }
       }
+      for (int c = 0; c < 3; ++c) pixels.c[c] = sharpened(means.c[c], pixels.c[c]);
       store(pixels, out, x, y);  // Any overrun is into the next row, which is written later.
     }
   }

@@ -14,17 +14,24 @@ struct Box {
   int taps() const { return 2 * radius + 3; }
 };
 
+// Multiplies a level's distance from a base by `factor`, in the arithmetic of one library. Bytes
+// are truncated, so the last bit of a float can decide a level.
+struct Blend {
+  Backend backend;
+  bool is_v2;
+  float factor, rest;  // Their sum is 1.
+};
+
 // An input may be bytes or floats. An output is floats for Backend::kFloats, and otherwise bytes.
 struct PixelKernels {
   void (*warp)(const Image& in, const Step& step, const Image& out);  // Of a tensor or an array.
   void (*warp_in_fixed_point)(const Image& in, const FixedPoint& terms, uint32_t fill, Window gives,
                               const Image& out);
-  double (*mean_grey)(const Image& in, Backend backend);
-  // Multiplies each level's distance from `base` by `factor`.
-  void (*blend)(const Image& in, float base, float factor, const Image& out);
-  void (*saturate)(const Image& in, Backend backend, float factor, const Image& out);
+  double (*mean_grey)(const Image& in, Blend how);
+  void (*blend)(const Image& in, float base, Blend how, const Image& out);
+  void (*saturate)(const Image& in, Blend how, const Image& out);
   void (*turn_hue)(const Image& in, Backend backend, double turns, const Image& out);
-  void (*sharpen)(const Image& in, float factor, const Image& out);
+  void (*sharpen)(const Image& in, Blend how, const Image& out);
   // out[i] is the sum of weights[k] * rows[k][i] over k < taps.
   void (*weighted_sum)(const float* const* rows, const float* weights, int taps, int count,
                        float* out);

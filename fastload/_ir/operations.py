@@ -276,6 +276,7 @@ class Adjust:
     backend: Backend
     amount: Amount = 0.0
     is_idle: bool = False  # It only draws its amount, as a change of hue does for a grey image.
+    is_v2: bool = False  # torchvision's two versions round in their own ways on bytes.
 
 
 TO_GREY = Adjust(Adjustment.SATURATION, Backend.PILLOW)  # Pillow's convert("L").

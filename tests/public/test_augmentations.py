@@ -268,3 +268,13 @@ def test_the_cache_serves_what_comes_before_the_resize_if_size_is_nothing_to_it(
         images = images_of(epoch(loader))
     assert loader.stats().cache_hits == (0 if obstacle else 12)
     assert (images.float() - images_of(epoch(DataLoader(dataset, 4)))).abs().mean() < 1.5
+
+
+@pytest.mark.skipif(
+    torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="torch fuses no sums"
+)
+@pytest.mark.parametrize("t", [v1, v2])
+def test_blends_of_bytes_have_torchs_bits_so_that_a_threshold_magnifies_nothing(folder, t, simd):
+    steps = [t.ColorJitter(0.9, 0, 0.9), t.RandomAdjustSharpness(1.54), t.RandomAutocontrast()]
+    transform = t.Compose([t.CenterCrop(64), t.PILToTensor(), *steps, t.RandomSolarize(128, 1)])
+    assert_torchs_batches(ImageFolder(folder, transform), count=24)

@@ -98,6 +98,7 @@ def _read(step: Any, probe: Probe) -> list[ops.Operation]:
     name = known_class(step, _RULES)
     if name is None:
         raise Unsupported("is not one that fastload can run")
+    probe.is_v2 = name.startswith(V2)
     try:
         operations = _RULES[name](step, probe)
     except (AttributeError, TypeError, ValueError, LookupError, RuntimeError) as error:

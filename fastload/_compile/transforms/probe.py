@@ -24,6 +24,7 @@ class Probe:
             self.image = self.image.convert("RGB")
         self.mean: Triple = (0.0, 0.0, 0.0)
         self.deviation: Triple = (1.0, 1.0, 1.0)
+        self.is_v2 = False  # Whether the step that is being read is of torchvision's v2.
         self.has_final_values = False  # Whether some pixels have values that no level stands for.
 
     @property

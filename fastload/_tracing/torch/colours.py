@@ -4,6 +4,7 @@ Each takes the tensor's backend, its width and height, and the function's own ar
 an operation, or None for what is left to torchvision.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -76,7 +77,7 @@ def _backend_of(pixels: Any) -> Backend | None:
 def changed(
     describe: Describe,
     example: Callable[[torch.Tensor], torch.Tensor],
-    keeps_kind: bool,
+    is_v2: bool,
     image: Any,
     *arguments: Any,
     **options: Any,
@@ -90,7 +91,9 @@ def changed(
         op = describe(backend, size[::-1], *arguments, **options) if min(size) > 2 else None
     except (TypeError, ValueError):  # torchvision has its own words for the wrong arguments.
         return None
-    kind = image._kind if keeps_kind else tensor.derived_kind(image._kind)
+    if is_v2 and backend == Backend.BYTES and type(op) is ops.Adjust:
+        op = dataclasses.replace(op, is_v2=True)
+    kind = image._kind if is_v2 else tensor.derived_kind(image._kind)
     return op and pixels.then(([op], size, backend == Backend.FLOATS), kind, example, example)
 
 

@@ -103,17 +103,17 @@ def _on_tensor(act: Function, call: Callable[[Any], Any], levels: float = 1) -> 
     return Rule(act, check, (LazyTensor,), calls_others=True)
 
 
-def _colour(name: str, example: Callable[[Any], Any], keeps_kind: bool) -> Rule:
-    act = functools.partial(colours.changed, colours.FUNCTIONS[name], example, keeps_kind)
+def _colour(name: str, example: Callable[[Any], Any], is_v2: bool) -> Rule:
+    act = functools.partial(colours.changed, colours.FUNCTIONS[name], example, is_v2)
     return _on_tensor(_or_handed_on(act), example)
 
 
 def _v1_colour(name: str) -> Rule:
-    return _colour(name, lambda x: getattr(_v1(), name)(x, *_EXAMPLES[name]), keeps_kind=False)
+    return _colour(name, lambda x: getattr(_v1(), name)(x, *_EXAMPLES[name]), is_v2=False)
 
 
 def _v2_colour(name: str) -> Rule:
-    return _colour(name, lambda x: _by_kernel(name, x, *_EXAMPLES[name]), keeps_kind=True)
+    return _colour(name, lambda x: _by_kernel(name, x, *_EXAMPLES[name]), is_v2=True)
 
 
 def _v2_image(name: str, describe: Callable[..., Any], *example: Any, levels: float = 0) -> Rule:

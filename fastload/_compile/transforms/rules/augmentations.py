@@ -62,18 +62,16 @@ def _perspective(step: Any, probe: Probe) -> list[ops.Operation]:
     return [ops.either(Coin.of_tensor(step.p), [warp])]
 
 
-def adjusting(
-    kind: Adjustment, amount: Amount, probe: Probe, v2: bool = False
-) -> list[ops.Operation]:
+def adjusting(kind: Adjustment, amount: Amount, probe: Probe) -> list[ops.Operation]:
     backend = probe.colour_backend()
-    if kind in (Adjustment.POSTERIZE, Adjustment.EQUALIZE) and probe.is_float and not v2:
+    if kind in (Adjustment.POSTERIZE, Adjustment.EQUALIZE) and probe.is_float and not probe.is_v2:
         raise Unsupported("needs bytes, and is given floats")
     is_idle = kind in (Adjustment.SATURATION, Adjustment.HUE) and probe.channels == 1
-    return (
-        []
-        if is_idle and isinstance(amount, float)
-        else [ops.Adjust(kind, backend, amount, is_idle)]
-    )
+    if is_idle and isinstance(amount, float):
+        return []
+    return [
+        ops.Adjust(kind, backend, amount, is_idle, probe.is_v2 and backend == ops.Backend.BYTES)
+    ]
 
 
 def _jitter(step: Any, probe: Probe) -> list[ops.Operation]:
@@ -107,7 +105,7 @@ def _sometimes(kind: Adjustment, argument: str | None = None, most: float = math
             raise Unsupported(f"has a {argument} that is out of range")
         has_tensor = is_v2(step) or kind == Adjustment.SATURATION  # The others compare an item().
         coin = Coin.of_tensor(step.p) if has_tensor else Coin(False, float(step.p))
-        return [ops.either(coin, adjusting(kind, value, probe, is_v2(step)))]
+        return [ops.either(coin, adjusting(kind, value, probe))]
 
     return rule
 

@@ -69,7 +69,7 @@ class _Space:
             return adjusting(_FACTORS[name], 1 + value, self._probe)
         if name in _OTHERS:
             amount = 255 * value if name == "Solarize" and v2 else value
-            return adjusting(Adjustment[name.upper()], amount, self._probe, v2)
+            return adjusting(Adjustment[name.upper()], amount, self._probe)
         if name == "Rotate":
             return [ops.Affine(self._sampling, ops.MatrixFormula.ROTATION, value)]
         given: Any
