@@ -4,11 +4,13 @@ The account is an estimate in microseconds of CPU time, and not a stopwatch, so 
 the same path on every run. Its rates are from timing pipelines both ways at 32 to 500 pixels.
 """
 
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from fastload._ir import operations as ops
+from fastload._ir.compiled_transform import CompiledTransform
 from fastload._ir.exactness import Rounded, rounded_operations
 from fastload._ir.rendered import Rendered
 from fastload._tracing.outputs import Output
@@ -60,17 +62,26 @@ class TraceStats:
 
     def add_early(self, cause: str, output: Output) -> None:
         self.early[cause] += 1
-        self.rounded.update(rounded_operations(output.steps + output.compiled.operations))
+        self._add_rounding([output])
         self.saved += _saving_on(output) - _COST_OF_EARLY_PIXELS
 
     def add_batch(self, samples: int, outputs: Sequence[Output]) -> None:
         self.samples += samples
-        for output in outputs:
-            self.rounded.update(rounded_operations(output.steps + output.compiled.operations))
+        self._add_rounding(outputs)
         self.saved += sum(map(_saving_on, outputs)) - _COST_OF_A_SAMPLE * samples - _COST_OF_A_BATCH
         if outputs:
             self.operations = outputs[0].steps + outputs[0].compiled.operations
         self.areas += [x.source.area for x in outputs if x.source.reader is None]
+
+    def _add_rounding(self, outputs: Sequence[Output]) -> None:
+        for compiled in {output.compiled for output in outputs}:
+            self.rounded |= _rounding_in(compiled)
+        self.rounded.update(rounded_operations([x for output in outputs for x in output.steps]))
+
+
+@functools.lru_cache(maxsize=64)
+def _rounding_in(compiled: CompiledTransform) -> frozenset[Rounded]:
+    return frozenset(rounded_operations(compiled.operations))
 
 
 def _saving_on(output: Output) -> float:

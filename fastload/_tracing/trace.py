@@ -55,6 +55,8 @@ class Trace:
         self.suspect: str | None = None  # The sample's last file that may not decode.
         self.must_retry = False
         self._defers = defers
+        # Made on first use. Some code asks for one kind at each call, while many of another wait.
+        self._by_kind: dict[Kind, list[weakref.ref[Any]]] | None = None
         self._outermost: FrameType | None = None
         self._is_watching = False
 
@@ -89,6 +91,8 @@ class Trace:
 
     def register(self, proxy: Any) -> None:
         self.proxies.append(weakref.ref(proxy))
+        if self._by_kind is not None:
+            self._by_kind[proxy._proxy_kind].append(self.proxies[-1])
         if not self._is_watching:
             self._start_watching()
 
@@ -103,9 +107,14 @@ class Trace:
         self.stats.add_file(source.format, source.area, is_for_pillow)
 
     def materialize_live(self, kinds: Kind = Kind.ALL) -> None:
-        for reference in [*self.proxies]:
-            if guard.kind_of(proxy := reference()):
-                guard.materialize(proxy, kinds)
+        if self._by_kind is None:
+            self._by_kind = {Kind.IMAGE: [], Kind.TENSOR: [], Kind.ARRAY: []}
+            for reference in self.proxies:
+                if kind := guard.kind_of(reference()):
+                    self._by_kind[kind].append(reference)
+        for kind, references in self._by_kind.items():
+            while references and kind in kinds:
+                guard.materialize(references.pop()())
 
     def materialize_kept(self) -> None:
         """Materializes the proxies that the user's code has stored, or put in its own objects."""

@@ -234,7 +234,8 @@ class LazyPixels(Contents):
         result = levels.applied(function, view.axes, given, named)
         if not result or (is_fractional and not levels.are_smooth(result.values)):
             return NotImplemented
-        if is_fractional and not result.is_same and storage.output.has_final_values:
+        has_final_values = is_fractional and storage.output.has_final_values
+        if has_final_values and not torch.equal(result.values, self.values()):
             return NotImplemented
         if function in IN_PLACE:
             is_expanded = "c" not in storage.memory  # torch refuses to write to it.

@@ -14,7 +14,6 @@ from fastload._compile.transforms import compose
 from fastload._compile.transforms.audit import Audit, audit_of
 from fastload._compile.transforms.compose import CompiledSteps
 from fastload._compile.transforms.guard import TransformGuard
-from fastload._ir import draws
 from fastload._ir import operations as ops
 from fastload._ir.compiled_transform import CompiledTransform
 from fastload._ir.errors import Unsupported
@@ -89,13 +88,11 @@ def _compiled(steps: list[Any], mode: str) -> _Compiled | None:
 def _by_compiled_steps(end: CompiledSteps, image: Image.Image) -> Any | None:
     """Draws what the steps would have. None if they would raise for an image of this size."""
     compiled, (width, height) = end.compiled, image.size
-    before = seeds.get_states(compiled.generators)
-    params, after, size = draws.draw_one(compiled.program, (height, width), before)
+    params, size = seeds.draw(compiled, (height, width))
     if size is None:
         return None
     source, steps = origin_of(image)
     if compiled.is_random:
-        seeds.set_states(after)
         steps = *steps, ops.Params(params)
     return lazy_tensor(Output(source, steps, compiled, size, end.image_type))
 
