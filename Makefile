@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 WORKLOAD ?= originals
-RELEASED ?= 009f777
+RELEASED ?= 1830321
 FUZZ_SECONDS ?= 1200
 KIT_PYTHON ?= 3.12
 BIN := $(VENV)/bin

@@ -3,6 +3,7 @@
 All do RandomResizedCrop(224), a horizontal flip and normalisation, and deliver float32 batches.
 """
 
+import functools
 import importlib.util
 import os
 import sys
@@ -172,6 +173,28 @@ def apart(
     paths = os.pathsep.join(filter(None, [str(PEERS / peer), os.environ.get("PYTHONPATH")]))
     missing = None if (PEERS / peer / package).is_dir() else "not installed"
     return Contender(make, settings, missing, {"PYTHONPATH": paths})
+
+
+def released(make: Callable[..., Epoch], settings: list[dict[str, Any]]) -> Contender:
+    """The same loader from fastload's last release."""
+    return apart("released", "fastload", functools.partial(_released, make), settings)
+
+
+def _released(make: Callable[..., Epoch], root: str, device: str, **setting: Any) -> Epoch:
+    sys.path.insert(0, str(PEERS / "released"))  # Ahead of the working directory.
+    import fastload
+
+    if not Path(fastload.__file__).is_relative_to(sys.path[0]):
+        raise RuntimeError(f"{fastload.__file__} is not the released fastload")
+    return make(root, device, **setting)
+
+
+def cache_beside(root: str) -> str:
+    """A release gets a cache of its own, since it may not read a later one's."""
+    import fastload
+
+    is_released = Path(fastload.__file__).is_relative_to(PEERS)
+    return beside(root, "released-cache" if is_released else "cache")
 
 
 def on_originals(device: str) -> dict[str, Contender]:

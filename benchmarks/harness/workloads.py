@@ -117,7 +117,7 @@ def ffcv(root: str, device: str, workers: int, small: bool = False) -> Epoch:
 
 
 def ours_from_cache(root: str, device: str, engine: str) -> Epoch:
-    return loaders.ours(root, device, engine=engine, cache=loaders.beside(root, "cache"))
+    return loaders.ours(root, device, engine=engine, cache=loaders.cache_beside(root))
 
 
 def _ffcv(**options: Any) -> Contender:
@@ -144,21 +144,13 @@ def on_format(device: str) -> dict[str, Contender]:
     return {name: usual[name] for name in ("stock", "DALI", loaders.FIRST_EPOCH, "fastload")}
 
 
-def _released(root: str, device: str, make: Callable[..., Epoch], **setting: Any) -> Epoch:
-    sys.path.insert(0, str(loaders.PEERS / "released"))  # Ahead of the working directory.
-    import fastload
-
-    if not Path(fastload.__file__).is_relative_to(sys.path[0]):
-        raise RuntimeError(f"{fastload.__file__} is not the released fastload")
-    return make(root, device, **setting)
-
-
 def on_versions(cached: bool, device: str) -> dict[str, Contender]:
     """fastload's last release, and each version of today's kernels that this processor runs."""
     make = ours_from_cache if cached else loaders.ours
     settings = [{"engine": "cpu"}]
-    released = functools.partial(_released, make=make)
-    result = {"released": loaders.apart("released", "fastload", released, settings)}
+    result = {"released": loaders.released(make, settings)}
+    if not cached:
+        result["released, first epoch"] = loaders.on_unseen_files(result["released"])
     flags = Path("/proc/cpuinfo").read_text().split() if sys.platform == "linux" else []
     for simd, flag in {"avx2": "avx2", "avx512": "avx512bw"}.items():
         missing = None if flag in flags else "not on this processor"
@@ -218,10 +210,9 @@ def ours_tiny(root: str, device: str) -> Epoch:
 
 
 def on_tiny_files(device: str) -> dict[str, Contender]:
-    released = functools.partial(_released, make=ours_tiny)
     return {
         "stock": Contender(stock_tiny, loaders.worker_settings()),
-        "released": loaders.apart("released", "fastload", released, [{}]),
+        "released": loaders.released(ours_tiny, [{}]),
         "fastload": Contender(ours_tiny, [{}]),
     }
 
