@@ -65,11 +65,18 @@ std::pair<const void*, PyObject*> key_of(PyObject* function) {
   return {&type->tp_call, reinterpret_cast<PyObject*>(type)};
 }
 
+bool is_proxy(PyObject* value) {
+  static PyObject* const name = PyUnicode_InternFromString("_proxy_kind");
+  return _PyType_Lookup(Py_TYPE(value), name) != nullptr;
+}
+
 void report(PyObject* code, Watch watch, PyObject* function, PyObject* first) {
   if (PyMethod_Check(function)) {
     first = PyMethod_GET_SELF(function);
     function = PyMethod_GET_FUNCTION(function);
   }
+  const bool asks_for_class = function == reinterpret_cast<PyObject*>(&PyType_Type);
+  if (watch == kNativeCalls && asks_for_class && !(first && is_proxy(first))) return;
   const auto [key, owner] = key_of(function);
   if (watch == kNativeCalls && (PyFunction_Check(function) || rules.harmless.count(key))) return;
   const py::handle argument = first ? first : Py_None;

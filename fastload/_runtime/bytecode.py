@@ -10,11 +10,19 @@ _CALLS = {
     **dict.fromkeys(("CALL_FUNCTION", "CALL_METHOD", "PRECALL", "CALL"), 0),
     **dict.fromkeys(("CALL_FUNCTION_KW", "CALL_KW"), 1),
 }
+_MOST_LOADS = 4096
+_loads: dict[tuple[int, int, str], tuple[bool, CodeType]] = {}  # The code is held to keep its id.
 
 
 def calls_attribute(frame: FrameType, name: str) -> bool:
     """Whether the frame is loading `x.name` in order to call it, and for no other use."""
-    return _calls_attribute(frame.f_code, frame.f_lasti, name)
+    code = frame.f_code
+    key = id(code), frame.f_lasti, name  # Hashing the code would go through all of its constants.
+    if (known := _loads.get(key)) is None:
+        if len(_loads) >= _MOST_LOADS:
+            _loads.clear()
+        known = _loads[key] = _calls_attribute(code, frame.f_lasti, name), code
+    return known[0]
 
 
 def discards_result(frame: FrameType) -> bool:
@@ -41,7 +49,6 @@ def _discards_result(code: CodeType, offset: int) -> bool:
     return names[0].startswith("CALL") and names[1:2] == ["POP_TOP"]
 
 
-@functools.lru_cache(maxsize=4096)
 def _calls_attribute(code: CodeType, offset: int, name: str) -> bool:
     load, *later = _from(code, offset)
     if load.opname not in ("LOAD_ATTR", "LOAD_METHOD") or load.argval != name:

@@ -68,9 +68,10 @@ _ESCAPES = {
     *(("sys", x) for x in ("settrace", "_settraceallthreads", "breakpointhook")),
     ("builtins", "breakpoint"),
 }
-_CALL_THEIR_FIRST = (map, filter, itertools.starmap, functools.reduce)
+_CALL_THEIR_FIRST = {*map(id, (map, filter, itertools.starmap, functools.reduce))}
 _CALLS_ON_PROTOCOLS = (np.ufunc, type(np.concatenate))
 _SHUFFLES = ("shuffle", "permutation", "permuted")
+_NAMESPACES = (ModuleType, type, type(None))  # What a function, unlike a method, is bound to.
 _CONTAINERS = (list, tuple, dict)
 _monitoring: Any = getattr(sys, "monitoring", None)  # From Python 3.12 on.
 
@@ -181,6 +182,9 @@ def _exposed_by(function: Any) -> tuple[Kind, Kind]:
     return nothing, Kind.BUFFERS
 
 
+_remembered = functools.lru_cache(maxsize=4096)(_exposed_by)
+
+
 def _told_by_type(code: CodeType) -> Kind:
     return Kind.ARRAY if _place_of(code.co_filename)[0] in _LOOK_TYPES_UP else Kind.ALL
 
@@ -196,13 +200,16 @@ def _screen(code: CodeType, function: Any, first: Any) -> bool:
         _screen(code, function.__func__, function.__self__)
     elif isinstance(function, functools.partial):
         _screen(code, function.func, [*function.args, first][0])
-    elif any(function is x for x in _CALL_THEIR_FIRST):
+    elif id(function) in _CALL_THEIR_FIRST:
         while isinstance(first, functools.partial):
             first = first.func
         if first is type or (callable(first) and any(_exposed_by(first))):
             _materialize_live(_told_by_type(code) if first is type else Kind.BUFFERS)
     else:
-        of_first, of_any = _exposed_by(function)
+        is_lasting = type(function) is type or (
+            type(function) is BuiltinFunctionType and isinstance(function.__self__, _NAMESPACES)
+        )
+        of_first, of_any = (_remembered if is_lasting else _exposed_by)(function)
         if of_any:
             _materialize_live(of_any)
         if of_first:

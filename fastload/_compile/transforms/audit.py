@@ -47,8 +47,9 @@ class Audit:
         self._round, self._due, self.has_failed = 0, math.inf, False
 
     def require(self) -> None:
-        """Runs another round, which after a failure is the one that failed. Raises Unsupported."""
-        self._owed, self.has_failed = max(self._owed, 1), False
+        """Runs the rounds that are due, or the one that failed. Raises Unsupported."""
+        if self.has_failed:
+            self._owed, self.has_failed = 1, False
         if not self.passes():
             raise Unsupported(
                 "the installed library gives other random choices or pixels for this transform "

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 from PIL import Image
 
 from fastload._ir.lookup_table import LEVELS
@@ -80,6 +81,10 @@ def _to_image(trace: Trace, inpt: Any) -> Any:
     pixels = transforms.to_tensor(False, trace, inpt)
     kind = sys.modules["torchvision.tv_tensors"].Image
     return pixels if pixels is NotImplemented else pixels.as_subclass(kind)
+
+
+def _variable(trace: Trace, data: Any) -> Any:
+    return data.as_subclass(torch.Tensor)
 
 
 def _resize_bytes(image: Any, *arguments: Any, **options: Any) -> Any:
@@ -179,6 +184,7 @@ _TO_PILLOW = Rule(
     calls_others=True,
 )
 _RULES: dict[tuple[str, str], Wrap] = {
+    ("torch.autograd", "Variable"): _on_tensor(_variable, lambda x: torch.autograd.Variable(x), 0),
     (f"{_V1}.transforms", "Compose.__call__"): transforms.around,
     (f"{_V2}._container", "Compose.forward"): transforms.around,
     (f"{_V1}._presets", "ImageClassification.forward"): transforms.around,

@@ -42,6 +42,8 @@ class LazyStack(Contents):
         if function in tensor.JOINS:
             return joined(function, arguments, options)
         lazy, *rest = arguments
+        if function is torch.Tensor.__getitem__ and type(rest[0]) is int:
+            return self._row(rest[0], tensor.derived_kind(lazy._kind))
         if function not in POINTWISE or function is torch.Tensor.__setitem__:
             return NotImplemented
         if function is torch.Tensor.requires_grad_:
@@ -58,6 +60,44 @@ class LazyStack(Contents):
             return lazy
         is_tensor = isinstance(parts[0], torch.Tensor)
         return _proxy_for(parts, real_class(type(parts[0]))) if is_tensor else NotImplemented
+
+    def _row(self, index: int, kind: type[Any]) -> Any:
+        if not -len(self.parts) <= index < len(self.parts):
+            return NotImplemented
+        part = self.parts[index]
+        return tensor.proxy_for(_Row(self, index), kind, part.dtype, part.shape)
+
+
+class _Row(Contents):
+    """One image of a stack, whose memory it shares."""
+
+    __slots__ = ("_index", "_stack")
+
+    def __init__(self, stack: LazyStack, index: int) -> None:
+        self._stack, self._index = stack, index
+
+    @property
+    def is_real(self) -> bool:
+        return self._stack.is_real
+
+    def real(self) -> torch.Tensor:
+        return self._stack.real()[self._index]
+
+    def outputs(self, kind: type[Any]) -> list[Output] | None:
+        contents = tensor.pending(self._stack.parts[self._index])
+        return contents and contents.outputs(kind)  # type: ignore[no-any-return]
+
+    def follow(self, function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+        if function in tensor.JOINS:
+            return joined(function, arguments, options)
+        lazy, *rest = arguments
+        if function not in POINTWISE or function in IN_PLACE:
+            return NotImplemented
+        if function is torch.Tensor.requires_grad_ or "out" in options:
+            return NotImplemented
+        part = self._stack.parts[self._index].contiguous().as_subclass(lazy._kind)
+        result = function(part, *rest, **options)
+        return lazy if result is part else result
 
 
 def joined(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
