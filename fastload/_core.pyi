@@ -73,7 +73,6 @@ class Program:
 
 def schedule(
     programs: Sequence[Program],
-    lines: Sequence[float],
     request: Request,
     pixels: NDArray[np.void],
     size: tuple[int, int],

@@ -2,15 +2,17 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <stdexcept>
 
 #include "plan/erase.h"
 #include "render/blur.h"
+#include "render/opencv_resize.h"
+#include "render/pillow_warp.h"
 
 namespace fastload {
 namespace {
 
-constexpr int kLineWords = 6;
 constexpr int kSurveyWords = 3 * 256;               // Enough for a table of levels.
 constexpr int64_t kLargestArea = int64_t{1} << 29;  // The kernels count elements in 32 bits.
 
@@ -42,9 +44,18 @@ void Schedule::View::reorient(const Step& step) {
   }
 }
 
-Schedule::Schedule(Size size, int channels, bool channels_last, const std::vector<float>& lines)
-    : size_(size), channels_(channels), channels_last_(channels_last) {
-  append(lines.data(), lines.size());
+Schedule::Schedule(Size size, int channels, bool channels_last, std::vector<const Writer*> writers)
+    : size_(size),
+      channels_(channels),
+      channels_last_(channels_last),
+      writers_(std::move(writers)) {
+  for (const Writer* writer : writers_) {
+    const Levels& levels = writer->levels();
+    lines_.push_back(append(levels.scale.data(), 3));
+    append(levels.bias.data(), 3);
+    append(reinterpret_cast<const float*>(levels.table.data()),
+           levels.table.size() / sizeof(float));
+  }
 }
 
 template <typename Word>
@@ -80,7 +91,7 @@ Pass& Schedule::next(PassKind kind, Size size, bool floats) {
 }
 
 void Schedule::add(const Plan& plan, const Pixels& pixels, int compiled) {
-  if (plan.size != size_) throw std::logic_error("the compiled's result does not fit the batch");
+  if (plan.size != size_) throw std::logic_error("the transform's result does not fit the batch");
   const auto begin = plan.steps.begin() + pixels.steps_done;
   const Window window = pixels.steps_done ? begin[-1].gives : plan.window;
   const auto [row, pixel, channel] = pixels.strides;
@@ -93,7 +104,10 @@ void Schedule::add(const Plan& plan, const Pixels& pixels, int compiled) {
   const int area = static_cast<int>(size_.area());
   View place{int64_t{samples_} * channels_ * area, {size_.width, 1, area}, size_};
   if (channels_last_) place = {place.offset, {size_.width * channels_, channels_, 1}, size_};
+  const View unturned = place;
   auto end = plan.steps.end();
+  while (end != begin && end[-1].erases_with_floats()) --end;
+  const auto final_erases = end;
   while (end != begin && only_reorients(end[-1])) place.reorient(*--end);
   std::for_each(begin, end, [&](const Step& step) { add_step(step); });
   if (passes_.empty()) next(PassKind::kGather, image_.size, false);
@@ -105,21 +119,31 @@ void Schedule::add(const Plan& plan, const Pixels& pixels, int compiled) {
   }
   const int64_t starts[2] = {scratch_, scratch_ + room[0]};
   scratch_ += room[0] + room[1];
-  rounds_.resize(std::max(rounds_.size(), passes_.size()));
+  const bool is_whole = !floats_ || std::none_of(plan.steps.begin(), plan.steps.end(),
+                                                 std::mem_fn(&Step::computes_floats));
   for (size_t i = 0; i < passes_.size(); ++i) {
     auto& [kind, pass] = passes_[i];
     if (i) pass.source += starts[(i - 1) % 2];
     pass.target = starts[i % 2];
     if (i + 1 == passes_.size()) {
       write(pass, place);
-      pass.line = compiled * kLineWords;
+      pass.line = lines_.at(compiled);
+      pass.conversion = int(is_whole ? Conversion::kTable : Conversion::kLine);
     }
-    rounds_[i][size_t(kind)].push_back(pass);
+    place_in_round(i, kind, pass);
     if (kind == PassKind::kAdjust && pass.extras >= 0 && pass.mode != int(Adjustment::kLookUp)) {
-      rounds_[i][size_t(PassKind::kSurvey)].push_back(pass);
+      place_in_round(i, PassKind::kSurvey, pass);
     }
   }
+  for (auto step = final_erases; step != plan.steps.end(); ++step) {
+    add_final_erase(*step, unturned, compiled, passes_.size() + (step - final_erases));
+  }
   ++samples_;
+}
+
+void Schedule::place_in_round(size_t round, PassKind kind, const Pass& pass) {
+  rounds_.resize(std::max(rounds_.size(), round + 1));
+  rounds_[round][size_t(kind)].push_back(pass);
 }
 
 std::vector<Launch> Schedule::finish() {
@@ -145,7 +169,7 @@ void Schedule::add_step(const Step& step) {
   if (only_reorients(step)) return image_.reorient(step);
   switch (step.kind) {
     case StepKind::kWarp:
-      return add_warp(step);
+      return step.sampling.backend == Backend::kPillow ? add_pillow_warp(step) : add_warp(step);
     case StepKind::kAdjust:
       return add_adjust(step);
     case StepKind::kBlur:
@@ -178,47 +202,94 @@ void Schedule::add_gather(const Step& step) {
   set_pair(pass.origin, -step.needs.y.begin, -step.needs.x.begin);
 }
 
-void Schedule::add_resize(const Step& step) {
+// For each output along an axis, its first input and then `count` weights.
+int32_t Schedule::append_taps(const Step& step, bool is_vertical, int32_t& count) {
+  const Stretch& stretch = is_vertical ? step.vertical : step.horizontal;
+  const Span gives = is_vertical ? step.gives.y : step.gives.x;
+  const int origin = (is_vertical ? step.needs.y : step.needs.x).begin;
   const Resampler& resampler = step.resampler;
-  Pass& pass =
-      next(PassKind::kResize, step.gives.size(), resampler.arithmetic == Arithmetic::kFloats);
-  pass.mode = int(resampler.filter);
-  const bool on_opencv = resampler.arithmetic == Arithmetic::kOpenCv;
-  pass.backend = int(on_opencv ? Arithmetic::kRoundedFloats : resampler.arithmetic);
-  pass.border = int(resampler.antialias ? BorderMode::kConstant : BorderMode::kEdge);
-  const auto start = [](const Stretch& stretch, Span gives, Span needs) {
-    return static_cast<float>(stretch.offset + gives.begin * stretch.scale() - needs.begin);
-  };
-  pass.matrix[0] = static_cast<float>(step.horizontal.scale());
-  pass.matrix[2] = start(step.horizontal, step.gives.x, step.needs.x);
-  pass.matrix[4] = static_cast<float>(step.vertical.scale());
-  pass.matrix[5] = start(step.vertical, step.gives.y, step.needs.y);
-  pass.option = step.goes_down_first();
+  const auto start = static_cast<int32_t>(words_.size());
+  if (resampler.arithmetic == Arithmetic::kOpenCv) {
+    count = resampler.filter == Filter::kBicubic ? 4 : 2;
+    for (int i = gives.begin; i < gives.end(); ++i) {
+      const Neighbours found = neighbours(stretch, i, count, !is_vertical);
+      words_.push_back(found.first - origin);
+      words_.insert(words_.end(), found.weights, found.weights + count);
+    }
+  } else if (resampler.arithmetic == Arithmetic::kBytes) {
+    make_fixed_taps(stretch, resampler, gives, taps_, fixed_taps_);
+    count = taps_.count;
+    for (size_t i = 0; i < fixed_taps_.first.size(); ++i) {
+      words_.push_back(fixed_taps_.first[i]);
+      append(&fixed_taps_.weights[i * fixed_taps_.count], count);
+    }
+  } else {
+    make_taps(stretch, resampler, gives, taps_);
+    count = taps_.count;
+    const std::vector<float> weights(taps_.weights.begin(), taps_.weights.end());
+    for (size_t i = 0; i < taps_.first.size(); ++i) {
+      words_.push_back(taps_.first[i]);
+      append(&weights[i * count], count);
+    }
+  }
+  return start;
+}
+
+void Schedule::add_resize(const Step& step) {
+  const Arithmetic arithmetic = step.resampler.arithmetic;
+  Pass& pass = next(PassKind::kResize, step.gives.size(), arithmetic == Arithmetic::kFloats);
+  pass.backend = int(arithmetic);
+  pass.option = arithmetic == Arithmetic::kBytes && step.goes_down_first();
+  pass.origin[0] = append_taps(step, !pass.option, pass.box[0]);
+  pass.origin[1] = append_taps(step, pass.option, pass.box[1]);
   if (pass.option) {  // The kernel then works on the transpose.
     std::swap(pass.source_strides[0], pass.source_strides[1]);
     std::swap(pass.source_size[0], pass.source_size[1]);
-    std::swap(pass.matrix[0], pass.matrix[4]);
-    std::swap(pass.matrix[2], pass.matrix[5]);
   }
 }
 
 void Schedule::add_warp(const Step& step) {
   const Sampling& sampling = step.sampling;
   Pass& pass = next(PassKind::kWarp, step.gives.size(), sampling.backend == Backend::kFloats);
-  const bool on_pillow = sampling.backend == Backend::kPillow;
   set_pair(pass.origin, step.gives.y.begin, step.gives.x.begin);
   pass.mode = int(sampling.filter);
   pass.backend = int(sampling.backend);
-  pass.border = int(on_pillow ? BorderMode::kEdge : BorderMode::kConstant);
   pass.option = sampling.masks;
   std::copy(step.matrix.begin(), step.matrix.end(), pass.matrix);
   std::copy_n(sampling.fill.begin(), 3, pass.fill);
   std::copy_n(sampling.zero.begin(), 3, pass.zero);
-  if (on_pillow && sampling.filter < Filter::kBilinear && !step.projects) {
-    if (const auto terms = in_fixed_point(step.matrix, step.out)) {
-      pass.extras = append(terms->data(), terms->size());
+}
+
+void Schedule::add_pillow_warp(const Step& step) {
+  const Homography& m = step.matrix;
+  const NearestWarp way = nearest_warp_of(step);
+  const bool is_listed = way == NearestWarp::kAlongAxes || way == NearestWarp::kStepped;
+  Pass& pass =
+      next(is_listed ? PassKind::kGather : PassKind::kPillowWarp, step.gives.size(), false);
+  std::copy_n(step.sampling.fill.begin(), 3, pass.fill);
+  if (is_listed) {
+    std::vector<int> rows, columns;
+    if ((pass.option = way == NearestWarp::kStepped)) {
+      stepped_pixels(step, rows, columns);
+    } else {
+      stepped_sources(m[5], m[4], step.in.height, step.gives.y, rows);
+      stepped_sources(m[2], m[0], step.in.width, step.gives.x, columns);
     }
+    pass.extras = append(rows.data(), rows.size());
+    append(columns.data(), columns.size());
+    return;
   }
+  set_pair(pass.origin, step.gives.y.begin, step.gives.x.begin);
+  pass.mode = int(step.sampling.filter);
+  if ((pass.option = way == NearestWarp::kFixedPoint)) {
+    const FixedPoint terms = *in_fixed_point(m, step.out);
+    pass.extras = append(terms.data(), terms.size());
+    return;
+  }
+  Homography terms = m;
+  if (!step.projects) terms[6] = terms[7] = 0, terms[8] = 1;
+  words_.resize(words_.size() + words_.size() % 2);
+  pass.extras = append(reinterpret_cast<const int32_t*>(terms.data()), 2 * terms.size());
 }
 
 void Schedule::add_adjust(const Step& step) {
@@ -227,6 +298,9 @@ void Schedule::add_adjust(const Step& step) {
   pass.mode = int(step.adjustment);
   pass.backend = int(step.backend);
   pass.amount = static_cast<float>(step.amount);
+  if (step.adjustment == Adjustment::kSolarize && step.backend == Backend::kPillow) {
+    pass.amount = static_cast<float>(std::ceil(step.amount));  // Pillow compares doubles.
+  }
   if (step.adjustment == Adjustment::kHue) {  // In the steps that the backend counts a turn in.
     pass.amount = static_cast<float>(
         step.backend == Backend::kPillow ? std::trunc(step.amount * 255) : step.amount * 6);
@@ -248,10 +322,18 @@ void Schedule::add_adjust(const Step& step) {
 void Schedule::add_blur(const Step& step) {
   const bool in_boxes = !step.kernel.width;
   const int repeats = in_boxes ? Box::kPasses : 1;
-  std::vector<float> weights;
   for (const bool vertical : {false, true}) {
-    blur_weights(vertical ? step.kernel.height : step.kernel.width, step.amount, weights);
-    const int32_t extras = append(weights.data(), weights.size());
+    int32_t extras, taps;
+    if (in_boxes) {
+      const Box box = box_for(step.amount);
+      std::vector<uint32_t> weights(taps = box.taps(), box.whole);
+      weights.front() = weights.back() = box.partial;
+      extras = append(weights.data(), taps);
+    } else {
+      std::vector<float> weights;
+      blur_weights(vertical ? step.kernel.height : step.kernel.width, step.amount, weights);
+      extras = append(weights.data(), taps = static_cast<int>(weights.size()));
+    }
     const Span wanted = vertical ? step.gives.y : step.gives.x;
     for (int left = repeats; left--;) {  // The last pass along an axis cuts it to what is wanted.
       Size size = image_.size;
@@ -259,7 +341,8 @@ void Schedule::add_blur(const Step& step) {
       const bool floats = !in_boxes && (!vertical || step.backend == Backend::kFloats);
       Pass& pass = next(PassKind::kBlur, size, floats);
       set_pair(pass.box, 1, 1);
-      pass.box[!vertical] = static_cast<int>(weights.size());
+      pass.box[!vertical] = taps;
+      pass.option = in_boxes;
       pass.origin[!vertical] = (left ? 0 : wanted.begin) - pass.box[!vertical] / 2;
       pass.border = int(in_boxes ? BorderMode::kEdge : BorderMode::kReflect);
       pass.extras = extras;
@@ -280,6 +363,33 @@ void Schedule::add_erase(const Step& step) {
     levels.insert(levels.end(), painted.levels.begin(), painted.levels.end());
   });
   pass.extras = append(levels.data(), levels.size());
+}
+
+// As on the CPU, the box's own values go straight into the batch, over the finished image.
+void Schedule::add_final_erase(const Step& step, const View& place, int compiled, size_t round) {
+  const auto [x, y] = erased_part(step);
+  if (!x.count || !y.count) return;
+  const Writer& writer = *writers_[compiled];
+  const bool is_final = writer.has_line(step.paint.scale, step.paint.bias);
+  const bool is_noisy = step.paint.noise == Noise::kForEachPixel;
+  Pass pass{};
+  write(pass, place);
+  pass.target += int64_t{place.strides[0]} * y.begin + int64_t{place.strides[1]} * x.begin;
+  set_pair(pass.target_size, y.count, x.count);
+  set_pair(pass.box, y.count, x.count);
+  set_pair(pass.source_size, 1, 1);
+  pass.sample = samples_;
+  pass.line = lines_[compiled];
+  pass.conversion = int(Conversion::kNone);
+  pass.floats = true;
+  pass.extras = is_noisy ? static_cast<int32_t>(words_.size()) : -1;
+  erase(step, [&](const Painted& painted, int, int) {
+    const Writer::Triple values = is_final ? painted.values : writer.values_of(painted.levels);
+    if (is_noisy) append(values.data(), 3);
+    std::copy_n(values.begin(), 3, pass.fill);
+  });
+  scratch_ = std::max<int64_t>(scratch_, 1);  // The kernel reads a pixel, which it paints over.
+  place_in_round(round, PassKind::kErase, pass);
 }
 
 }  // namespace fastload

@@ -12,21 +12,12 @@ bool gives_floats(const Step& step) {
   return step.border.floats || step.paint.floats || step.computes_floats();
 }
 
-// Lanczos has none, and the kernels round differently from Pillow where a step must be exact.
-bool lacks_kernel(const Step& step) {
-  if (step.exact) return true;
-  return step.kind == StepKind::kResize && !step.passes_through() &&
-         (step.resampler.filter == Filter::kLanczos ||
-          step.resampler.arithmetic == Arithmetic::kExactBytes);
-}
-
-// The first steps of a plan: those up to the last that has no kernel, and then as many as it takes
-// to make a large window small.
+// The first steps of a plan: as many as it takes to make a large window small.
 void start_of(const Plan& plan, Plan& start) {
   const auto size_at = [&](auto end) {
     return end == plan.steps.begin() ? plan.window.size() : end[-1].gives.size();
   };
-  auto end = std::find_if(plan.steps.rbegin(), plan.steps.rend(), lacks_kernel).base();
+  auto end = plan.steps.begin();
   for (auto step = end; size_at(end).area() > kLargestWindow; ++step) {
     if (step == plan.steps.end() || gives_floats(*step)) break;
     if (step->gives.size().area() <= kLargestWindow) end = step + 1;

@@ -22,7 +22,6 @@ Step& warp(Size size, const Homography& matrix, const Sampling& sampling, Builde
   Step& step = image.add(StepKind::kWarp, size);
   step.matrix = matrix;
   step.sampling = sampling;
-  step.exact = sampling.exact;
   return step;
 }
 
@@ -104,7 +103,6 @@ void apply(const Blur& op, Builder& image) {
   step.kernel = op.kernel;
   step.amount = value_of(op.sigma, image);
   step.backend = op.floats ? Backend::kFloats : Backend::kBytes;
-  step.exact = op.exact;
 }
 
 void apply(const Erase& op, Builder& image) {

@@ -170,7 +170,7 @@ void make_taps(const Stretch& stretch, const Resampler& resampler, Span wanted, 
 
 void make_fixed_taps(const Stretch& stretch, const Resampler& resampler, Span wanted, Taps& taps,
                      FixedTaps& fixed) {
-  const bool as_pillow = resampler.on_pillow || resampler.arithmetic == Arithmetic::kExactBytes;
+  const bool as_pillow = resampler.on_pillow;
   make_taps(stretch, resampler, as_pillow ? wanted : Span{0, stretch.out}, taps);
   const int precision = as_pillow ? FixedTaps::kPrecision : torch_precision(taps);
   if (!as_pillow && wanted.count < stretch.out) make_taps(stretch, resampler, wanted, taps);

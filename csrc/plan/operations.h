@@ -21,7 +21,7 @@ enum class Filter {
   kNearestOpenCv,
   kArea
 };
-enum class Arithmetic { kBytes, kRoundedFloats, kFloats, kExactBytes, kOpenCv };
+enum class Arithmetic { kBytes, kRoundedFloats, kFloats, kOpenCv };
 enum class DownFirst { kNever, kForSlivers, kWhenHeightShrinksMost };
 
 struct Resampler {
@@ -120,7 +120,7 @@ struct Sampling {
   Filter filter = Filter::kNearestPillow;
   Backend backend = Backend::kPillow;
   std::array<float, 3> fill{}, zero{};
-  bool masks = true, exact = false;
+  bool masks = true;
 };
 
 enum class MatrixFormula { kRotation, kTorchvisionV1, kTorchvisionV2, kTerms };
@@ -180,7 +180,7 @@ struct ShiftHsv {
 struct Blur {
   Size kernel;  // Empty for Pillow's three box blurs.
   Amount sigma;
-  bool floats = false, exact = false;
+  bool floats = false;
 };
 
 enum class Noise { kNone, kForEachBox, kForEachPixel };

@@ -31,7 +31,6 @@ struct Step {
   const LookUp* look_up = nullptr;              // kAdjust: it belongs to the compiled transform.
   std::array<int, 3> shifts{};                  // kAdjust: of hue, saturation and value.
   Size kernel;                                  // kBlur: empty for Pillow's box blurs.
-  bool exact = false;                           // kWarp, kBlur: it must not round, on any engine.
   Window box;                                   // kErase
   Paint paint;                                  // kErase
   Bytes noise;  // kErase: floats, by channel, row and column. They belong to the parameters.
@@ -44,6 +43,7 @@ struct Step {
     return backend == Backend::kFloats || sampling.backend == Backend::kFloats ||
            resampler.arithmetic == Arithmetic::kFloats;
   }
+  bool erases_with_floats() const { return kind == StepKind::kErase && paint.floats; }
   // kResize. The first pass is clipped, so with bicubic's overshoot the order is worth 28 levels.
   bool goes_down_first() const;
 };

@@ -35,7 +35,7 @@ class Attribute {
   }
   operator Border() const { return {at("mode"), triple("fill"), at("floats"), at("repeats")}; }
   operator Sampling() const {
-    return {at("filter"), at("backend"), triple("fill"), triple("zero"), at("masks"), at("exact")};
+    return {at("filter"), at("backend"), triple("fill"), triple("zero"), at("masks")};
   }
   operator Paint() const {
     return {triple("fill"),   at("noise"),     at("floats"),  at("grey"),
@@ -156,7 +156,7 @@ Operation operation_of(py::handle op) {
   if (name == "Adjust")
     return Adjust{at("adjustment"), at("backend"), at("amount").amount(), at("is_idle"),
                   at("is_v2")};
-  if (name == "Blur") return Blur{at("kernel"), at("sigma").amount(), at("floats"), at("exact")};
+  if (name == "Blur") return Blur{at("kernel"), at("sigma").amount(), at("floats")};
   if (name == "Erase")
     return Erase{at("scale"), at("log_ratio"), at("count"), at("paint"), at("library")};
   if (name == "LookUp") return look_up_of(op);

@@ -8,9 +8,8 @@ namespace fastload {
 namespace {
 
 py::tuple make_schedule(const std::vector<std::shared_ptr<Program>>& programs,
-                        const std::vector<float>& lines, const py::object& work,
-                        const Array<Pixels>& table, std::array<int, 2> size, int channels,
-                        bool channels_last) {
+                        const py::object& work, const Array<Pixels>& table, std::array<int, 2> size,
+                        int channels, bool channels_last) {
   const auto rows = field<Array<int64_t>>(work, "rows");
   const auto parts = field<Array<int32_t>>(work.attr("sources"), "parts");
   const auto own_parts = field<std::optional<Array<int32_t>>>(work, "parts");
@@ -23,7 +22,9 @@ py::tuple make_schedule(const std::vector<std::shared_ptr<Program>>& programs,
     for (size_t i = 0; i < params.size(); ++i) params[i] = bytes_of((*given)[i]);
   }
   if (table.size() != rows.size()) throw py::value_error("each sample needs a row of pixels");
-  Schedule schedule({size[1], size[0]}, channels, channels_last, lines);
+  std::vector<const Writer*> writers;
+  for (const auto& program : programs) writers.push_back(&program->writer);
+  Schedule schedule({size[1], size[0]}, channels, channels_last, std::move(writers));
   std::vector<py::ssize_t> unfit;
   std::vector<Launch> launches;
   int images = 0;
@@ -61,8 +62,8 @@ py::tuple make_schedule(const std::vector<std::shared_ptr<Program>>& programs,
 void bind_schedule(py::module_& module) {
   PYBIND11_NUMPY_DTYPE(Pixels, address, strides, original_size, size, reduction, steps_done);
   PYBIND11_NUMPY_DTYPE(Pass, source, target, source_strides, source_size, target_strides,
-                       target_size, sample, line, floats, origin, box, mode, backend, border,
-                       option, extras, matrix, amount, fill, zero);
+                       target_size, sample, line, conversion, floats, origin, box, mode, backend,
+                       border, option, extras, matrix, amount, fill, zero);
   module.attr("PIXELS") = py::dtype::of<Pixels>();
   module.attr("PASS") = py::dtype::of<Pass>();
   module.def("schedule", &make_schedule);

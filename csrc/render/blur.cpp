@@ -5,9 +5,8 @@
 #include <numeric>
 
 namespace fastload {
-namespace {
 
-// The box that has a third of the variance. Its weights depend on Pillow's use of floats.
+// Its weights depend on Pillow's use of floats.
 Box box_for(float sigma) {
   const float variance = sigma * sigma / Box::kPasses;
   const float width = std::sqrt(12.0 * variance + 1), reach = std::floor((width - 1.0) / 2);
@@ -18,18 +17,10 @@ Box box_for(float sigma) {
   return {static_cast<int>(whole_radius), weight, (kOne - (2 * whole_radius + 1) * weight) / 2};
 }
 
-}  // namespace
-
 void blur_weights(int kernel, double sigma, std::vector<float>& weights) {
   weights.clear();
-  if (kernel) {
-    for (int i = -kernel / 2; i <= kernel / 2; ++i) {
-      weights.push_back(std::exp(-0.5 * (i / sigma) * (i / sigma)));
-    }
-  } else {
-    const Box box = box_for(sigma);
-    weights.assign(box.taps(), box.whole);
-    weights.front() = weights.back() = box.partial;
+  for (int i = -kernel / 2; i <= kernel / 2; ++i) {
+    weights.push_back(std::exp(-0.5 * (i / sigma) * (i / sigma)));
   }
   const float total = std::accumulate(weights.begin(), weights.end(), 0.0f);
   for (float& weight : weights) weight /= total;

@@ -6,7 +6,9 @@
 
 namespace fastload {
 
-// Along one axis. A `kernel` of 0 is one of Pillow's box blurs.
+// The box that has a third of the variance.
+Box box_for(float sigma);
+// Of torchvision's blur, along one axis.
 void blur_weights(int kernel, double sigma, std::vector<float>& weights);
 
 class Blurrer {

@@ -8,10 +8,9 @@ namespace {
 
 constexpr int kOne = 2048;
 
-struct Neighbours {
-  int first;  // It may lie before the image, and the last one after it.
-  int16_t weights[4];
-};
+int within(Span needs, int input) { return std::clamp(input - needs.begin, 0, needs.count - 1); }
+
+}  // namespace
 
 // In OpenCV's precision and order of operations.
 Neighbours neighbours(const Stretch& stretch, int output, int taps, bool stops_at_edges) {
@@ -37,10 +36,6 @@ Neighbours neighbours(const Stretch& stretch, int output, int taps, bool stops_a
   }
   return found;
 }
-
-int within(Span needs, int input) { return std::clamp(input - needs.begin, 0, needs.count - 1); }
-
-}  // namespace
 
 // The weight of a tap beyond the edge goes to the edge.
 void OpenCvResizer::arrange_columns(const Step& step, int taps, bool mirror) {

@@ -7,6 +7,14 @@
 
 namespace fastload {
 
+struct Neighbours {
+  int first;  // It may lie before the image, and the last one after it.
+  int16_t weights[4];
+};
+
+// The inputs of one output. OpenCV `stops_at_edges` along a row, and not along a column.
+Neighbours neighbours(const Stretch& stretch, int output, int taps, bool stops_at_edges);
+
 class OpenCvResizer {
  public:
   // `in` yields step.needs, which is to be mirrored first if `mirror`. The result is step.gives.

@@ -18,6 +18,14 @@ int pixel_at(double position, int length) {
   return position >= 0 && position < length ? static_cast<int>(position) : kFill;
 }
 
+}  // namespace
+
+NearestWarp nearest_warp_of(const Step& step) {
+  if (step.projects || step.sampling.filter >= Filter::kBilinear) return NearestWarp::kNone;
+  if (step.matrix[1] == 0 && step.matrix[3] == 0) return NearestWarp::kAlongAxes;
+  return in_fixed_point(step.matrix, step.out) ? NearestWarp::kFixedPoint : NearestWarp::kStepped;
+}
+
 // The position is a running sum from the first output on, with the rounding errors of one.
 void stepped_sources(double start, double step, int length, Span wanted,
                      std::vector<int>& sources) {
@@ -28,37 +36,41 @@ void stepped_sources(double start, double step, int length, Span wanted,
   }
 }
 
-// For positions that are too far out for fixed point. Both coordinates are running sums.
-void step_nearest(const Step& step, const Image& in, const Image& out) {
+// Both coordinates are running sums.
+void stepped_pixels(const Step& step, std::vector<int>& rows, std::vector<int>& columns) {
   const Homography& m = step.matrix;
-  const auto [columns, rows] = step.gives;
-  const uint32_t fill = fill_of(step.sampling);
+  rows.clear();
+  columns.clear();
   Point start{m[2] + m[1] * 0.5 + m[0] * 0.5, m[5] + m[4] * 0.5 + m[3] * 0.5};
-  for (int y = 0; y < rows.end(); ++y, start = {start[0] + m[1], start[1] + m[4]}) {
-    if (y < rows.begin) continue;
-    uint32_t* target = pixels_of(out, y - rows.begin);
+  for (int y = 0; y < step.gives.y.end(); ++y, start = {start[0] + m[1], start[1] + m[4]}) {
+    if (y < step.gives.y.begin) continue;
     Point at = start;
-    for (int x = 0; x < columns.end(); ++x, at = {at[0] + m[0], at[1] + m[3]}) {
-      if (x < columns.begin) continue;
-      const int column = pixel_at(at[0], in.size.width), row = pixel_at(at[1], in.size.height);
-      *target++ = column == kFill || row == kFill ? fill : pixels_of(in, row)[column];
+    for (int x = 0; x < step.gives.x.end(); ++x, at = {at[0] + m[0], at[1] + m[3]}) {
+      if (x < step.gives.x.begin) continue;
+      rows.push_back(pixel_at(at[1], step.in.height));
+      columns.push_back(pixel_at(at[0], step.in.width));
     }
   }
 }
 
-}  // namespace
-
 void PillowWarper::warp(const Kernels& kernels, const Step& step, const Image& in,
                         const Image& out) {
   const uint32_t fill = fill_of(step.sampling);
-  if (step.projects || step.sampling.filter >= Filter::kBilinear) {
-    kernels.sample_warp(frame(in, fill), step, out);
-  } else if (step.matrix[1] == 0 && step.matrix[3] == 0) {
-    scale_nearest(step, in, out);
-  } else if (const auto terms = in_fixed_point(step.matrix, step.out)) {
-    kernels.pixels->warp_in_fixed_point(in, *terms, fill, step.gives, out);
-  } else {
-    step_nearest(step, in, out);
+  switch (nearest_warp_of(step)) {
+    case NearestWarp::kNone:
+      return kernels.sample_warp(frame(in, fill), step, out);
+    case NearestWarp::kAlongAxes:
+      return scale_nearest(step, in, out);
+    case NearestWarp::kFixedPoint:
+      return kernels.pixels->warp_in_fixed_point(in, *in_fixed_point(step.matrix, step.out), fill,
+                                                 step.gives, out);
+    case NearestWarp::kStepped:
+      stepped_pixels(step, rows_, columns_);
+      for (size_t i = 0; i < rows_.size(); ++i) {
+        const bool is_outside = rows_[i] == kFill || columns_[i] == kFill;
+        pixels_of(out, i / out.size.width)[i % out.size.width] =
+            is_outside ? fill : pixels_of(in, rows_[i])[columns_[i]];
+      }
   }
 }
 

@@ -121,9 +121,7 @@ bool mirrors(const Step& step) { return step.kind == StepKind::kFlip && step.fli
 
 bool computes_floats(const Step& step) { return step.computes_floats(); }
 
-bool erases_with_floats(const Step& step) {
-  return step.kind == StepKind::kErase && step.paint.floats;
-}
+bool erases_with_floats(const Step& step) { return step.erases_with_floats(); }
 
 }  // namespace
 

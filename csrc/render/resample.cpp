@@ -45,8 +45,7 @@ void round_to_bytes(const float* levels, int count, uint8_t* __restrict out) {
 }
 
 bool rounds_each_pass(const Resampler& resampler) {
-  return resampler.arithmetic == Arithmetic::kBytes ||
-         resampler.arithmetic == Arithmetic::kExactBytes;
+  return resampler.arithmetic == Arithmetic::kBytes;
 }
 
 }  // namespace

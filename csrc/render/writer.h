@@ -30,6 +30,7 @@ class Writer {
  public:
   Writer(const Kernels& kernels, Levels levels, bool channels_last, int channels = 3);
 
+  const Levels& levels() const { return levels_; }
   size_t bytes(Size size) const { return channels_ * size.area() * levels_.element_bytes; }
   // `is_filled` is whether an image of floats has whole levels, but for its borders and boxes.
   void write(const Image& image, bool mirror, bool is_filled, MemoryHints hints, Scratch& scratch,

@@ -10,7 +10,6 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from fastload._device.prefetched import prefetched
 from fastload._device.upload import Uploader
 
 # So few bytes cross the bus in microseconds. On the side stream they would wait behind the batches
@@ -38,26 +37,26 @@ class Placement:
         """For starting torch's iterator, whose pinning thread opens the current GPU."""
         return torch.cuda.device(self.device) if self.uploader else contextlib.nullcontext()
 
-    def limit_lead(self) -> None:
+    def begin_step(self) -> None:
         """Call before each batch. Sleeps while the GPU is several steps behind the host."""
         if self.uploader:
-            self.uploader.limit_lead()
+            self.uploader.begin_step()
 
-    def assemble(self, images: torch.Tensor, ready: Any, labels: Any) -> list[Any]:
-        """The batch around images that an engine has finished, on the GPU if there is one."""
+    def assemble(self, images: torch.Tensor, labels: Any) -> list[Any]:
+        """The batch around images that an engine has finished, for the GPU if there is one."""
         if self.is_stock and not self.pins:
             return [images, labels]
         if self.uploader:
-            images = self.uploader.hand_over(images, ready, self.is_decided)
+            images = self.receive(images)
         else:
             images = self._place(images, set(), self.device.type != "cpu")
         return [images, self._place(labels, set(), self.moves_all)]
 
-    def receive(self, images: torch.Tensor, ready: Any) -> torch.Tensor:
-        """A tensor that an engine has made, for the caller's stream to use."""
-        return (
-            self.uploader.hand_over(images, ready) if self.uploader and images.is_cuda else images
-        )
+    def receive(self, images: torch.Tensor) -> torch.Tensor:
+        """A tensor that an engine has made, for the caller to use."""
+        if self.uploader and images.is_cuda:
+            return self.uploader.hand_over(images, self.is_decided)
+        return images
 
     def place(self, batch: Any, received: Collection[int] = ()) -> Any:
         """`received` has the ids of tensors that an engine may have put on the GPU."""
@@ -83,23 +82,24 @@ class Placement:
         return tree_map(place, batch)
 
     def _move(self, field: Any, is_image: bool) -> Any:
-        uploader = self.uploader
-        if uploader and _is_dense_host_tensor(field) and (is_image or field.nbytes > _SMALL):
+        uploader, is_dense = self.uploader, _is_dense_host_tensor(field)
+        if uploader and not self.is_decided:
+            if is_dense and not field.requires_grad:
+                field = uploader.hand_over(uploader.waiting(_compact(field)), is_decided=False)
+        elif uploader and is_dense and (is_image or field.nbytes > _SMALL):
             with uploader.cuda.side_stream():
                 field = uploader.upload(field)
-                field = self._shape(field) if is_image else field
-            return uploader.hand_over(field, uploader.cuda.record_event(), self.is_decided)
-        if uploader and _is_dense_host_tensor(field):
+            uploader.consumer.receive([field], uploader.cuda.record_event())
+        elif uploader and is_dense:
             field = uploader.upload(field)
         elif callable(getattr(field, "to", None)):
             field = field.to(self.device)
-        field = self._shape(field) if is_image else field
-        if uploader and not self.is_decided and isinstance(field, torch.Tensor):
-            return prefetched(field, uploader.consumer)
-        return field
+        return self._shape(field) if is_image else field
 
     def _shape(self, images: torch.Tensor) -> torch.Tensor:
         last = self.channels_last and images.ndim == 4
+        if not last and self.dtype is None:
+            return images
         layout = torch.channels_last if last else torch.preserve_format
         return images.to(self.dtype or images.dtype, memory_format=layout)
 
@@ -122,10 +122,17 @@ class Placement:
         return []
 
 
+def _compact(tensor: torch.Tensor) -> torch.Tensor:
+    """With a storage that holds each of its elements once, and nothing else."""
+    is_compact = tensor.untyped_storage().nbytes() == tensor.nbytes and not tensor.storage_offset()
+    return tensor if is_compact else tensor.clone()
+
+
 def _is_dense_host_tensor(field: Any) -> bool:
     return (
         isinstance(field, torch.Tensor)
         and field.device.type == "cpu"
         and field.layout == torch.strided
         and not field.is_nested
+        and type(field).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
     )

@@ -1,246 +1,317 @@
-"""Images that are on the GPU already, and that a script may still treat as the host's.
+"""Images that wait on the GPU, and that a script may still treat as torch's pinned tensor.
 
-A call that works on a GPU tensor does just that. One that fails there runs again on a copy, on the
-device where torch's own loader would have had it run.
+A move to the GPU, or a call that involves a GPU tensor, converts the bytes that are there. Any
+other call runs on the host, where torch's loader would have had it run.
 """
 
 import functools
 import sys
 from collections.abc import Callable
 from types import FrameType
-from typing import Any, ClassVar
+from typing import Any
 
-import numpy as np
 import torch
 from torch._C import DisableTorchFunctionSubclass
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from fastload._device.stream_state import Consumer, StreamState
-from fastload._runtime.installation import option
+from fastload._device import calls
+from fastload._device.contents import HOST, Contents, Memory, in_layout, shares_memory
+from fastload._device.waiting import Consumer, WaitingBatch
 
 _Tensor = torch.Tensor
 _Function = Callable[..., Any]
 
-_HOST = torch.device("cpu")
-_COPIED_TO_HOST = (
-    "Images that had arrived on the GPU were copied back, for .numpy() or for use with a tensor on "
-    "the host. That costs time at each step. Call .cuda() on the other tensor, or use "
-    "{} to keep them on the host."
-)
 _COPIED_ACROSS = (
     "Images arrived on {}, and were copied to {}. To have them arrive there, call "
     "torch.cuda.set_device() before the loop."
 )
+# A smaller part goes by way of the host, or moving each row would convert the batch each time.
+_LEAST_SHARE = 1 / 16
 _GO_BETWEENS = {__name__, "torch.overrides", "torch._tensor", "torch.nn.functional"}
-# These look at no pixel, and are called often.
-_ONLY_LOOK = {
-    *(_Tensor.size, _Tensor.dim, _Tensor.numel, _Tensor.stride, _Tensor.__len__),
-    *(_Tensor.is_contiguous, _Tensor.is_floating_point, _Tensor.element_size, _Tensor.__hash__),
-    *(_Tensor.storage_offset, _Tensor.is_inference, _Tensor.untyped_storage),
-    *(
-        getattr(_Tensor, name).__get__
-        for name in ("shape", "ndim", "dtype", "device", "is_cuda", "layout", "requires_grad")
-    ),
-    *(getattr(_Tensor, name).__get__ for name in ("_base", "_version", "grad_fn", "is_leaf")),
-}
 
 
 class PrefetchedTensor(_Tensor):
-    """On the GPU, until it meets a device. `.cuda()` and `.to(device)` give a plain tensor."""
+    """It has no memory of its own. `.cuda()` and `.to(device)` give a new, plain tensor."""
 
-    _decided: ClassVar[type[_Tensor]] = _Tensor  # What it is once it has met a device.
+    _fastload: Contents
 
     @classmethod
     def __torch_function__(
         cls, func: _Function, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        kwargs = kwargs or {}
-        if torch.compiler.is_dynamo_compiling():
-            return _traced(func, args, kwargs)
-        with DisableTorchFunctionSubclass():
-            if func in _ONLY_LOOK:
-                return func(*args, **kwargs)
-            call = _Call(cls._decided, func, args, kwargs)
-        result = call.run()
-        with DisableTorchFunctionSubclass():
-            return call.materialize(result)
+        return _call(func, args, kwargs or {})
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: _Function, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        """For native code that calls operators itself, as DataParallel and TorchScript do."""
+        return _call(func, args, kwargs or {})
+
+    def __tensor_flatten__(self) -> tuple[list[str], Any]:
+        """torch.compile takes it as a wrapper around a tensor on the GPU."""
+        return ["_on_device"], self._fastload.consumer.cuda.device
+
+    @staticmethod
+    def __tensor_unflatten__(inner: dict[str, _Tensor], device: Any, *_: Any) -> _Tensor:
+        return _around(inner["_on_device"], Consumer.unknown(device))
+
+    @property
+    def _on_device(self) -> _Tensor:
+        return self._fastload.settle_on(self._fastload.consumer.cuda.device)
+
+    def as_subclass(self, cls: Any) -> Any:
+        old, kind = self._fastload, getattr(cls, "_kind", cls)
+        if old.real is not None:
+            return _around(old.real.as_subclass(kind), old.consumer)
+        return _wrapper(Contents(old.consumer, kind, old.memory, old.layout))
 
     def pin_memory(self, device: Any = None) -> _Tensor:
         return self
 
+    def record_stream(self, s: Any) -> None:
+        """Each conversion belongs to the stream that has made it."""
+        if (real := self._fastload.real) is not None and real.is_cuda:
+            real.record_stream(s)
+
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
-        return repr(self._for_reading())
+        return repr(self._real())
 
     def __format__(self, format_spec: str) -> str:
-        return format(self._for_reading(), format_spec)
+        return format(self._real(), format_spec)
 
     def __copy__(self) -> _Tensor:
         return self.detach().requires_grad_(self.requires_grad)
 
     def __deepcopy__(self, memo: Any) -> _Tensor:
-        return self.detach().clone().requires_grad_(self.requires_grad)
+        copy = self.detach().clone()
+        return copy.requires_grad_() if self.requires_grad else copy
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """As torch's loader would have given it, so that a file needs neither us nor a GPU."""
         return self.cpu().__reduce_ex__(protocol)
 
-    def _for_reading(self) -> _Tensor:
-        with DisableTorchFunctionSubclass():
-            StreamState.of(self).before_use(self)
-            return _decide(self)
+    def _real(self) -> _Tensor:
+        real = self._fastload.real
+        return self._fastload.settle_on(HOST) if real is None else real
 
 
-def prefetched(tensor: _Tensor, consumer: Consumer, ready: Any = None) -> _Tensor:
-    """`tensor` is on a GPU, and the current stream may use it."""
-    with DisableTorchFunctionSubclass():
-        kind = type(tensor)
-        is_ordinary = kind.__torch_dispatch__ is _Tensor.__torch_dispatch__
-        if not is_ordinary or tensor.layout != torch.strided or tensor.is_nested:
-            return tensor
-        if ready:
-            StreamState(tensor, consumer, ready)
-        else:
-            StreamState.of(tensor, consumer)
-        return tensor if isinstance(tensor, PrefetchedTensor) else _cast(tensor, _prefetched(kind))
+def prefetched(waiting: WaitingBatch, like: _Tensor) -> PrefetchedTensor:
+    """`like` has the batch's shape, strides and class, and fills its storage."""
+    dtype = waiting.conversion.dtype
+    layout = torch.empty_strided(like.shape, like.stride(), dtype=dtype, device="meta")
+    return _wrapper(
+        Contents(waiting.consumer, type(like), Memory(waiting), layout, None, vars(like))
+    )
+
+
+def waiting_batch_of(tensor: Any) -> WaitingBatch | None:
+    memory = tensor._fastload.memory if isinstance(tensor, PrefetchedTensor) else None
+    return memory.waiting if memory else None
+
+
+def class_of(tensor: _Tensor) -> type[_Tensor]:
+    return tensor._fastload.kind if isinstance(tensor, PrefetchedTensor) else type(tensor)
+
+
+def memory_id(tensor: _Tensor) -> int:
+    """Equal for tensors that share their memory."""
+    if isinstance(tensor, PrefetchedTensor):
+        contents = tensor._fastload
+        return id(contents.memory) if contents.real is None else memory_id(contents.real)
+    return tensor.untyped_storage().data_ptr()
 
 
 @functools.cache
-def _prefetched(kind: type[_Tensor]) -> type[_Tensor]:
+def _class_for(kind: type[_Tensor]) -> type[PrefetchedTensor]:
     """A tv_tensors.Image, for one, stays an Image."""
-    from torch._functorch._aot_autograd import runtime_wrappers
-
-    result: type[_Tensor] = PrefetchedTensor
-    if kind is not _Tensor:
-        result = type(f"Prefetched{kind.__name__}", (PrefetchedTensor, kind), {"_decided": kind})
-    # Recent versions of torch.compile first run a graph under a check of custom operators, which
-    # raises TypeError for any type of tensor that is not in this list.
-    if "HANDLED_TYPES" in vars(runtime_wrappers):
-        vars(runtime_wrappers)["HANDLED_TYPES"] += (result,)
-    return result
+    if kind is _Tensor:
+        return PrefetchedTensor
+    return type(f"Prefetched{kind.__name__}", (PrefetchedTensor, kind), {"_kind": kind})
 
 
-def _cast(tensor: _Tensor, kind: type[_Tensor]) -> _Tensor:
-    alias = _Tensor.as_subclass(tensor, kind)
-    vars(alias).update(vars(tensor))
-    return alias
+def _wrapper(contents: Contents) -> PrefetchedTensor:
+    like = contents.layout if contents.own is None else contents.own
+    wrapper: PrefetchedTensor = _Tensor._make_wrapper_subclass(
+        _class_for(contents.kind),
+        like.shape,
+        like.stride(),
+        like.storage_offset(),
+        dtype=like.dtype,
+        device=contents.consumer.cuda.device,
+    )
+    vars(wrapper).update(contents.attributes, _fastload=contents)
+    return wrapper
 
 
-def _decide(tensor: _Tensor) -> _Tensor:
-    return _cast(tensor, tensor._decided) if isinstance(tensor, PrefetchedTensor) else tensor
+def _around(real: _Tensor, consumer: Consumer) -> _Tensor:
+    if real.layout != torch.strided or real.is_nested or isinstance(real, PrefetchedTensor):
+        return real
+    kind = type(real) if type(real).__torch_dispatch__ is _Tensor.__torch_dispatch__ else _Tensor
+    attributes = {} if kind is _Tensor else vars(real)
+    return _wrapper(Contents(consumer, kind, own=real, attributes=attributes))
+
+
+def _call(func: _Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    first = args[0] if args else None
+    if isinstance(first, PrefetchedTensor):
+        contents, name = first._fastload, calls.name_of(func)
+        if name in calls.OF_PLACE or (name == "type" and len(args) + len(kwargs) == 1):
+            return _place(func, first)
+        if calls.only_describes(func, name):
+            if (real := contents.real) is not None:
+                return func(real, *args[1:], **kwargs)
+            with DisableTorchFunctionSubclass():
+                return func(*args, **kwargs)
+        if name in calls.OF_ADDRESSES:
+            return func(first._on_device, *args[1:], **kwargs)
+        if destination := calls.destination(name, args[1:], kwargs, PrefetchedTensor):
+            return _moved(contents, destination, func, args[1:], kwargs)
+        is_waiting = contents.real is None and contents.kind is _Tensor
+        if is_waiting and calls.can_be_deferred(name, args[1:], kwargs):
+            result = _deferred(first, lambda x: func(x, *args[1:], **kwargs))
+            if result is not NotImplemented:
+                return result
+    return _Call(func, args, kwargs).run()
+
+
+def _place(func: _Function, tensor: PrefetchedTensor) -> Any:
+    """The GPU, except to torchvision, which would then move the work there."""
+    contents = tensor._fastload
+    is_for_gpu = contents.consumer.never_moves if contents.real is None else contents.real.is_cuda
+    if not is_for_gpu and _is_torchvisions_call():
+        return func(torch.empty(0, dtype=tensor.dtype, device=HOST))
+    with DisableTorchFunctionSubclass():
+        return func(tensor)
+
+
+def _moved(contents: Contents, to: str, func: _Function, rest: Any, kwargs: Any) -> Any:
+    real, device = contents.real, contents.consumer.cuda.device
+    if to != "cuda" or (real is None and contents.share_of_batch() < _LEAST_SHARE):
+        real = contents.settle_on(HOST) if real is None else real
+    is_own = False
+    if real is None:
+        assert contents.memory
+        real, is_own = (
+            contents.view_of(contents.memory.made_on(device)),
+            contents.share_of_batch() == 1,
+        )
+        contents.memory.waiting.release(may_download=False)
+    rest, kwargs = tree_map_only(PrefetchedTensor, PrefetchedTensor._real, (rest, kwargs))
+    result = func(real, *rest, **kwargs)
+    if not (isinstance(result, _Tensor) and real.is_cuda):
+        return result
+    if not result.is_cuda:  # From the host, non_blocking=True would have needed no waiting.
+        torch.cuda.current_stream(real.device).synchronize()
+    elif result.device != real.device:
+        contents.consumer.warning_log.once(_COPIED_ACROSS.format(real.device, result.device))
+    return result.clone() if not is_own and shares_memory(result, real) else result
+
+
+def _deferred(tensor: PrefetchedTensor, apply: Callable[[_Tensor], Any]) -> Any:
+    """Views, and changes of type or layout. NotImplemented if it is neither."""
+    contents = tensor._fastload
+    layout, memory = contents.layout, contents.memory
+    assert memory
+    result = apply(layout)
+    if result is layout:
+        return tensor
+    if isinstance(result, _Tensor) and not shares_memory(result, layout):
+        memory.waiting.is_shared = True
+        memory = Memory(memory.waiting, (*memory.casts, lambda x: apply(in_layout(layout, x))))
+    elif any(x.dtype != layout.dtype for x in tree_leaves(result)):
+        return NotImplemented
+    return tree_map_only(
+        _Tensor, lambda x: _wrapper(Contents(contents.consumer, _Tensor, memory, x)), result
+    )
 
 
 class _Call:
-    """One call of a torch function. Only run() is for when __torch_function__ is turned on."""
+    """Runs a function on real tensors, all on one side."""
 
-    def __init__(self, kind: type[_Tensor], func: _Function, args: Any, kwargs: Any) -> None:
-        self._kind, self._func, self._arguments = kind, func, (args, kwargs)
-        tensors = {id(x): x for x in tree_leaves((args, kwargs)) if isinstance(x, _Tensor)}
-        self._ours = [x for x in tensors.values() if isinstance(x, PrefetchedTensor) and x.is_cuda]
-        self._others = [x for x in tensors.values() if not isinstance(x, PrefetchedTensor)]
-        self._arrivals = [StreamState.of(x) for x in self._ours]
-        self._consumer = self._arrivals[0].consumer if self._ours else Consumer()
-        self._virtual_files: dict[int, _Tensor] = {}  # By the id of the tensor of ours.
-        for tensor, stream_state in zip(self._ours, self._arrivals, strict=True):
-            stream_state.before_use(tensor)
+    def __init__(self, func: _Function, args: Any, kwargs: dict[str, Any]) -> None:
+        self._func, self._name, self._arguments = func, calls.name_of(func), (args, kwargs)
+        tensors = {id(x): x for x in tree_leaves((args, kwargs)) if isinstance(x, _Tensor)}.values()
+        self._ours = [x for x in tensors if isinstance(x, PrefetchedTensor)]
+        self._others = [x for x in tensors if not isinstance(x, PrefetchedTensor)]
 
     def run(self) -> Any:
-        try:
-            return self._as_it_is()
-        except (RuntimeError, TypeError) as error:
-            if (device := self._device_wanted(error)) is None:
-                raise
-        return self._on_copies(device)
-
-    def _as_it_is(self) -> Any:
-        if all(type(x) in (_Tensor, torch.nn.Parameter, self._kind) for x in self._others):
-            return self._kind.__torch_function__(self._func, (self._kind,), *self._arguments)
-        self._virtual_files = {id(x): _decide(x) for x in self._ours}  # Another subclass has a say.
-        return self._with_virtual_files()
-
-    def _device_wanted(self, error: Exception) -> torch.device | None:
-        """Where the call might work instead."""
-        if not self._ours or isinstance(error, torch.cuda.OutOfMemoryError):
-            return None
-        here = self._ours[0].device
-        gpus = [x.device for x in self._others if x.is_cuda]
-        if gpus:
-            return gpus[0] if gpus[0] != here else None
-        is_for_the_host = isinstance(error, TypeError | NotImplementedError)
-        return (
-            _HOST if self._others or is_for_the_host or "generator" in self._arguments[1] else None
-        )
-
-    def _on_copies(self, device: torch.device) -> Any:
-        is_grad_enabled = torch.is_grad_enabled()
-        with torch.inference_mode(False), torch.set_grad_enabled(is_grad_enabled):
-            copies = [_decide(x).to(device) for x in self._ours]  # Whose changes are counted.
-        self._virtual_files = {id(x): copy for x, copy in zip(self._ours, copies, strict=True)}
-        versions = [copy._version for copy in copies]
-        result = self._with_virtual_files()
-        here = self._ours[0].device
-        self._consumer.warning_log.once(
-            _COPIED_TO_HOST.format(option("device", "cpu"))
-            if device == _HOST
-            else _COPIED_ACROSS.format(here, device)
-        )
-        with DisableTorchFunctionSubclass():
-            for tensor, copy, version in zip(self._ours, copies, versions, strict=True):
-                if copy._version != version:
-                    tensor.copy_(copy)
-            if isinstance(result, np.ndarray) and result.ctypes.data == copies[0].data_ptr():
-                self._arrivals[0].note_array(self._ours[0], copies[0], result)
-        return result
-
-    def _with_virtual_files(self) -> Any:
-        args, kwargs = tree_map_only(
-            PrefetchedTensor,
-            lambda x: self._virtual_files.get(id(x)) if x.is_cuda else _decide(x),
-            self._arguments,
-        )
-        return self._func(*args, **kwargs)
-
-    def materialize(self, result: Any) -> Any:
-        """Gives each tensor in the result its type."""
-        for tensor, stream_state in zip(self._ours, self._arrivals, strict=True):
-            stream_state.after_use(tensor)
-        if not self._ours:
+        if not self._ours:  # They are inside an object that is not a container.
+            with DisableTorchFunctionSubclass():
+                return self._func(*self._arguments[0], **self._arguments[1])
+        device, is_placed = self._side()
+        uses = {id(x): _Use(x._fastload, device, self._name in calls.OF_ARRAYS) for x in self._ours}
+        args, kwargs = tree_map_only(PrefetchedTensor, lambda x: uses[id(x)].given, self._arguments)
+        result = self._func(*args, **kwargs)
+        results = [x for x in tree_leaves(result) if isinstance(x, _Tensor)]
+        for use in uses.values():
+            use.finish(results)
+        if not results:
             return result
-        if self._moves():
-            return self._moved(result)
-        meets_gpu = any(x.is_cuda for x in self._others) and not _is_torchvisions_call()
-        given = {id(x): x for x in (*self._ours, *self._others)}
-        given.update((id(self._virtual_files[id(x)]), x) for x in self._ours if self._virtual_files)
+        known = {id(x): x for x in self._others} | {id(uses[id(x)].given): x for x in self._ours}
+        consumer = self._ours[0]._fastload.consumer
 
         def typed(tensor: _Tensor) -> _Tensor:
-            if id(tensor) in given:  # The call worked in place, or had nothing to do.
-                return given[id(tensor)]
-            if meets_gpu or not tensor.is_cuda:
-                return _decide(tensor)
-            return prefetched(tensor, self._consumer)
+            if id(tensor) in known:  # The call worked in place, or had nothing to do.
+                return known[id(tensor)]
+            return tensor if is_placed else _around(tensor, consumer)
 
-        result = tree_map_only(_Tensor, typed, result)
-        if self._func is _Tensor.copy_ and not result.is_cuda:
-            self._wait_for_download()
-        return result
+        return tree_map_only(_Tensor, typed, result)
 
-    def _moves(self) -> bool:
-        return _names_a_device(self._func, *self._arguments)
+    def _side(self) -> tuple[torch.device, bool]:
+        """Where it runs, and whether another tensor of the script's has decided that."""
+        each = [x._fastload for x in self._ours]
+        consumer, reals = each[0].consumer, [x.real for x in each if x.real is not None]
+        if gpus := [x.device for x in self._others if x.is_cuda]:
+            has_left_gpu = any(x.ndim and not x.is_cuda for x in reals)
+            if has_left_gpu and not consumer.never_moves and self._name not in calls.COPIES:
+                consumer.never_moves = not _is_moved_by_torch()
+            if gpus[0] != consumer.cuda.device and len(reals) < len(each):
+                consumer.warning_log.once(_COPIED_ACROSS.format(consumer.cuda.device, gpus[0]))
+            return gpus[0], not _is_torchvisions_call()
+        operands = [x for x in self._others if x.ndim and self._name != "__getitem__"]
+        generator = self._arguments[1].get("generator")
+        if operands or self._name in calls.OF_ARRAYS or (generator and generator.device == HOST):
+            is_placed = any(x.is_floating_point() for x in operands)
+            return HOST, is_placed and self._name not in ("to", "type_as")
+        if reals:
+            return max(reals, key=lambda x: x.numel()).device, False
+        return consumer.cuda.device if consumer.never_moves else HOST, False
 
-    def _moved(self, result: Any) -> Any:
-        if not isinstance(result, _Tensor):
-            return result
-        tensor = self._ours[0]
-        if not result.is_cuda:
-            self._wait_for_download()
-        elif result.device != tensor.device:
-            self._consumer.warning_log.once(_COPIED_ACROSS.format(tensor.device, result.device))
-        elif result is tensor or result is self._virtual_files.get(id(tensor)):
-            self._arrivals[0].note_alias(tensor)
-        return _decide(result)
 
-    def _wait_for_download(self) -> None:
-        """From a tensor that is on the host, non_blocking=True would have needed no waiting."""
-        torch.cuda.current_stream(self._ours[0].device).synchronize()
+class _Use:
+    """The real tensor that a call gets for one of ours. It may be a copy, for this call alone."""
+
+    def __init__(self, contents: Contents, device: torch.device, must_last: bool) -> None:
+        self._contents = contents
+        self._whole: _Tensor | None = None
+        real, is_grad_enabled = contents.real, torch.is_grad_enabled()
+        if must_last or (real is None and device == HOST):
+            real = contents.settle_on(device)
+        if real is not None and real.device == device:
+            self.given, self._version = real, None
+            return
+        with torch.inference_mode(False), torch.set_grad_enabled(is_grad_enabled):
+            if real is None:
+                assert contents.memory
+                self._whole = contents.memory.made_on(device)
+                self.given = contents.view_of(self._whole.detach())
+            else:
+                self.given = real.to(device)
+        self._version = self.given._version
+
+    def finish(self, results: list[_Tensor]) -> None:
+        """Keeps what the call has done to a copy."""
+        if self._version is None:
+            return
+        contents, given = self._contents, self.given
+        has_changed = given._version != self._version
+        if self._whole is None:
+            if has_changed and contents.own is not None:
+                contents.own.copy_(given)
+        elif has_changed or given.requires_grad or any(shares_memory(x, given) for x in results):
+            assert contents.memory
+            contents.memory.real, contents.own = self._whole, given
 
 
 def _is_torchvisions_call() -> bool:
@@ -252,26 +323,9 @@ def _is_torchvisions_call() -> bool:
     return bool(module.startswith(("torchvision.transforms", "torchvision.utils")))
 
 
-def _names_a_device(func: _Function, args: Any, kwargs: Any) -> bool:
-    if func is _Tensor.cuda or func is _Tensor.cpu or kwargs.get("device") is not None:
-        return True
-    if func is not _Tensor.to and func is not _Tensor.type and func is not _Tensor.type_as:
-        return False
-    target = args[1] if len(args) > 1 else None
-    return not (target is None or isinstance(target, torch.dtype | PrefetchedTensor))
-
-
-def _traced(func: _Function, args: Any, kwargs: Any) -> Any:
-    """What torch.compile sees. It can follow no exception, so the devices are looked at first."""
-    with DisableTorchFunctionSubclass():
-        tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, _Tensor)]
-        others = [x for x in tensors if not isinstance(x, PrefetchedTensor)]
-        # An index or a number on the host goes with a tensor anywhere.
-        placed = [x for x in others if x.is_cuda or (x.ndim > 0 and x.is_floating_point())]
-        if placed:
-            device = placed[0].device
-            args, kwargs = tree_map_only(PrefetchedTensor, lambda x: x.to(device), (args, kwargs))
-        result = func(*args, **kwargs)
-        if placed or not isinstance(result, _Tensor) or _names_a_device(func, args, kwargs):
-            return result
-        return result.as_subclass(PrefetchedTensor)
+def _is_moved_by_torch() -> bool:
+    """DataParallel and DDP move their inputs, but pass over one that says it is there already."""
+    frame: FrameType | None = sys._getframe()
+    while frame and not frame.f_globals.get("__name__", "").startswith("torch.nn.parallel."):
+        frame = frame.f_back
+    return frame is not None

@@ -38,7 +38,7 @@ class ResidentTensors:
         return uploader is self._uploader and then == [(id(x), x._version) for x in tensors]
 
     def gather(self, rows: torch.Tensor) -> list[torch.Tensor]:
-        """Ready for the caller's stream."""
+        """As Uploader.waiting() gives them."""
         cuda = self._uploader.cuda
         with cuda.side_stream():
             rows = self._uploader.upload(rows)
@@ -46,8 +46,7 @@ class ResidentTensors:
                 torch.index_select(x, 0, rows, out=cuda.empty((len(rows), *x.shape[1:]), x.dtype))
                 for x in self._copies
             ]
-        ready = cuda.record_event()
-        return [self._uploader.hand_over(tensor, ready) for tensor in batch]
+        return [*map(self._uploader.waiting, batch)]
 
     def _upload(self, tensor: torch.Tensor) -> torch.Tensor:
         cuda = self._uploader.cuda

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fastload import _core
 from fastload._device.buffers import BufferPool, as_images
+from fastload._device.conversion import conversion_to
 from fastload._engines import jobs
 from fastload._engines.engine import FieldSpec, Promise, members_of, numbered_across
 from fastload._ir.operations import Size
@@ -48,6 +49,8 @@ class CpuEngine:
         pools: ThreadPools,
         is_awaited: bool = False,
     ) -> Promise[list[Rendered]]:
+        if request.fields is not None:  # A field's programs last, whatever its sizes are next time.
+            specs = [FieldSpec(x.transforms, x.output_spec, None) for x in specs]
         fields, records = [*map(self._field, specs)], request.sources.records
         job, finish = self._begin(request, fields, pools)
         if is_awaited or (
@@ -105,20 +108,21 @@ class CpuField:
             spec.size,
             transforms[0].channels,
         )
-        self._gpu_levels, levels = None, transforms[0].levels_as(output_spec.dtype)
+        levels = None  # Of a conversion that waits for the hand-over.
         if any(compiled.fractional for compiled in transforms):
             self.written = torch.float32
-        elif output_spec.uploader and len({compiled.levels for compiled in transforms}) == 1:
-            self.written, self._gpu_levels = torch.uint8, levels
+        elif output_spec.uploader and spec.waits_as_bytes:
+            self.written, levels = torch.uint8, transforms[0].levels_as(output_spec.dtype)
         else:
             self.written = output_spec.dtype
+        self._conversion = conversion_to(output_spec.dtype, levels)
         self.pixel_bytes = self._channels * self.written.itemsize
         # Whether it needs nothing more once the native threads are done with it.
         self.ends_natively = self.written == output_spec.dtype and not output_spec.uploader
         self.programs = [
             _core.Program(
                 compiled.operations,
-                None if self._gpu_levels else compiled.levels_as(self.written),
+                None if levels else compiled.levels_as(self.written),
                 channels_last=output_spec.channels_last,
                 channels=compiled.channels,
                 reduction_margin=1 if approximate_decode else 0,
@@ -157,9 +161,7 @@ class CpuField:
         if self.output_spec.channels_last:
             image = image.view(*size, -1).permute(2, 0, 1)
         image = image.view(-1, *size) if image.ndim == 1 else image
-        if self._gpu_levels:
-            return self._gpu_levels.of_bytes(image, self._gpu_levels.values())
-        return image.to(self.output_spec.dtype)
+        return self._conversion.on_host(image)
 
     def _send(self, memory: torch.Tensor, count: int, size: Size, result: Rendered) -> None:
         if result.failures:
@@ -172,16 +174,11 @@ class CpuField:
         images = as_images(
             memory, (count, self._channels, *size), self.written, output_spec.channels_last
         )
-        if not uploader:
-            images = images if self.written == output_spec.dtype else images.to(output_spec.dtype)
+        if uploader:
+            result.images = uploader.waiting(images, self._conversion)
+        else:
+            images = self._conversion.on_host(images)
             result.images = images if output_spec.stacked else list(images)
-            return
-        with uploader.cuda.side_stream():
-            if self._gpu_levels:
-                result.images = uploader.upload_bytes(images, self._gpu_levels)
-            else:
-                result.images = uploader.upload(images).to(output_spec.dtype)
-            result.ready = uploader.cuda.record_event()
 
 
 def _close_gaps(slots: NDArray[np.uint8], good: Sequence[int]) -> None:

@@ -54,6 +54,14 @@ class FieldSpec:
     output_spec: OutputSpec
     size: Size | None  # Of every image. Without one, the request has each image's.
 
+    @property
+    def waits_as_bytes(self) -> bool:
+        """Whether one lookup table turns the bytes of all its images into their values."""
+        transforms = self.transforms
+        return len({x.levels for x in transforms}) == 1 and not any(
+            x.fractional for x in transforms
+        )
+
 
 class Promise(Protocol[T_co]):
     """The part of a Future that is used."""
@@ -66,7 +74,8 @@ class Promise(Protocol[T_co]):
 
 
 class Engine(Protocol):
-    name: str
+    @property
+    def name(self) -> str: ...
 
     def submit(
         self,

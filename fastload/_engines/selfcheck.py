@@ -11,7 +11,7 @@ from fastload._engines.cpu import CpuEngine
 from fastload._engines.engine import FieldSpec
 from fastload._engines.gpu.passes import Pixels
 from fastload._engines.gpu.renderer import GpuRenderer
-from fastload._ir import draws
+from fastload._ir import draws, exactness
 from fastload._ir import operations as ops
 from fastload._ir.compiled_transform import every_operation
 from fastload._ir.lookup_table import LookupTable
@@ -83,9 +83,11 @@ class Reference:
             return None
         assert isinstance(result.images, torch.Tensor) and isinstance(expected.images, torch.Tensor)
         images = result.images.cpu()[places], expected.images[places]
-        each = (
-            op for x in (*self._operations, *(request.steps or ())) for op in every_operation(x)
-        )
+        chains = *self._operations, *(request.steps or ())
+        is_exact = decoded is None and not any(any(exactness.rounded_operations(x)) for x in chains)
+        if is_exact and not torch.equal(*images):
+            raise Mismatch("the self-check found other pixels than the cpu engine's")
+        each = (op for x in chains for op in every_operation(x))
         has_gain = decoded is not None and any(isinstance(op, _RECOLOURING) for op in each)
         gain = _COLOUR_GAIN if has_gain else 1
         return compare(*images, self._levels, request.select(good[places]), gain)

@@ -19,7 +19,6 @@ from fastload._ir.operations import Adjustment, Arithmetic, Backend, Filter, Ope
 ON_BYTES, ON_FLOATS = 1.0, 0.02  # The bounds of a rounded operation, in levels out of 255.
 
 _LOSSY_ENGINES = ("gpu", "nvjpeg", "dali")
-_KERNEL_ENGINES = ("hybrid", "resident")
 _EXACT_ON_BYTES = Adjustment.INVERT, Adjustment.POSTERIZE, Adjustment.SOLARIZE, Adjustment.EQUALIZE
 _IS_PILLOW_SIMD = ".post" in PIL.__version__  # It rounds its resizes and its grey in its own way.
 
@@ -56,14 +55,6 @@ class Exactness:
 def rounded_operations(operations: Sequence[Operation]) -> Iterable[Rounded]:
     """Yields those of the operations that round, on any engine."""
     return filter(None, map(_rounding, every_operation(operations)))
-
-
-def rounded_by_engine(engine: str, converts_on_gpu: bool) -> Iterable[Rounded]:
-    """Yields the rounding that a GPU adds to the cpu engine's."""
-    if engine in _KERNEL_ENGINES:
-        yield Rounded("the GPU's kernels", ON_BYTES)
-    elif converts_on_gpu:
-        yield Rounded("the conversion to floats on the GPU", ON_FLOATS)
 
 
 def lossy_options(engine: str, approximate_decode: bool, has_lossy_cache: bool) -> tuple[str, ...]:

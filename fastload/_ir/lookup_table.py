@@ -59,13 +59,6 @@ class LookupTable:
             return self
         return replace(self, dtype=dtype, table=_as_bytes(self.values().to(dtype)))
 
-    @staticmethod
-    def of_bytes(images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-        """Looks each level up in `values`, which are a table's on the images' device."""
-        channels = torch.arange(images.shape[-3], device=images.device).view(-1, 1, 1)
-        out = torch.empty_like(images, dtype=values.dtype)
-        return out.copy_(values[channels, images.long()])
-
     def values(self) -> torch.Tensor:
         return torch.frombuffer(bytearray(self.table), dtype=self.dtype).view(3, 256)
 

@@ -4,7 +4,7 @@ A random one is a template. csrc/draw draws its parameters, and csrc/plan applie
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 from fastload._ir.chance import Amount, Coin, Library, Selection
@@ -20,7 +20,7 @@ class Filter(IntEnum):
     NEAREST_EXACT = 2
     BILINEAR = 3
     BICUBIC = 4
-    LANCZOS = 5  # It has no kernel on the GPU, so only the tracer's steps use it.
+    LANCZOS = 5
     NEAREST_OPENCV = 6
     AREA = 7  # The mean of what each pixel covers. It is only for shrinking.
 
@@ -29,8 +29,7 @@ class Arithmetic(IntEnum):
     BYTES = 0  # Rounded and clipped after each pass.
     ROUNDED_FLOATS = 1  # Rounded and clipped at the end.
     FLOATS = 2  # Neither.
-    EXACT_BYTES = 3  # Pillow's BYTES on every engine. The GPU's kernels round, so the CPU does it.
-    OPENCV = 4  # For bilinear and bicubic without antialiasing.
+    OPENCV = 3  # For bilinear and bicubic without antialiasing.
 
 
 class DownFirst(IntEnum):
@@ -209,7 +208,6 @@ class Sampling:
     fill: Triple
     zero: Triple  # The levels that a tensor's zeros stand for.
     masks: bool  # Whether a tensor's edges fade to the fill, beyond fading to zero.
-    exact: bool = False  # On every engine. See exactly().
 
 
 class MatrixFormula(IntEnum):
@@ -302,7 +300,6 @@ class Blur:
     kernel: Size | None  # None for Pillow's GaussianBlur, which is three box blurs.
     sigma: Amount
     floats: bool = False
-    exact: bool = False  # On every engine. See exactly().
 
 
 class Noise(IntEnum):
@@ -370,39 +367,6 @@ Operation = (
 
 def reads_indices(operations: Sequence[Operation]) -> bool:
     return bool(operations) and type(operations[0]) is Indices
-
-
-def exactly(operations: Sequence[Operation]) -> tuple[Operation, ...]:
-    """Marks Pillow's operations to be exact on every engine, for images that may hold labels.
-
-    The cpu engine is exact anyway. A GPU engine leaves the marked operations to the CPU.
-    """
-    return tuple(map(_marked_exact, operations))
-
-
-def _marked_exact(op: Operation) -> Operation:
-    if isinstance(op, Choice):
-        return replace(op, branches=tuple(map(exactly, op.branches)))
-    if isinstance(op, Resize | RandomResizedCrop | Fit | KeepRatio):
-        rounds = op.resampler.on_pillow and not op.resampler.nearest
-        exact = replace(op.resampler, arithmetic=Arithmetic.EXACT_BYTES)
-        return replace(op, resampler=exact) if rounds else op
-    if isinstance(op, Warp | Affine | Perspective) and op.sampling.backend == Backend.PILLOW:
-        rounds = not isinstance(op, Warp) or _rounds_on_gpu(op)
-        return replace(op, sampling=replace(op.sampling, exact=True)) if rounds else op
-    return replace(op, exact=True) if isinstance(op, Blur) and not op.kernel else op
-
-
-def _rounds_on_gpu(warp: Warp) -> bool:
-    """The GPU's kernel has Pillow's fixed point, and otherwise finds positions in floats."""
-    if warp.sampling.filter != Filter.NEAREST_PILLOW or len(warp.matrix) != 6:
-        return True
-    a, b, c, d, e, f = warp.matrix
-    height, width = warp.size
-    reach = max(abs(x) * width + abs(y) * height + abs(z) for x, y, z in ((a, b, c), (d, e, f)))
-    is_shift = a == e == 1 and not (4 * c % 1 or 4 * f % 1)
-    # Pillow counts in fixed point unless the axes stay as they are; see csrc/plan/homography.cpp.
-    return reach >= 32000 or not (b or d or is_shift)
 
 
 def any_of(

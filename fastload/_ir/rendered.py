@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +15,10 @@ if TYPE_CHECKING:  # The cache's builder uses this module, and does without torc
 @dataclass
 class Rendered:
     # The samples that did not fail, in order. A list if they could not be stacked, too.
+    # For a GPU they are a PrefetchedTensor.
     images: torch.Tensor | list[torch.Tensor]
     failures: dict[int, Exception] = field(default_factory=dict)
     warning_log: dict[str, str] = field(default_factory=dict)  # By topic, which is mentioned once.
-    ready: Any = None  # On a GPU, the event after which `images` is complete.
     seconds: dict[str, float] = field(default_factory=dict)  # By stage, over all threads.
     cache_hits: int = 0
 

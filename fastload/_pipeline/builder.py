@@ -35,29 +35,24 @@ class PipelineBuilder:
         # Later, the loader's own idle buffers would count against it.
         self._memory_budget = memory.free_bytes()
 
-    def build(self, config: Config, pinned: str | None = None) -> Pipeline:
-        """`pinned` is the engine of a saved state."""
+    def build(self, config: Config) -> Pipeline:
         if not config.workers.persistent_workers:  # Those stay where they started.
             self._known.folder = current_folder()
         self._memory_budget = max(self._memory_budget, memory.free_bytes())
-        return self._build(config, pinned, None)
+        return self._build(config, None)
 
     def require_gain(self, config: Config) -> None:
         """Raises Unsupported if the dataset cannot be traced, or has been seen not to gain."""
         self._traced.require_gain(config)
 
-    def chosen_engine(self) -> str | None:
-        """The engine that a traced dataset's first batches have led to, if there was a choice."""
-        return self._traced.chosen_engine()
-
     def rebuild(self, old: Pipeline, changes: set[str]) -> Pipeline:
         """For the rest of an epoch, in which the dataset has changed."""
-        new = self._build(old.config, old.engine_name, None if "samples" in changes else old)
+        new = self._build(old.config, None if "samples" in changes else old)
         for warning in new.warnings:
             self.warning_log.once(warning)
         return new if new.fetcher else new.untraced()
 
-    def _build(self, config: Config, pinned: str | None, same_samples: Pipeline | None) -> Pipeline:
+    def _build(self, config: Config, same_samples: Pipeline | None) -> Pipeline:
         options = config.options
         threads = options.threads or default_threads()
         pipeline = Pipeline(config, self._placement(config), threads, self._memory_budget)
@@ -66,11 +61,11 @@ class PipelineBuilder:
         elif options.engine != "stock":
             try:
                 with torch.device("cpu"):
-                    known = self._known.build(pipeline, pinned, same_samples)
-                    pipeline = known or self._traced.build(pipeline, pinned)
+                    known = self._known.build(pipeline, same_samples)
+                    pipeline = known or self._traced.build(pipeline)
                 if not known and (obstacle := self._known.obstacle):
                     pipeline = dataclasses.replace(pipeline, details=(f"Traced: {obstacle}",))
-                return _noting_an_idle_gpu(pipeline)
+                return pipeline
             except Unsupported as cause:
                 warning, reason = fallback_warning(options, cause, "torch"), str(cause).rstrip(".")
                 warnings = () if isinstance(cause, NoGain) else (warning,)
@@ -81,7 +76,7 @@ class PipelineBuilder:
         options = config.options
         device = options.device
         if device is None:
-            is_bound_for_gpu = config.pin_memory or options.resident
+            is_bound_for_gpu = config.pin_memory or options.needs_gpu_engine
             device = torch.device("cuda" if is_bound_for_gpu and cuda.available() else "cpu")
         uploader = None
         if device.type == "cuda":
@@ -121,15 +116,3 @@ def fallback_warning(options: Options, cause: Unsupported, library: str) -> str:
 def _can_pin() -> bool:
     xpu = getattr(torch, "xpu", None)
     return torch.cuda.is_available() or bool(xpu and xpu.is_available())
-
-
-def _noting_an_idle_gpu(pipeline: Pipeline) -> Pipeline:
-    is_idle = pipeline.config.options.device is None and not pipeline.placement.uploader
-    if not ((pipeline.engine or pipeline.tracing) and is_idle and cuda.available()):
-        return pipeline
-    warning = (
-        f"Batches arrive on the CPU, though there is a GPU. With {option('device', 'cuda')} they "
-        f"arrive on it, ahead of time. {option('device', 'cpu')} keeps them here without this "
-        "warning."
-    )
-    return dataclasses.replace(pipeline, warnings=(*pipeline.warnings, warning))

@@ -3,10 +3,9 @@
 import dataclasses
 from typing import Any
 
-import torch
-
 from fastload._compile import workers
 from fastload._device.buffers import BufferPool
+from fastload._engines.engine import FieldSpec
 from fastload._engines.gpu.resident import ResidentRows
 from fastload._engines.selection.candidates import EngineConfig
 from fastload._engines.selection.choice import EngineSelection, EngineSelector, Sampler
@@ -43,23 +42,18 @@ class Choices:
         transforms: tuple[CompiledTransform, ...],
         size: Size | None,
         held: ResidentRows | None,
-        pinned: str | None,
         sampler: Sampler,
         has_steps: bool = False,
     ) -> EngineSelection:
         options = pipeline.config.options
         wanted = EngineConfig(
             options.engine,
-            transforms,
-            pipeline.output_spec_for(transforms[0]),
+            FieldSpec(transforms, pipeline.output_spec_for(transforms[0]), size),
             wants_gpu=pipeline.placement.uploader is not None,
             threads=pipeline.threads,
             batch_size=pipeline.config.batch_size,
             approximate_decode=options.approximate_decode,
-            size=size,
             holdings=held,
-            pinned=pinned if options.engine == "auto" and not held else None,
-            deterministic=torch.are_deterministic_algorithms_enabled(),
             has_steps=has_steps,
         )
         return self._selector.choose(wanted, sampler)

@@ -156,7 +156,7 @@ class Collator:
             return None
         placement, stacks = self.placement, dict[int, Any]()
         if placement and pending.is_placed:
-            stacks[0], batch = placement.assemble(fields[0].images, fields[0].ready, batch)  # type: ignore[arg-type]
+            stacks[0], batch = placement.assemble(fields[0].images, batch)  # type: ignore[arg-type]
             is_first = type(batch) is list and batch[0] is placeholders.FIRST
             return [stacks[0], *batch[1:]] if is_first else placeholders.fill(batch, stacks)
         for i, (field, part) in enumerate(zip(pending.fields, fields, strict=True)):
@@ -166,7 +166,7 @@ class Collator:
 
     def _received(self, part: Rendered) -> Any:
         if self.placement and isinstance(part.images, torch.Tensor):
-            return self.placement.receive(part.images, part.ready)
+            return self.placement.receive(part.images)
         return part.images
 
     def _samples(
@@ -191,7 +191,7 @@ class Collator:
 def _report(parts: list[Rendered]) -> Rendered:
     """How it went with them all, without their images and failures."""
     first = parts[0] if parts else Rendered([])
-    report = Rendered([], {}, first.warning_log, None, first.seconds, first.cache_hits)
+    report = Rendered([], {}, first.warning_log, first.seconds, first.cache_hits)
     for part in parts[1:]:
         report.include(dataclasses.replace(part, failures={}), np.arange(0))
         report.cache_hits += part.cache_hits

@@ -14,7 +14,7 @@ from fastload._cache.build.api import cache_path
 from fastload._runtime.installation import DEFAULTS, ENGINES
 from fastload._runtime.workers import WorkerSettings
 
-_GPU_ENGINES = ("hybrid", "nvjpeg", "dali")
+_GPU_ENGINES = ("gpu", "hybrid", "nvjpeg", "dali")
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 

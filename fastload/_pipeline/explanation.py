@@ -77,7 +77,6 @@ def _exactness(pipeline: Pipeline, profile: TraceProfile | None) -> Exactness:
         return Exactness(frozenset(rounded))
     for part in fetcher.table.parts if isinstance(fetcher, CompiledFetcher) else ():
         rounded.update(exactness.rounded_operations(part.transform.compiled.operations))
-    rounded.update(exactness.rounded_by_engine(engine, pipeline.placement.uploader is not None))
     has_lossy_cache = any("; lossy)" in text for text in pipeline.caches)
     approximates = pipeline.config.options.approximate_decode
     lossy = exactness.lossy_options(engine, approximates, has_lossy_cache)

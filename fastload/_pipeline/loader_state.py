@@ -106,12 +106,11 @@ class LoaderState:
         )
 
     def explain(self, loader: Any) -> Explanation:
-        pipeline = self.builder.build(self.config(loader), self.progress.pinned_engine)
+        pipeline = self.builder.build(self.config(loader))
         return explain(pipeline, self.builder.warning_log.skipped)
 
     def state(self, loader: Any, stops_after: float | None) -> dict[str, Any]:
-        state = self.progress.save(loader, stops_after)
-        return state | {"engine": self.builder.chosen_engine() or state["engine"]}
+        return self.progress.save(loader, stops_after)
 
     def stats(self) -> Stats:
         return self.meter.stats(self.builder.warning_log.skipped)
@@ -127,14 +126,12 @@ def _begin_epoch(loader: Any) -> Epoch:
         loader_state.progress,
         loader_state.config(loader),
     )
-    pipeline = builder.build(config, progress.pinned_engine)
+    pipeline = builder.build(config)
     for warning in pipeline.warnings:
         builder.warning_log.once(warning)
     loader_state.meter = Meter()
     installation.note_epoch(loader, loader_state.meter, lambda: explain(pipeline, {}))
-    iterator_state = progress.begin(
-        loader, pipeline.engine_name, keeps_seed=loader._iterator is not None
-    )
+    iterator_state = progress.begin(loader, keeps_seed=loader._iterator is not None)
     cursor = Cursor(
         config.sampler, config.batched, loader.generator, iterator_state, builder.warning_log
     )

@@ -8,6 +8,7 @@ from fastload._compile.datasets.guard import DatasetGuard
 from fastload._compile.datasets.leaves import Leaf
 from fastload._device.placement import Placement
 from fastload._engines.engine import Engine, FieldSpec, OutputSpec
+from fastload._engines.selection.auto import AutoEngine
 from fastload._engines.selection.choice import EngineSelection
 from fastload._ir.compiled_transform import CompiledTransform
 from fastload._ir.sources import Indexing
@@ -46,14 +47,18 @@ class Pipeline:
     collation: TraceProfile | None = None
 
     def as_learned(self) -> "Pipeline":
-        """With the engine that a traced dataset's batches have led to so far."""
-        if not self.tracing:
-            return self
-        if cause := self.tracing.why_no_gain():
+        """With the engine that the batches have led to so far."""
+        tracing = self.tracing
+        if tracing and (cause := tracing.why_no_gain()):
             return dataclasses.replace(self, engine_name="stock", reason=cause.rstrip("."))
-        if not (choice := self.tracing.engine and self.tracing.engine.selection):
-            return self
-        return self.with_engine(choice)
+        choice = tracing and tracing.engine and tracing.engine.selection
+        pipeline = self.with_engine(choice) if choice else self
+        if not isinstance(auto := pipeline.engine, AutoEngine):
+            return pipeline
+        details = *pipeline.details, *auto.details, *([f"Faster: {auto.hint}"] if auto.hint else [])
+        return dataclasses.replace(
+            pipeline, engine_name=auto.name, reason=auto.reason, details=details
+        )
 
     def with_engine(self, choice: EngineSelection) -> "Pipeline":
         return dataclasses.replace(

@@ -16,7 +16,7 @@ DEFAULTS: dict[str, Any] = {
     "on_error": "raise",
     "threads": None,
 }
-ENGINES = "auto", "cpu", "hybrid", "nvjpeg", "dali", "stock"
+ENGINES = "auto", "cpu", "gpu", "hybrid", "nvjpeg", "dali", "stock"
 
 
 @dataclass

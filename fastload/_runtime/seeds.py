@@ -89,7 +89,7 @@ def _numpy_twister() -> NDArray[np.uint32] | None:
 def _words_of(generator: np.random.MT19937) -> NDArray[np.uint32] | None:
     words = (ctypes.c_uint32 * 625).from_address(generator.ctypes.state_address)
     state: Any = generator.state["state"]
-    return np.frombuffer(words, np.uint32) if [*words] == [*state["key"], state["pos"]] else None
+    return np.asarray(words) if [*words] == [*state["key"], state["pos"]] else None
 
 
 @contextlib.contextmanager

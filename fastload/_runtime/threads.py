@@ -15,6 +15,7 @@ from fastload._runtime import jpeg_index, memory
 T = TypeVar("T")
 _Task = tuple[Future[Any], Callable[..., Any], tuple[Any, ...]]
 
+GPU_DECODES = 2  # The batches that a GPU's decoder may have at a time.
 _PATIENCE_SECONDS = 2.0
 
 # Once this is set, a daemon thread that still reads a loader is ended by a SystemExit, in silence.
@@ -88,7 +89,7 @@ class ThreadPools:
         # These wait for a batch's samples and send it on. With several, batches smaller than
         # the pool still keep the decoders busy.
         self.finishers = Threads(min(threads + 1, 8))
-        self.gpu_decoder = Threads(1)
+        self.gpu_decoder = Threads(GPU_DECODES)
         self.drawer = Threads(1)  # Draws for one batch after another, as their sizes arrive.
         self._reading: _core.Pool | None = None
         self._read_ahead: _core.Pool | None = None

@@ -12,8 +12,8 @@ using check::between;
 inline Size some_size() { return {between(1, 70), between(1, 70)}; }
 
 inline Resampler some_resampler() {
-  constexpr Arithmetic kInBytes[] = {Arithmetic::kBytes, Arithmetic::kBytes,
-                                     Arithmetic::kExactBytes, Arithmetic::kRoundedFloats};
+  constexpr Arithmetic kInBytes[] = {Arithmetic::kBytes, Arithmetic::kBytes, Arithmetic::kBytes,
+                                     Arithmetic::kRoundedFloats};
   switch (between(0, 11)) {
     case 0:
       return {Filter::kNearestOpenCv};

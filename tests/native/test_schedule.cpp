@@ -23,7 +23,8 @@ TEST(every_pass_stays_inside_its_window_the_scratch_memory_and_the_batch) {
   for_many_plans([](const Plan& plan, const std::vector<uint8_t>&, Size) {
     const auto [x, y] = plan.window;
     const Pixels pixels{-3 * (int64_t{y.begin} * x.count + x.begin), {3 * x.count, 3, 1}};
-    Schedule schedule(plan.size, 3, between(0, 1), {1, 1, 1, 0, 0, 0});
+    const Writer writer(portable_kernels(), {}, false);
+    Schedule schedule(plan.size, 3, between(0, 1), {&writer});
     for (int i = 0; i < kImages; ++i) schedule.add(plan, pixels, 0);
     int last_passes = 0;
     for (const Launch& launch : schedule.finish()) {
@@ -36,7 +37,8 @@ TEST(every_pass_stays_inside_its_window_the_scratch_memory_and_the_batch) {
         CHECK(inside(pass.target, pass.target_strides, pass.target_size,
                      pass.line < 0 ? scratch : kImages * 3 * plan.size.area()));
         CHECK(int64_t{pass.target_size[0]} * pass.target_size[1] <= launch.area);
-        last_passes += pass.line >= 0 && launch.kind != PassKind::kSurvey;
+        last_passes += pass.line >= 0 && launch.kind != PassKind::kSurvey &&
+                       pass.conversion != int(Conversion::kNone);
       }
     }
     CHECK(last_passes == kImages);

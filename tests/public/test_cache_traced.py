@@ -162,7 +162,7 @@ def test_a_rare_sample_that_needs_the_original_reads_it_or_says_that_it_is_gone(
             return F.pil_to_tensor(Image.open(path).crop((0, 0, 64, 64)).resize((64, 64)))
         return F.pil_to_tensor(Image.open(path).resize((64, 64)))
 
-    monkeypatch.setattr(caching, "_SURVEYED", 2)
+    monkeypatch.setattr(caching, "_SCANNED", 2)
     dataset = Photos(files, load)
     build(dataset, cache, 64)
     ours, expected = epoch(DataLoader(dataset, 8, cache=cache)), epoch(StockLoader(dataset, 8))
@@ -233,7 +233,7 @@ def test_a_large_dataset_is_listed_again_only_when_it_lacks_something(files, cac
     dataset = Photos(files, whole)
     build(dataset, cache)
     photo_like(40, (300, 300)).save(files[1])
-    monkeypatch.setattr(caching, "_SURVEYED", 1)
+    monkeypatch.setattr(caching, "_SCANNED", 1)
     loader = DataLoader(dataset, 4, cache=cache)
     with pytest.warns(UserWarning, match=r"new, changed.*1\.jpg.*build_cache"):
         list(loader)

@@ -27,7 +27,7 @@ def fastload(capsys):
 
 WITHOUT_TORCH = """
 import sys
-from fastload._cli import main
+from fastload._tools.cli import main
 tree, cache = sys.argv[1:]
 assert not main(["cache", "build", tree, cache, "--size", "64"])
 assert not any(main(["cache", action, cache]) for action in ("info", "verify", "show", "compact"))

@@ -15,6 +15,7 @@ def _augmentations():
         for name, step in {**augmentations.fixed(kind), **augmentations.random(kind)}.items():
             # The last crop makes a step compute only a part of its result.
             steps = t.CenterCrop((50, 61)), step, t.CenterCrop((48, 57))
+            steps = steps[:2] if "with noise" in name else steps  # Those values must be final.
             yield f"{kind} {name}", augmentations.composed(kind, *steps)
 
 

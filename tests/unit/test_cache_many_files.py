@@ -95,16 +95,16 @@ def test_a_table_finds_the_last_row_of_a_key_and_never_zeros(held, wanted):
     assert table.find(array).tolist() == [table.get(x.tobytes()) for x in array] == expected
 
 
-def test_a_stamp_outlasts_moving_the_folder_and_no_write(tmp_path):
+def test_a_fingerprint_outlasts_moving_the_folder_and_no_write(tmp_path):
     (tmp_path / "a").mkdir()
     for number in range(9):
         (tmp_path / "a" / str(number)).write_text("one")
-    before = identity.Original.read(str(tmp_path / "a" / "0")).stamp
+    before = identity.Original.read(str(tmp_path / "a" / "0")).fingerprint
     files = sorted(map(str, (tmp_path / "a").rename(tmp_path / "b").iterdir()))
-    stamps, sizes = identity.stamps([*files, str(tmp_path), str(tmp_path / "none")])
-    assert [x.tobytes() for x in stamps[:9]] == [before, *(_core.stamp(x)[0] for x in files[1:])]
-    assert (sizes.tolist(), stamps[9:].any()) == ([3] * 9 + [-1, -1], False)
+    fingerprints, sizes = identity.fingerprints([*files, str(tmp_path), str(tmp_path / "none")])
+    assert [x.tobytes() for x in fingerprints[:9]] == [before, *(_core.fingerprint(x)[0] for x in files[1:])]
+    assert (sizes.tolist(), fingerprints[9:].any()) == ([3] * 9 + [-1, -1], False)
     status = os.stat(files[0])
     (tmp_path / "b" / "0").write_text("two")
     os.utime(files[0], ns=(status.st_atime_ns, status.st_mtime_ns))
-    assert _core.stamp(files[0])[0] != before
+    assert _core.fingerprint(files[0])[0] != before

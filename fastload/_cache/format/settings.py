@@ -13,8 +13,8 @@ LONGEST_RATIO = 8
 
 # The name in the manifest for each way of rounding. "pillow" gives Pillow's exact bits.
 _ROUNDINGS = {
-    "pillow": Arithmetic.EXACT_BYTES,
     "bytes": Arithmetic.BYTES,
+    "pillow": Arithmetic.BYTES,
     "floats": Arithmetic.ROUNDED_FLOATS,
     "opencv": Arithmetic.OPENCV,
 }
@@ -85,7 +85,9 @@ class Settings:
             Filter[self.filter.upper()], self.antialias, _ROUNDINGS[self.rounding]
         )
         if self.rounding == "pillow":
-            resampler = dataclasses.replace(resampler, down_first=pillow_resize.down_first())
+            resampler = dataclasses.replace(
+                resampler, down_first=pillow_resize.down_first(), on_pillow=True
+            )
         if len(self.size) == 2:
             return Resize((self.size[0], self.size[1]), resampler)
         return Resize(None, resampler, self.size[0], self.max_side, self.codec == "raw", True)

@@ -1,7 +1,6 @@
 """The `dali` engine, where DALI's operators can do all of a transform. See also decoders/dali."""
 
 import contextlib
-import dataclasses
 import importlib.util
 import itertools
 import time
@@ -18,8 +17,9 @@ from fastload._device.buffers import as_images
 from fastload._engines import jobs, selfcheck
 from fastload._engines.cpu import CpuEngine
 from fastload._engines.engine import FieldSpec, Promise, Unusable
+from fastload._engines.gpu import dali_runner, fields
 from fastload._engines.gpu.dali_graph import Graph
-from fastload._engines.gpu.dali_runner import Runner
+from fastload._engines.gpu.decoders.jpeg import affordable
 from fastload._ir.compiled_transform import Plans, plan_for, roomy_side
 from fastload._ir.rendered import Rendered
 from fastload._ir.request import Request
@@ -61,18 +61,18 @@ class DaliEngine:
         self._compiled = compiled
         self._output_spec = output_spec
         self._cpu = cpu
-        self._stacked = dataclasses.replace(
-            spec, output_spec=dataclasses.replace(output_spec, stacked=True)
-        )
-        self._graph = Graph(compiled, output_spec.dtype, output_spec.channels_last)
+        self._written, self._conversion = fields.before_conversion(spec)
+        self._graph = Graph(self._written)
         self._cuda = output_spec.uploader.cuda if output_spec.uploader else None
         self._device = self._cuda.device if self._cuda else torch.device("cpu")
-        self._runner = Runner(self._graph, self._device, threads, batch_size)
+        self._runner = dali_runner.Runner(self._graph, self._device, threads, batch_size)
         self.difference: float | None = None  # From the cpu engine, once it has been checked.
 
     def describe(self, spec: FieldSpec) -> str:
-        where = "nvJPEG and DALI's GPU" if self._device.type == "cuda" else "DALI's CPU"
-        text = f"JPEGs go through {where} operators, and other files through the cpu engine."
+        text = (
+            f"{dali_runner.where_it_decodes(self._device)} decodes and transforms JPEGs, and the "
+            "cpu engine other files."
+        )
         return selfcheck.with_finding(text, self.difference)
 
     def submit(
@@ -95,17 +95,16 @@ class DaliEngine:
             result = self._render(job, request, pools)
             jobs.account(job, result)
             result.seconds = {"read": result.seconds["read"], "dali": time.perf_counter() - start}
-            if self._cuda:
-                result.ready = self._cuda.record_event()
-        if not self._output_spec.stacked:
-            result.images = list(result.images)
+            fields.finish(result, self._output_spec, self._conversion)
         return [result]
 
     def _on_cpu(self, request: Request, pools: ThreadPools) -> Promise[list[Rendered]]:
-        return self._cpu.submit(request, [self._stacked], pools)
+        return self._cpu.submit(request, [self._written], pools)
 
     def _render(self, job: _core.ReadJob, request: Request, pools: ThreadPools) -> Rendered:
         originals, sizes, origins = job.geometry()[:3]
+        is_affordable = np.isin(np.arange(len(sizes)), affordable(sizes))[:, None]
+        originals, sizes = originals * is_affordable, sizes * is_affordable
         plans, taken = _core.plans(self._compiled.program, request.params, originals, sizes)
         if len(plans):
             followed = self._graph.can_follow(plans)
@@ -131,7 +130,7 @@ class DaliEngine:
 
     def _run(self, files: list[Any], plans: Plans, origins: NDArray[np.int32]) -> torch.Tensor:
         output = self._runner.run(files, self._graph.feeds(plans, origins))
-        return self._graph.as_images(*output).to(self._output_spec.dtype)
+        return self._graph.as_images(*output)
 
     def _recover(self, error: RuntimeError, request: Request, pools: ThreadPools) -> Rendered:
         if self.difference is None and not isinstance(error, torch.cuda.OutOfMemoryError):
@@ -146,8 +145,8 @@ class DaliEngine:
     def _check(self, images: torch.Tensor, request: Request, pools: ThreadPools) -> None:
         expected = self._on_cpu(request, pools).result()[0]
         if isinstance(expected.images, torch.Tensor) and not expected.failures:
-            levels = self._compiled.levels_as(self._output_spec.dtype)
-            self.difference = selfcheck.compare(images, expected.images, levels, request)
+            levels = self._written.transforms[0].levels
+            self.difference = selfcheck.compare(images.cpu(), expected.images, levels, request)
 
     def _interleave(
         self, first: torch.Tensor, second: torch.Tensor, from_first: NDArray[np.bool_]
@@ -160,6 +159,6 @@ class DaliEngine:
         for is_first, run in itertools.groupby(from_first.tolist()):
             count, start, place = len(list(run)), used[is_first], sum(used.values())
             source = first if is_first else second
-            merged[place : place + count].copy_(source[start : start + count])
+            merged[place : place + count].copy_(source[start : start + count], non_blocking=True)
             used[is_first] += count
         return merged

@@ -1,7 +1,7 @@
 """The DALI graph for a compiled transform, and the arrays that steer it through a batch's plan.
 
 Each step of the plan becomes one operator, which computes just the window that the later steps
-need. So a crop has no operator: the decoder, or the step before, has given only that window.
+need. So a crop has no operator: the first slice, or the step before, has given only that window.
 """
 
 import functools
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from fastload import _core
 from fastload._device.buffers import as_images
-from fastload._engines.engine import CannotServe
+from fastload._engines.engine import CannotServe, FieldSpec
 from fastload._ir import operations as ops
 from fastload._ir.compiled_transform import CompiledTransform, Plans, StepKind, plan_for, roomy_side
 
@@ -27,7 +27,11 @@ _BORDERS = {
 
 
 class DecodingGraph:
-    """Decodes a window of each JPEG."""
+    """Decodes each JPEG whole.
+
+    Asked for a window with fancy upsampling, nvImageCodec 0.9 leaves subsampled files to the CPU
+    below nvJPEG 13.2. Its decoding of windows is also reported to crash on the A100 and the H100.
+    """
 
     dtype = torch.uint8  # Of the pipeline's output.
 
@@ -35,19 +39,14 @@ class DecodingGraph:
         """The pipeline, not yet built. `gpu` picks the operators, whatever `device_id` is."""
         from nvidia.dali import Pipeline, fn, types
 
-        # At any greater depth DALI would run ahead of what it has been fed.
+        # At any greater depth DALI would run ahead of what it has been fed. See Runner.
         pipeline = Pipeline(batch_size, threads, device_id, prefetch_queue_depth=1)
         # Chroma as Pillow interpolates it, and threads that are not pinned to other ranks' cores.
         on_gpu = {"jpeg_fancy_upsampling": True, "affine": False} if gpu else {}
         with pipeline:
-            images = fn.decoders.image_slice(
+            images = fn.decoders.image(
                 fn.external_source(name="jpeg", no_copy=True),
-                fn.external_source(name="window_at"),
-                fn.external_source(name="window_size"),
                 device="mixed" if gpu else "cpu",
-                axis_names="HW",
-                normalized_anchor=False,
-                normalized_shape=False,
                 adjust_orientation=False,
                 output_type=types.RGB,
                 **on_gpu,
@@ -60,16 +59,15 @@ class DecodingGraph:
 
 
 class Graph(DecodingGraph):
-    def __init__(
-        self, compiled: CompiledTransform, dtype: torch.dtype, channels_last: bool
-    ) -> None:
-        """Raises CannotServe."""
+    def __init__(self, spec: FieldSpec) -> None:
+        """`spec` has one transform, and is of bytes or of float32. Raises CannotServe."""
+        (compiled,), dtype = spec.transforms, spec.output_spec.dtype
         if compiled.size is None:
             raise CannotServe("the size of the images depends on the file")
         self._compiled = compiled
-        self._channels_last = channels_last
+        self._channels_last = spec.output_spec.channels_last
         self._levels = compiled.levels_as(dtype)
-        self.dtype = dtype if dtype in (torch.uint8, torch.float16) else torch.float32
+        self.dtype = dtype
         self._stages = [(column, op) for column, op in enumerate(_stages(compiled)) if op]
         # The operator that normalises can mirror too.
         last = self._stages[-1][1] if self._stages else None
@@ -86,6 +84,9 @@ class Graph(DecodingGraph):
     def _after_decoding(self, images: Any) -> Any:
         from nvidia.dali import fn, types
 
+        window = {"start": "window_at", "shape": "window_size"}
+        window = {name: fn.external_source(name=source) for name, source in window.items()}
+        images = fn.slice(images, axis_names="HW", **window)
         for column, op in self._stages:
             images = _operator(images, op, column)
         options: dict[str, Any] = {}
@@ -94,10 +95,9 @@ class Graph(DecodingGraph):
             options.update(mean=(-bias / scale).tolist(), std=(1 / scale).tolist())
         if self._mirror_column is not None:
             options["mirror"] = fn.external_source(name="mirror")
-        names = {torch.uint8: "UINT8", torch.float16: "FLOAT16", torch.float32: "FLOAT"}
         return fn.crop_mirror_normalize(
             images,
-            dtype=getattr(types, names[self.dtype]),
+            dtype=types.UINT8 if self.dtype == torch.uint8 else types.FLOAT,
             output_layout="HWC" if self._channels_last else "CHW",
             **options,
         )

@@ -1,10 +1,12 @@
-"""Keeps one DALI pipeline alive and runs batches through it."""
+"""Keeps DALI's pipelines alive and runs batches through them."""
 
 import atexit
 import ctypes
 import os
+import queue
 import threading
 import weakref
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,12 +15,45 @@ from numpy.typing import NDArray
 
 from fastload._device.cuda import size_class, sleeping_event
 from fastload._engines.gpu.dali_graph import DecodingGraph
-from fastload._runtime.threads import exiting
+from fastload._runtime.threads import GPU_DECODES, exiting
 
 Shapes = NDArray[np.int32]
 
 
 class Runner:
+    """Two pipelines take turns, so one batch is parsed on the host while the GPU has the last."""
+
+    def __init__(
+        self, graph: DecodingGraph, device: torch.device, threads: int, batch_size: int
+    ) -> None:
+        # The most recent one comes first, so the second is only built once both are needed.
+        self._idle: queue.LifoQueue[_Pipeline] = queue.LifoQueue()
+        for _ in range(GPU_DECODES):
+            self._idle.put(_Pipeline(graph, device, threads, batch_size))
+
+    def run(self, files: list[Any], feeds: dict[str, Any]) -> tuple[torch.Tensor, Shapes]:
+        """The images end to end in torch's memory, complete on return, and their shapes.
+
+        DALI's own memory is never handed out: freeing a tensor over it synchronises the whole
+        device, which breaks the capture of a CUDA graph.
+        """
+        pipeline = self._idle.get()
+        try:
+            return pipeline.run(files, feeds)
+        finally:
+            self._idle.put(pipeline)
+
+
+def where_it_decodes(device: torch.device) -> str:
+    """For explain(), after a batch. DALI does not report which of its decoders took a file."""
+    if device.type != "cuda":
+        return "DALI on the CPU"
+    if b"/libnvjpeg.so" not in Path("/proc/self/maps").read_bytes():
+        return "DALI, which has not loaded nvJPEG and so uses the CPU,"
+    return "DALI, with nvJPEG on the GPU,"
+
+
+class _Pipeline:
     def __init__(
         self, graph: DecodingGraph, device: torch.device, threads: int, batch_size: int
     ) -> None:
@@ -28,15 +63,10 @@ class Runner:
         self._batch_size = batch_size
         self._pipeline: Any = None
         self._lent: Any = None
-        self._lock = threading.Lock()  # Two iterators of one loader share the pipeline.
-        _runners.add(self)
+        self._lock = threading.Lock()  # Against the interpreter's exit.
+        _pipelines.add(self)
 
     def run(self, files: list[Any], feeds: dict[str, Any]) -> tuple[torch.Tensor, Shapes]:
-        """The images end to end in torch's memory, complete on return, and their shapes.
-
-        DALI's own memory is never handed out: freeing a tensor over it synchronises the whole
-        device, which breaks the capture of a CUDA graph.
-        """
         with self._lock:
             if exiting.is_set():
                 raise SystemExit
@@ -53,7 +83,7 @@ class Runner:
             self._lent = files  # DALI may look at them until it has run once more.
             shapes = np.array(output.shape(), np.int32)
             length = int(shapes.prod(axis=1, dtype=np.int64).sum())
-            # Windows differ in size with each batch, and finished images do not.
+            # Decoded files differ in size with each batch, and finished images do not.
             room = length if (shapes == shapes[0]).all() else size_class(length)
             memory = torch.empty(room, dtype=self._graph.dtype, device=self._device)
             _copy(output, memory[:length])
@@ -99,14 +129,14 @@ def _copy(output: Any, target: torch.Tensor) -> None:
 def _before_exit() -> None:
     """DALI shuts its pipelines down at exit, even under a thread that is running one."""
     exiting.set()
-    for runner in list(_runners):
-        runner.close()
+    for pipeline in list(_pipelines):
+        pipeline.close()
 
 
 def _after_fork() -> None:
-    for runner in _runners:
-        runner.abandon()
+    for pipeline in _pipelines:
+        pipeline.abandon()
 
 
-_runners: "weakref.WeakSet[Runner]" = weakref.WeakSet()
+_pipelines: "weakref.WeakSet[_Pipeline]" = weakref.WeakSet()
 os.register_at_fork(after_in_child=_after_fork)

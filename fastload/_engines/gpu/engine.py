@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from fastload import _core
 from fastload._device.cuda import Cuda
-from fastload._engines.engine import FieldSpec, members_of, numbered_across
+from fastload._engines.cpu import CpuEngine
+from fastload._engines.engine import FieldSpec, Promise, members_of, numbered_across
 from fastload._engines.gpu.decoders.decoder import DecodedBatch, Decoder
-from fastload._engines.gpu.fields import GpuField
+from fastload._engines.gpu.fields import GpuField, finish, suits_kernels
 from fastload._engines.selfcheck import with_finding
+from fastload._engines.splitting import split
 from fastload._ir.rendered import Rendered
 from fastload._ir.request import Request
 from fastload._runtime.threads import ThreadPools
@@ -27,6 +29,7 @@ class GpuEngine:
         self.name = name
         self._cuda = cuda
         self._first, *self._others = decoders
+        self._cpu = CpuEngine(approximate_decode)
         # It takes a spec, and whether the images are a traced dataset's.
         self.field = functools.lru_cache(maxsize=64)(
             functools.partial(GpuField, cuda=cuda, approximate_decode=approximate_decode)
@@ -43,8 +46,15 @@ class GpuEngine:
         specs: Sequence[FieldSpec],
         pools: ThreadPools,
         is_awaited: bool = False,
+    ) -> Promise[list[Rendered]]:
+        """The cpu engine makes the fields that do not suit the kernels."""
+        on_gpu = functools.partial(self._submit, pools=pools)
+        on_cpu = functools.partial(self._cpu.submit, pools=pools, is_awaited=is_awaited)
+        return split(request, specs, lambda x: on_gpu if suits_kernels(x, self._cuda) else on_cpu)
+
+    def _submit(
+        self, request: Request, specs: Sequence[FieldSpec], pools: ThreadPools
     ) -> Future[list[Rendered]]:
-        """Each field needs a size."""
         is_traced = request.steps is not None or request.fields is not None
         fields = [self.field(spec, is_traced) for spec in specs]
         programs = [program for field in fields for program in field.renderer.programs]
@@ -89,18 +99,14 @@ class GpuEngine:
         parts = [request]
         if request.fields is not None:
             parts = [dataclasses.replace(request.select(own), fields=None) for own in members]
-        for_the_cpu = [np.arange(0)]
-        for field, part, own in zip(fields, parts, members, strict=True) if self._others else ():
-            for_the_cpu.append(
-                own if on_gpu and field.has_labels else own[field.without_kernels(part)]
-            )
+        labels = [own for x, own in zip(fields, members, strict=True) if on_gpu and x.has_labels]
         with self._cuda.side_stream():
-            batch, by_gpu = decode(np.concatenate(for_the_cpu))
+            batch, by_gpu = decode(np.concatenate([np.arange(0), *labels]))
             try:
                 for field, part, own in zip(fields, parts, members, strict=True):
                     results.append(result := field.renderer.render(part, batch.select(own)))
                     self._check(field, part, result, None if by_gpu is None else by_gpu[own], pools)
-                    field.finish(result)
+                    finish(result, field.output_spec, field.conversion)
             finally:
                 if on_gpu:  # Those pixels are another stream's, and are reused once dropped.
                     self._cuda.drain()

@@ -63,7 +63,7 @@ def options(kind: PassKind, channels: int) -> dict[str, int]:
     return {
         "CHANNELS": channels,
         "BLOCK": SURVEY_BLOCK if kind == PassKind.SURVEY else BLOCK,
-        "enable_fp_fusion": kind == PassKind.RESIZE,
+        "enable_fp_fusion": False,
     }
 
 

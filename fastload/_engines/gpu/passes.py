@@ -22,7 +22,14 @@ class PassKind(IntEnum):
     ADJUST = 4
     BLUR = 5
     ERASE = 6
-    RELIGHT = 7  # fastai's lighting, which no compiled transform has.
+    PILLOW_WARP = 7
+    RELIGHT = 8  # fastai's lighting, which no compiled transform has.
+
+
+class Conversion(IntEnum):
+    LINE = 0
+    TABLE = 1
+    NONE = 2
 
 
 class Launch(NamedTuple):
@@ -48,4 +55,5 @@ class Schedule:
         """A number for each pass, which is equal for those that take one path through a kernel."""
         passes, kernel = self.passes(launch), launch.kind << 1 | launch.reads_scratch
         ways: NDArray[np.int32] = passes["mode"] << 16 | passes["backend"] << 12
+        ways |= passes["option"] << 24 | passes["conversion"] << 25
         return ways | passes["border"] << 8 | kernel  # type: ignore[no-any-return]

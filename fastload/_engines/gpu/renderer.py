@@ -1,7 +1,7 @@
 """From decoded pixels on the GPU to the batch, through the kernels."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ import torch
 from fastload import _core
 from fastload._device.buffers import as_images
 from fastload._device.cuda import Cuda, size_class
-from fastload._engines.engine import OutputSpec, SizeMismatch, Unusable
+from fastload._engines.engine import FieldSpec, SizeMismatch, Unusable
 from fastload._engines.gpu import launcher
 from fastload._engines.gpu.decoders.cpu import window_programs
 from fastload._engines.gpu.decoders.decoder import DecodedBatch
@@ -24,26 +24,26 @@ _SURVEYED = ops.Adjustment.CONTRAST, ops.Adjustment.AUTOCONTRAST, ops.Adjustment
 
 class GpuRenderer:
     def __init__(
-        self,
-        transforms: Sequence[CompiledTransform],
-        output_spec: OutputSpec,
-        size: ops.Size,
-        cuda: Cuda,
-        approximate_decode: bool = False,
-        has_steps: bool = False,
+        self, spec: FieldSpec, cuda: Cuda, approximate_decode: bool = False, has_steps: bool = False
     ) -> None:
-        """`has_steps` is whether its requests do, which may then hold any operation."""
+        """`spec` is of bytes or of float32. With `has_steps`, requests may hold any operation."""
+        transforms, output_spec = spec.transforms, spec.output_spec
+        assert spec.size
         self.cuda = cuda
         self.programs = window_programs([x.operations for x in transforms], approximate_decode)
-        self._transforms = transforms
-        self.output_spec = output_spec
         self.ways: set[int] = set()  # In which its batches have used the kernels.
-        self._shape = transforms[0].channels, *size
-        lines = [
-            (x.levels.scale, x.levels.bias) if x.levels else ((1,) * 3, (0,) * 3)
+        self._transforms, self._output_spec, self._has_steps = transforms, output_spec, has_steps
+        self._shape = transforms[0].channels, *spec.size
+        self._whole_programs = [
+            _core.Program(
+                x.operations,
+                x.levels_as(output_spec.dtype),
+                channels=x.channels,
+                channels_last=output_spec.channels_last,
+                reduction_margin=0,
+            )
             for x in transforms
         ]
-        self._lines = np.ravel(lines).tolist()
         floats = has_steps or any(map(_needs_floats, transforms))
         self._between = torch.float32 if floats else torch.uint8
         # A batch's images lie in many tensors, so their addresses are given as offsets from this.
@@ -52,13 +52,12 @@ class GpuRenderer:
     def schedule(self, request: Request, pixels: Pixels) -> Schedule:
         channels, height, width = self._shape
         words, launches, scratch, images, unfit = _core.schedule(
-            self.programs,
-            self._lines,
+            self._whole_programs,
             request,
             pixels,
             (height, width),
             channels,
-            self.output_spec.channels_last,
+            self._output_spec.channels_last,
         )
         return Schedule(words, [Launch(*launch) for launch in launches], scratch, images, unfit)
 
@@ -71,10 +70,11 @@ class GpuRenderer:
         kinds = sorted(
             {kind for compiled in self._transforms for kind in _possible_kinds(compiled)}
         )
+        kinds = [x for x in PassKind if x != PassKind.RELIGHT] if self._has_steps else kinds
         launches = [Launch(kind, 0, 0, 1, is_later) for kind in kinds for is_later in (False, True)]
         with cuda.side_stream():
             table, scratch = cuda.empty((1,), torch.int32), cuda.empty((1,), self._between)
-            out = cuda.empty((1, self._shape[0], 1, 1), self.output_spec.dtype)
+            out = cuda.empty((1, self._shape[0], 1, 1), self._output_spec.dtype)
             memory = launcher.KernelMemory(table, self._anchor, scratch, out)
             try:
                 launcher.launch(launches, memory)
@@ -94,12 +94,11 @@ class GpuRenderer:
             for launch in schedule.launches:
                 self.ways.update(np.unique(schedule.ways(launch)).tolist())
             result.images = self._run(schedule)
-            result.ready = self.cuda.record_event()
         result.seconds["launch"] = time.perf_counter() - start
         return result
 
     def _run(self, schedule: Schedule) -> torch.Tensor:
-        cuda, output_spec, shape = self.cuda, self.output_spec, (schedule.images, *self._shape)
+        cuda, output_spec, shape = self.cuda, self._output_spec, (schedule.images, *self._shape)
         words = cuda.pinned(schedule.words.nbytes).view(torch.int32)
         words.numpy()[:] = schedule.words
         table = cuda.empty((size_class(len(words)),), torch.int32)
@@ -118,8 +117,10 @@ class GpuRenderer:
 
 
 def _needs_floats(compiled: CompiledTransform) -> bool:
-    """A blur does not round between its two passes."""
-    blurs = any(isinstance(op, ops.Blur) for op in every_operation(compiled.operations))
+    """torchvision's blur does not round between its two passes."""
+    blurs = any(
+        isinstance(op, ops.Blur) and op.kernel for op in every_operation(compiled.operations)
+    )
     return compiled.fractional or blurs
 
 
@@ -129,12 +130,14 @@ def _possible_kinds(compiled: CompiledTransform) -> Iterator[PassKind]:
         if hasattr(op, "resampler"):
             yield PassKind.RESIZE
         elif isinstance(op, ops.Affine | ops.Perspective | ops.Warp):
-            yield PassKind.WARP
-        elif isinstance(op, ops.Adjust):
+            yield (
+                PassKind.PILLOW_WARP if op.sampling.backend == ops.Backend.PILLOW else PassKind.WARP
+            )
+        elif isinstance(op, ops.Adjust | ops.LookUp | ops.ShiftHsv):
             yield PassKind.ADJUST
-            if op.adjustment in _SURVEYED:
+            if isinstance(op, ops.Adjust) and op.adjustment in _SURVEYED:
                 yield PassKind.SURVEY
         elif isinstance(op, ops.Blur):
             yield PassKind.BLUR
-        elif isinstance(op, ops.Erase):
+        elif isinstance(op, ops.Erase | ops.Fill):
             yield PassKind.ERASE

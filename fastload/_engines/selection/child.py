@@ -1,4 +1,4 @@
-"""Tries engines in a child process, where an illegal address or a hang costs the script nothing."""
+"""Tries an engine in a child process, where a crash or a hang costs the script nothing."""
 
 import contextlib
 import dataclasses
@@ -9,7 +9,8 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+import threading
+import time
 from multiprocessing.connection import Connection
 from typing import IO, Any
 
@@ -18,129 +19,114 @@ import torch
 from fastload._device import cuda
 from fastload._device.buffers import BufferPool
 from fastload._device.upload import Uploader
-from fastload._engines.selection.candidates import Candidates, EngineConfig
+from fastload._engines.engine import CannotServe
+from fastload._engines.selection.candidates import Candidates, EngineConfig, cause_of
 from fastload._engines.selection.sample import PortableRequest
-from fastload._engines.selection.verdicts import Verdict
 from fastload._runtime.threads import ThreadPools
 from fastload._runtime.warning_log import WarningLog
 
-# For its start, and for each engine. Triton compiles for a few seconds, or longer on a slow disk.
-PATIENCE_SECONDS = 120.0
+PATIENCE_SECONDS = 120.0  # For each answer. Triton compiles for seconds, or longer on a slow disk.
 # multiprocessing would import the user's script again, and a fork cannot use CUDA.
 _PROGRAM = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
     f"from {__name__} import serve; serve(int(sys.argv[2]))"
 )
-_FROM_OUTSIDE = signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP
 
 
-class NoChild(Exception):
-    """No second process can use the GPU. The message says why."""
+class NoChild(CannotServe):
+    """No second process can use the GPU, as in exclusive-process mode."""
 
 
-class _Lost(Exception):
-    """The child has ended or hangs."""
-
-    def __init__(self, verdict: Verdict) -> None:
-        self.verdict = verdict
-
-
-class Child:
-    """Get one from started()."""
-
-    def __init__(
-        self, process: "subprocess.Popen[bytes]", connection: Connection, output: IO[bytes]
-    ) -> None:
-        self._process = process
-        self._connection = connection
-        self._output = output
-        self.is_sound = True  # After a fault its CUDA context may be broken for good.
-
-    def try_engine(self, name: str, is_timed: bool) -> Verdict:
-        try:
-            verdict: Verdict = self.ask((name, is_timed))
-        except _Lost as lost:
-            verdict = lost.verdict
-        self.is_sound = not verdict.is_fault
-        return verdict
+@dataclasses.dataclass(frozen=True)
+class _Child:
+    process: "subprocess.Popen[bytes]"
+    connection: Connection
+    output: IO[bytes]
+    cancelled: threading.Event
 
     def ask(self, question: Any) -> Any:
         with contextlib.suppress(OSError):  # Then it has ended, as its answer will show.
-            self._connection.send(question)
+            self.connection.send(question)
         return self.answer()
 
     def answer(self) -> Any:
-        if not self._connection.poll(PATIENCE_SECONDS):
-            cause = f"its trial did not end within {PATIENCE_SECONDS:.0f} seconds"
-            raise _Lost(Verdict(cause=cause, is_fault=True))
+        """Raises CannotServe if it has ended or hangs."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not self.connection.poll(0.1):
+            if time.monotonic() > deadline or self.cancelled.is_set():
+                raise CannotServe(f"its trial did not end within {PATIENCE_SECONDS:.0f} seconds")
         try:
-            return self._connection.recv()
+            return self.connection.recv()
         except (EOFError, OSError):
-            raise _Lost(self._ending()) from None
+            raise CannotServe(self._ending()) from None
 
-    def _ending(self) -> Verdict:
-        status = self._process.wait()
-        self._output.seek(0)
-        lines = self._output.read().decode(errors="replace").splitlines()
+    def _ending(self) -> str:
+        status = self.process.wait()
+        self.output.seek(0)
+        lines = self.output.read().decode(errors="replace").splitlines()
         said = [line.strip() for line in lines if "error" in line.lower() and "CUDA" in line]
         how = signal.strsignal(-status) if status < 0 else f"status {status}"
-        cause = "; ".join([f"its trial crashed ({how})", *(said[:1] or lines[-1:])])
-        return Verdict(cause=cause[:600], is_fault=True, may_pass=-status in _FROM_OUTSIDE)
+        return "; ".join([f"its trial crashed ({how})", *(said[:1] or lines[-1:])])
 
 
-@contextlib.contextmanager
-def started(candidates: Candidates) -> Iterator[Child]:
-    """A child that has the same candidates, and a context on the GPU. Raises NoChild."""
-    config = candidates.config
-    output_spec = dataclasses.replace(config.output_spec, uploader=None)
-    config = dataclasses.replace(config, output_spec=output_spec, holdings=None)
+def try_engine(name: str, candidates: Candidates, cancelled: threading.Event | None = None) -> None:
+    """Has a child start the engine, and run its self-check.
+
+    Raises:
+        NoChild: If there can be no such trial.
+        CannotServe: If the engine fails it.
+    """
+    config = _with_uploader(dataclasses.replace(candidates.config, holdings=None), None)
+    question = candidates.cuda.device, config, PortableRequest(candidates.few[0])
     with contextlib.ExitStack() as stack:
-        ours, theirs = map(stack.enter_context, multiprocessing.Pipe())
-        output = stack.enter_context(tempfile.TemporaryFile())
-        paths = json.dumps([os.fspath(path) for path in sys.path])
         try:
-            process = subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM, paths, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                pass_fds=[theirs.fileno()],
-            )
-            stack.callback(process.wait)
-            stack.callback(process.kill)
-            theirs.close()
-            child = Child(process, ours, output)
+            child = _started(stack, cancelled or threading.Event())
             child.answer()
-            rejection = child.ask((candidates.cuda.device, config, candidates.portable_sample()))
-        except OSError as error:
+            rejection = child.ask(question)
+        except (OSError, CannotServe) as error:
             rejection = str(error)
-        except _Lost as lost:
-            rejection = lost.verdict.cause
         if rejection:
-            raise NoChild(rejection)
-        yield child
+            raise NoChild(f"no second process can use the GPU for its trial ({rejection})")
+        if cause := child.ask(name):
+            raise CannotServe(cause)
+
+
+def _started(stack: contextlib.ExitStack, cancelled: threading.Event) -> _Child:
+    ours, theirs = map(stack.enter_context, multiprocessing.Pipe())
+    output = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    paths = json.dumps([os.fspath(path) for path in sys.path])
+    process = subprocess.Popen(
+        [sys.executable, "-c", _PROGRAM, paths, str(theirs.fileno())],
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        pass_fds=[theirs.fileno()],
+    )
+    stack.callback(process.wait)
+    stack.callback(process.kill)
+    theirs.close()
+    return _Child(process, ours, output, cancelled)
 
 
 def serve(descriptor: int) -> None:
-    """The child's whole life."""
+    """The child's whole life. Its answers are None, or the cause of a failure."""
     parent = Connection(descriptor)
     parent.send("imported")
     try:
-        candidates = _candidates(*parent.recv())
-    except RuntimeError as error:
-        parent.send(Verdict.of(RuntimeError(error.__cause__ or error)).cause)
-        return
-    parent.send(None)
-    with contextlib.suppress(EOFError):
-        while True:
-            parent.send(candidates.try_engine(*parent.recv()))
+        device, config, sample = parent.recv()
+        uploader = Uploader(cuda.side_of(device), WarningLog())
+        torch.cuda.set_device(device)
+        uploader.cuda.drain()
+        parent.send(None)
+        config, pools = _with_uploader(config, uploader), ThreadPools(config.threads)
+        Candidates(config, BufferPool(), sample.open(), pools).start(parent.recv())
+    except Exception as error:
+        parent.send(cause_of(error))
+    else:
+        parent.send(None)
 
 
-def _candidates(device: torch.device, config: EngineConfig, sample: PortableRequest) -> Candidates:
-    uploader = Uploader(cuda.side_of(device), WarningLog())
-    torch.cuda.set_device(device)
-    uploader.cuda.drain()
-    config = dataclasses.replace(
-        config, output_spec=dataclasses.replace(config.output_spec, uploader=uploader)
-    )
-    return Candidates(config, BufferPool(), sample.open(), ThreadPools(config.threads))
+def _with_uploader(config: EngineConfig, uploader: Uploader | None) -> EngineConfig:
+    output_spec = dataclasses.replace(config.spec.output_spec, uploader=uploader)
+    spec = dataclasses.replace(config.spec, output_spec=output_spec)
+    return dataclasses.replace(config, spec=spec)

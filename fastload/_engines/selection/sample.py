@@ -1,4 +1,4 @@
-"""The few images of the user's on which engines are checked and timed."""
+"""The few images of the user's on which engines are checked."""
 
 import ctypes
 import dataclasses
@@ -14,12 +14,12 @@ from fastload import _core
 from fastload._engines.gpu.decoders.cpu import CpuDecoder
 from fastload._engines.gpu.host import Host
 from fastload._engines.gpu.passes import Pixels
+from fastload._engines.selfcheck import SAMPLES
 from fastload._ir import draws
 from fastload._ir.request import Request
 from fastload._ir.sources import CacheError, RecordKind, Records, Sources
 from fastload._runtime.threads import ThreadPools
 
-_CHECKED = 16
 _CHECKED_PIXELS = 1 << 24  # Fewer are checked once they have so many.
 _AT_A_TIME = 2
 _LARGE_SAMPLES = 4
@@ -40,7 +40,7 @@ def few_of(
     request: Request, programs: list[_core.Program], pools: ThreadPools
 ) -> tuple[Request, Pixels]:
     """The samples for the self-check, and their sizes."""
-    samples = np.arange(0, len(request.rows), max(-(-len(request.rows) // _CHECKED), 1))
+    samples = np.arange(0, len(request.rows), max(-(-len(request.rows) // SAMPLES), 1))
     decoder, pixels = CpuDecoder(Host()), np.zeros(0, _core.PIXELS)
     while len(pixels) < len(samples) and areas(pixels).sum() < _CHECKED_PIXELS:
         more = request.select(samples[len(pixels) :][:_AT_A_TIME])

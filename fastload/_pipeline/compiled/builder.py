@@ -49,9 +49,7 @@ class KnownDatasets:
         self._at_start: _Reading | None = None
         self._tensors: ResidentTensors | None = None
 
-    def build(
-        self, pipeline: Pipeline, pinned: str | None, same_samples: Pipeline | None
-    ) -> Pipeline | None:
+    def build(self, pipeline: Pipeline, same_samples: Pipeline | None) -> Pipeline | None:
         """The pipeline of a dataset that fits into a table. None for any other."""
         config = pipeline.config
         dataset, options = config.dataset, config.options
@@ -84,7 +82,7 @@ class KnownDatasets:
         sizes = {size or compiled.size or (0, 0) for compiled in transforms}
         if not isinstance(dataset, Precompiled):
             pipeline = self._choices.with_collation(pipeline, min(h * w for h, w in sizes))
-        choice = self._choices.engine_for(pipeline, transforms, size, held, pinned, sampler)
+        choice = self._choices.engine_for(pipeline, transforms, size, held, sampler)
         pipeline = pipeline.with_engine(choice)
         assert pipeline.engine
         read_ahead = None

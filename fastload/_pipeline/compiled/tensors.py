@@ -38,7 +38,7 @@ class TensorFetcher:
         self._works_ahead = config.workers.num_workers > 0
         self.resident = resident
         self._table = table
-        self._placement = placement
+        self.placement = placement
         self._buffers = buffers
         self._sample_bytes = sum(tensor[:1].nbytes for tensor in table.tensors)
 
@@ -59,7 +59,7 @@ class TensorFetcher:
         is_plain = tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
         if size < _WORTH_POOLING or not is_plain:
             return tensor.index_select(0, torch.from_numpy(rows)).contiguous()
-        memory = self._buffers.allocate(size, self._placement.uploader, self._placement.pins)
+        memory = self._buffers.allocate(size, self.placement.uploader, self.placement.pins)
         table, out = tensor.view(len(tensor), -1).view(torch.uint8), memory.view(len(rows), -1)
         if self._works_ahead:  # On this thread alone, where torch would start a team of its own.
             np.take(table.numpy(), rows, axis=0, out=out.numpy(), mode="clip")
@@ -99,7 +99,8 @@ class _TensorBatch(PendingBatch):
         if self.rows is None:
             return None
         if self._fetcher.resident:
-            return self._fetcher.resident.gather(torch.from_numpy(self.rows))
+            batch = self._fetcher.resident.gather(torch.from_numpy(self.rows))
+            return [*map(self._fetcher.placement.receive, batch)]
         return self.result.result() if self.result else self._fetcher.gather(self.rows)
 
     def sample(self, offset: int, images: dict[int, list[torch.Tensor]]) -> Any:

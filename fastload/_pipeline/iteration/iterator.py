@@ -22,9 +22,8 @@ from fastload._pipeline.state.cursor import Cursor
 from fastload._runtime.stats import Meter
 
 _OUT_OF_MEMORY = (
-    "fastload ran out while making a batch, and keeps a few ready on the GPU. Lower batch_size, or "
-    "use dtype=torch.float16. engine='cpu' without resident=True needs the least, and device='cpu' "
-    "none."
+    "fastload ran out while making a batch, and keeps a few on the GPU as bytes. Lower batch_size. "
+    "engine='cpu' without resident=True needs the least, and device='cpu' none."
 )
 _UNPROFILED = contextlib.nullcontext()
 
@@ -94,7 +93,7 @@ class LoaderIterator(_BaseDataLoaderIter):
         epoch.meter.waited(start)
 
     def __next__(self) -> Any:
-        self._placement.limit_lead()  # A wait for the GPU, so none of the loader's time.
+        self._placement.begin_step()  # A wait for the GPU, so none of the loader's time.
         start = time.perf_counter()
         with self._lock, self._profiled():
             if self._batches is None or self._is_shut_down:

@@ -35,14 +35,12 @@ class Progress:
         ]  # The newest is last.
         self._loaded: EpochState | None = None
         self._forgives_a_peek = False
-        self._engine: str | None = None  # Of the latest epoch.
-        self.pinned_engine: str | None = None  # Of a loaded state, since engines round differently.
         # Lightning opens a resumed loader before it sets the sampler's epoch.
         self.awaits_set_epoch = False
 
-    def begin(self, loader: Any, engine: str, keeps_seed: bool) -> IteratorState:
+    def begin(self, loader: Any, keeps_seed: bool) -> IteratorState:
         """A new iterator's state, at the position where it starts."""
-        self._engine, newest = engine, self._iterator_states[-1]
+        newest = self._iterator_states[-1]
         # A loaded state holds until it is used, since frameworks open spare iterators.
         taken = newest.epoch_state.delivered - newest.first
         if (
@@ -90,7 +88,6 @@ class Progress:
         about = {"version": VERSION, "rank": rank_and_world()[0], "lengths": _shape(loader)}
         state = {
             **about,
-            "engine": self._engine,
             **copy.deepcopy({**vars(epoch_state), "generators": None}),
         }
         state |= {name: list(getattr(epoch_state, name)) for name in _UNORDERED}
@@ -125,7 +122,6 @@ class Progress:
             [IteratorState(epoch_state, epoch_state.delivered, is_open=False)],
             epoch_state,
         )
-        self._engine = self.pinned_engine = state.get("engine")
         self._forgives_a_peek = stops_after is None and not epoch_state.finished
         self.awaits_set_epoch = stops_after is not None and epoch_state.finished
 

@@ -9,8 +9,8 @@ from torch.utils.data import IterableDataset, IterDataPipe
 
 from fastload._cache.read.index import CacheIndex
 from fastload._compile.naming import described
-from fastload._engines.gpu.fields import is_looked_up
 from fastload._engines.gpu.resident import ResidentRows
+from fastload._engines.selection.auto import BY_DEFAULT
 from fastload._engines.selection.choice import EngineSelection
 from fastload._ir.errors import Unsupported
 from fastload._pipeline.choices import Choices
@@ -55,11 +55,7 @@ class TracedDatasets:
         if _when(config) is When.WHERE_IT_PAYS and self._profile.pays is False:
             raise NoGain(why_no_gain(dataset, self._profile))
 
-    def chosen_engine(self) -> str | None:
-        choice = self._tracing[1].engine if self._tracing else None
-        return choice.selection.engine.name if choice and choice.selection else None
-
-    def build(self, pipeline: Pipeline, pinned: str | None) -> Pipeline:
+    def build(self, pipeline: Pipeline) -> Pipeline:
         """Fills in the fetcher and the renderer. Raises Unsupported."""
         config, options = pipeline.config, pipeline.config.options
         self.require_gain(config)
@@ -87,8 +83,8 @@ class TracedDatasets:
             config.workers,
             config.batch_size,
         )
-        if self._tracing is None or self._tracing[0] != (key := (*key, pinned, config.stacks)):
-            self._tracing = key, self._new_tracing(pipeline, cache, held, pinned)
+        if self._tracing is None or self._tracing[0] != (key := (*key, config.stacks)):
+            self._tracing = key, self._new_tracing(pipeline, cache, held)
         tracing = dataclasses.replace(self._tracing[1], dataset=config.dataset)
         settings = options.skips_errors, cache, options.approximate_decode, self._profile
         fetcher = TracingFetcher(config.dataset, tracing.when, config.batched, *settings)
@@ -106,7 +102,6 @@ class TracedDatasets:
         pipeline: Pipeline,
         cache: CacheIndex | None,
         held: ResidentRows | None,
-        pinned: str | None,
     ) -> Tracing:
         config, options = pipeline.config, pipeline.config.options
         engine, delivery = None, None
@@ -117,7 +112,7 @@ class TracedDatasets:
             may_use_gpu = pipeline.placement.uploader and options.engine != "cpu"
             if is_delivered and (options.needs_gpu_engine or may_use_gpu):
                 named = "resident=True" if options.resident else f"engine={options.engine!r}"
-                select = functools.partial(_select, self._choices, pipeline, cache, held, pinned)
+                select = functools.partial(_select, self._choices, pipeline, cache, held)
                 engine = EngineChoice(select, named if options.needs_gpu_engine else None)
         if is_delivered:
             delivery = Delivery(pipeline.placement, not config.stacks, self._profile, engine)
@@ -135,7 +130,7 @@ def _why_the_cpu(tracing: Tracing, is_iterable: bool) -> str:
     if is_iterable:
         return "an IterableDataset's images are rendered where it is read"
     if tracing.engine:
-        return "no batch so far has had images of one size to time the GPU engines on"
+        return BY_DEFAULT
     return "the batches are not bound for a GPU"
 
 
@@ -144,12 +139,11 @@ def _select(
     pipeline: Pipeline,
     cache: CacheIndex | None,
     held: ResidentRows | None,
-    pinned: str | None,
     outputs: Sequence[Output],
 ) -> EngineSelection:
-    """Checks and times the engines on these images, with all their operations as steps."""
+    """A GPU engine is checked on these images, with all their operations as steps."""
     compiled, size = only_converting(outputs[0].compiled, False), outputs[0].size
     alike = [x.then((), size) for x in outputs if x.compiled.fractional == compiled.fractional]
-    compiled = dataclasses.replace(compiled, levels=None) if is_looked_up(compiled) else compiled
-    request = request_for(alike, cache)
-    return choices.engine_for(pipeline, (compiled,), size, held, pinned, lambda _: request, True)
+    return choices.engine_for(
+        pipeline, (compiled,), size, held, lambda _: request_for(alike, cache), True
+    )

@@ -12,13 +12,9 @@ from fastload._cache.read.index import CacheIndex
 from fastload._device.placement import Placement
 from fastload._engines.cpu import CpuEngine
 from fastload._engines.engine import Engine, FieldSpec, OutputSpec
-from fastload._engines.gpu.engine import GpuEngine
-from fastload._engines.gpu.fields import suits_kernels
 from fastload._ir import placeholders
 from fastload._ir.compiled_transform import CompiledTransform
 from fastload._ir.operations import Size
-from fastload._ir.rendered import Rendered
-from fastload._ir.request import Request
 from fastload._pipeline.pending import Field
 from fastload._pipeline.read_ahead import ReadAhead
 from fastload._pipeline.traced.batch import TracedBatch
@@ -56,8 +52,8 @@ class Delivery:
     placement: Placement
     has_collate_fn: bool  # Then the images keep the transform's types and layouts.
     profile: TraceProfile
-    # Gives the engine for the fields that have one size. It takes the images of one such field,
-    # or none if there is no such field. Without it, the engine is `cpu`.
+    # Gives the engine. It takes the images of a field that has one size, or none if there is no
+    # such field. Without it, the engine is `cpu`.
     engine_for: Callable[[Sequence[Output]], Engine | None] | None = None
 
     def output_specs(self, fields: Sequence[_Field], batch: TracedBatch) -> list[OutputSpec]:
@@ -88,22 +84,10 @@ class Delivery:
         found = self.placement.images_in(batch.samples[batch.owners[0]], axes)
         return {int(x) for x in found if type(x) is placeholders.Placeholder}
 
-    def engine_and_fields(
-        self, fields: Sequence[_Field], specs: Sequence[FieldSpec]
-    ) -> tuple[Engine | None, list[int]]:
-        """A GPU engine, and the fields that have one size and are wanted where its kernels run."""
-        if not self.engine_for:
-            return None, []
+    def engine(self, fields: Sequence[_Field]) -> Engine | None:
         even = [x.outputs for x in fields if len(x.sizes) == 1]
-        engine = self.engine_for(max(even, key=lambda x: x[0].compiled.channels, default=[]))
-        if not isinstance(engine, GpuEngine):
-            return None, []
-        uploader = self.placement.uploader
-        return engine, [
-            i
-            for i, x in enumerate(specs)
-            if x.output_spec.uploader is uploader and suits_kernels(x)
-        ]
+        images = max(even, key=lambda x: x[0].compiled.channels, default=[])
+        return self.engine_for(images) if self.engine_for else None
 
     def is_placed(self, fields: Sequence[_Field], batch: TracedBatch) -> bool:
         first = fields[0].first
@@ -179,49 +163,9 @@ class Renderer:
             )
             for field, output_spec in zip(fields, output_specs, strict=True)
         ]
-        gpu, on_gpu = delivery.engine_and_fields(fields, specs) if delivery else (None, [])
-        on_cpu = [number for number in range(len(specs)) if number not in on_gpu]
-        # The cpu engine keeps a field's programs, whatever size its images have next time.
-        specs = [
-            x if i in on_gpu else FieldSpec(x.transforms, x.output_spec, None)
-            for i, x in enumerate(specs)
-        ]
-        parts = [
-            (own, engine.submit(_part(request, own), [specs[i] for i in own], pools, is_awaited))
-            for engine, own in ((gpu, on_gpu), (self._cpu, on_cpu))
-            if engine and own
-        ]
-        pending.result = parts[0][1] if len(parts) == 1 else _Together(parts)
+        engine = (delivery and delivery.engine(fields)) or self._cpu
+        pending.result = engine.submit(request, specs, pools, is_awaited)
         return pending
-
-
-def _part(request: Request, fields: list[int]) -> Request:
-    """The request for only these fields, which it counts anew."""
-    assert request.fields is not None
-    if fields == [*range(request.fields.max() + 1)]:
-        return request
-    images = np.flatnonzero(np.isin(request.fields, fields))
-    numbers = np.searchsorted(fields, request.fields[images]).astype(np.int32)
-    return dataclasses.replace(request.select(images), fields=numbers)
-
-
-class _Together:
-    """The fields that several engines make, each with their numbers."""
-
-    def __init__(self, parts: list[tuple[list[int], Any]]) -> None:
-        self._parts = parts
-
-    def done(self) -> bool:
-        return all(promise.done() for _, promise in self._parts)
-
-    def exception(self, timeout: float | None = None) -> BaseException | None:
-        return next(filter(None, (promise.exception(timeout) for _, promise in self._parts)), None)
-
-    def result(self, timeout: float | None = None) -> list[Rendered]:
-        made = {
-            i: x for some, y in self._parts for i, x in zip(some, y.result(timeout), strict=True)
-        }
-        return [made[number] for number in sorted(made)]
 
 
 def _sorted_into_fields(batch: TracedBatch) -> tuple[list[_Field], Any]:

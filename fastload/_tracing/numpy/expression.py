@@ -173,12 +173,8 @@ class ArrayExpression(NamedTuple):
 
     def output(self, kind: type[Any], axes: str) -> Output:
         expression, values = self.in_order(), self.values
-        # Labels, or the result of a threshold, where one level decides.
-        steps = (
-            ops.exactly(expression.steps) if values and not values.is_smooth else expression.steps
-        )
         compiled = _compiled(values, len(self.lanes), self.floats)
-        return Output(self.source, steps, compiled, self.size, kind, axes)
+        return Output(self.source, expression.steps, compiled, self.size, kind, axes)
 
     def rendered(self, axes: str) -> NDArray[Any]:
         source = self.source

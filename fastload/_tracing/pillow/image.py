@@ -209,7 +209,7 @@ class LazyImage(Image.Image):
         if not (mode and is_known and _CONVERSIONS.passes()) or (own == "P" and self._lazy.steps):
             return materialized(self).convert(mode, *arguments, **options)
         steps = self._lazy.steps
-        steps = (*ops.exactly(steps), ops.TO_GREY) if mode == "L" != own else steps
+        steps = (*steps, ops.TO_GREY) if mode == "L" != own else steps
         return _derived(self, steps, self.size, mode, only_converts=True)
 
     @unwatched
@@ -305,17 +305,11 @@ def after(
     if not done:
         return None
     (steps, size), (source, before) = done, origin_of(image)
-    if mode != "RGB":
-        steps = ops.exactly(steps)
     if mode == "P" and any(isinstance(op, ops.Adjust) for op in steps):
         return None
-    # Masks of several colours are warped by the nearest pixel too.
-    may_be_mask = not source.is_jpeg and (
-        mode != "RGB"
-        or any(isinstance(x, ops.Warp) and x.sampling.filter < ops.Filter.BILINEAR for x in steps)
-    )
-    if may_be_mask and not all(map(pillow_steps.keeps_labels, steps)):
-        return None
+    may_be_mask = mode != "RGB" and not source.is_jpeg
+    if may_be_mask and any(isinstance(op, ops.Blur) and op.kernel for op in steps):
+        return None  # torchvision's blur rounds.
     return _derived(image, before + steps, size, mode)
 
 

@@ -169,13 +169,6 @@ def gaussian_blur(size: tuple[int, int], kernel_size: Any, sigma: Any, floats: b
     return ops.Blur(sides[::-1], float(min(sigmas)), floats)
 
 
-def keeps_labels(op: ops.Operation) -> bool:
-    """Whether every engine gives the library's own pixels, and so may do this to a mask."""
-    if isinstance(op, ops.Blur):
-        return op.exact  # torchvision's is never marked so, because it rounds.
-    return not isinstance(op, ops.Warp) or ops.exactly([op]) == (op,)
-
-
 def adjust(
     image: Image.Image,
     kind: ops.Adjustment,

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from fastload._device.prefetched import PrefetchedTensor, class_of, memory_id
 from fastload._ir import placeholders
 from fastload._tracing.guard import materialize, unwatched
 from fastload._tracing.outputs import as_kind
@@ -71,7 +72,7 @@ class _Finished(Contents):
         made = as_kind(self.made, lazy._kind)
         if (result := function(made, *rest, **options)) is made:
             return lazy
-        return _proxy_for(_Finished(result.as_subclass(torch.Tensor)), type(result))
+        return _proxy_for(_Finished(result.as_subclass(torch.Tensor)), class_of(result))
 
 
 def _joined(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
@@ -93,13 +94,15 @@ def _joined(function: Any, arguments: Sequence[Any], options: dict[str, Any]) ->
 def _in_place(parts: list[torch.Tensor]) -> torch.Tensor | None:
     """The stack of tensors that lie end to end in one tensor's memory."""
     first = parts[0]
-    start, memory = first.data_ptr(), first.untyped_storage().data_ptr()
+    start, area, memory = first.storage_offset(), first.numel(), memory_id(first)
     for number, part in enumerate(parts):
-        is_next = part.data_ptr() == start + number * first.nbytes and part.is_contiguous()
+        is_next = part.storage_offset() == start + number * area and part.is_contiguous()
         if not is_next or (part.shape, part.dtype) != (first.shape, first.dtype) or not part.ndim:
             return None
-    if parts[-1].untyped_storage().data_ptr() != memory:
-        return None
+        if memory_id(part) != memory:
+            return None
+    if isinstance(first, PrefetchedTensor):
+        return first.as_strided((len(parts) * area,), (1,)).view(len(parts), *first.shape)
     whole = first.new_empty(0)  # It is no view, so it behaves as a stock batch.
     return whole.set_(first.untyped_storage(), first.storage_offset(), (len(parts), *first.shape))  # type: ignore[call-overload,no-any-return]
 
@@ -122,14 +125,14 @@ def resolved(batch: Any) -> tuple[Any, set[int]]:
     if not found:
         return batch, set()
     each = {number: tensor.pending(x) for number, x in found.items()}
-    sharing = Counter(x.made.untyped_storage().data_ptr() for x in each.values() if x)
+    sharing = Counter(memory_id(x.made) for x in each.values() if x)
     tensors, received = {}, set()
     for number, contents in each.items():
         if type(contents) is not _Finished:
             tensors[number] = materialize(found[number])
             continue
         made = contents.made
-        if contents.is_joined and sharing[made.untyped_storage().data_ptr()] > 1:
+        if contents.is_joined and sharing[memory_id(made)] > 1:
             made = made.clone()
         tensors[number] = made = as_kind(made, found[number]._kind)
         vars(made).update(vars(found[number]))

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-from fastload._ir import operations as ops
 from fastload._ir.compiled_transform import CompiledTransform
 from fastload._ir.lookup_table import LEVELS, LookupTable
 from fastload._tracing.outputs import Output, as_kind
@@ -120,8 +119,4 @@ def _with_values(compiled: CompiledTransform, values: torch.Tensor) -> CompiledT
 def with_values(output: Output, values: torch.Tensor | None) -> Output:
     if values is None:
         return output
-    if table_of(values) and not are_a_line(values):
-        # These are labels, or have been through a threshold, where one level decides.
-        output = output.then((), output.size)
-        output = output._replace(steps=ops.exactly(output.steps))
     return output._replace(compiled=_with_values(output.compiled, values))

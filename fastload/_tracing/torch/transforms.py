@@ -1,7 +1,6 @@
 """Runs a Compose on a traced image, step by step. Its last known steps are compiled."""
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -76,11 +75,6 @@ def _is_known(step: Any) -> bool:
 def _compiled(steps: list[Any], mode: str) -> _Compiled | None:
     with contextlib.suppress(Unsupported), suspended(), torch.device("cpu"):
         end = compose.compile_steps(steps, len(mode))
-        if mode == "L":  # It may be a mask.
-            compiled = dataclasses.replace(
-                end.compiled, operations=ops.exactly(end.compiled.operations)
-            )
-            end = dataclasses.replace(end, compiled=compiled)
         return _Compiled(end, audit_of(end.compiled, steps, len(mode)))
     return None
 

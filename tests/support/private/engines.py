@@ -1,6 +1,6 @@
 from fastload._engines.cpu import CpuEngine
 from fastload._engines.engine import FieldSpec, OutputSpec
-from fastload._engines.selection import child, timing, verdicts
+from fastload._engines.selection import auto, background, child
 from fastload._engines.selection.candidates import Candidates
 from fastload._engines.selection.sample import PortableRequest
 from fastload._ir.request import Request

@@ -25,24 +25,34 @@ Pairs = NDArray[np.int32]  # A (y, x) for each file.
 MOST_PIXELS = 1 << 28
 
 
+def affordable(sizes: Pairs) -> NDArray[np.intp]:
+    """A batch's JPEGs, which are those with a size, but for the largest if they are too much."""
+    jpegs = np.flatnonzero(sizes[:, 0])
+    areas = sizes[jpegs].prod(axis=1, dtype=np.int64)
+    order = np.argsort(areas, kind="stable")
+    return np.sort(jpegs[order[np.cumsum(areas[order]) <= MOST_PIXELS]])
+
+
 @dataclass(frozen=True)
 class Decoded:
-    """For each file, a part of its image that should hold the window."""
+    """The image of each file."""
 
     addresses: NDArray[np.int64]
     strides: NDArray[Any]  # Between rows, pixels and channels.
-    corners: Pairs
     sizes: Pairs
     memory: Any
 
 
 class JpegLibrary(Protocol):
     name: str  # Of the engine.
-    title: str  # For the user.
-    takes_windows: bool  # Otherwise it decodes whole images.
+    ignores_streams: bool  # nvJPEG's hardware writes without waiting for the stream.
 
-    def decode(self, files: list[NDArray[np.uint8]], corners: Pairs, sizes: Pairs) -> Decoded:
-        """At least the given window of each. One bad file may fail them all."""
+    @property
+    def title(self) -> str:
+        """For the user."""
+
+    def decode(self, files: list[NDArray[np.uint8]]) -> Decoded:
+        """Each whole, as a cache's are cut to their tiles. One bad file may fail them all."""
 
 
 class JpegDecoder:
@@ -69,45 +79,39 @@ class JpegDecoder:
         start, batch, geometry = time.perf_counter(), DecodedBatch.empty(request), job.geometry()
         jobs.account(job, batch.result)
         batch.result.seconds = {"read": batch.result.seconds["read"]}
-        mine = self._affordable(geometry)
+        mine = affordable(geometry[1])
         if not len(mine):
             return batch
         originals, stored, origins, corners, sizes = geometry[:, mine]
         corners = corners - origins
         try:
-            decoded = self._decode([job.take(i) for i in mine.tolist()], corners, sizes)
+            decoded = self._decode([job.take(i) for i in mine.tolist()])
         except (RuntimeError, ValueError) as error:
             if not (self._has_worked or isinstance(error, torch.cuda.OutOfMemoryError)):
                 # If it cannot decode a sound file either, the fault is its own.
-                size = np.full((1, 2), 16, np.int32)
-                self._decode([selfcheck.sound_file(16)], size * 0, size)
-            batch.result.warning_log.update(jobs.failed_batch(self._library.title, request, error))
+                self._decode([selfcheck.sound_file(16)])
+            batch.result.warning_log.update(jobs.failed_batch(self._library.name, request, error))
             return batch
         pixels = batch.pixels[mine]
-        first = (decoded.corners + origins).astype(np.int64)
+        first = origins.astype(np.int64)
         pixels["address"] = decoded.addresses - (first * decoded.strides[:, :2]).sum(axis=1)
         pixels["strides"] = decoded.strides
         pixels["original_size"], pixels["size"] = originals, stored
         # The kernels trust these sizes, so an image that came out too small goes to the CPU.
-        whole = (decoded.corners + decoded.sizes >= corners + sizes).all(axis=1)
+        whole = (decoded.sizes >= corners + sizes).all(axis=1)
         batch.pixels[mine[whole]], batch.memory = pixels[whole], [decoded.memory]
         batch.result.seconds[self._library.name] = time.perf_counter() - start
         return batch
 
-    def _affordable(self, geometry: NDArray[np.int32]) -> NDArray[np.intp]:
-        """The ordinary JPEGs of a batch, but for the largest if they are too much."""
-        jpegs = np.flatnonzero(geometry[0, :, 0])
-        sizes = geometry[4 if self._library.takes_windows else 1, jpegs]
-        areas = sizes.prod(axis=1, dtype=np.int64)
-        order = np.argsort(areas, kind="stable")
-        return np.sort(jpegs[order[np.cumsum(areas[order]) <= MOST_PIXELS]])
-
-    def _decode(self, files: list[NDArray[np.uint8]], corners: Pairs, sizes: Pairs) -> Decoded:
-        # nvJPEG's hardware writes without waiting for the stream. So nothing may be queued there
-        # that still uses the memory which it is given.
-        with self._cuda.lock, self._cuda.side_stream():
-            self._cuda.drain()
-            decoded = self._library.decode(files, corners, sizes)
-            self._cuda.drain()
+    def _decode(self, files: list[NDArray[np.uint8]]) -> Decoded:
+        with self._cuda.side_stream():
+            if self._library.ignores_streams:
+                # Nothing may be queued there that still uses the memory which it is given.
+                with self._cuda.lock:
+                    self._cuda.drain()
+                    decoded = self._library.decode(files)
+                    self._cuda.drain()
+            else:
+                decoded = self._library.decode(files)
         self._has_worked = True
         return decoded

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fastload._engines.gpu.decoders.jpeg import Decoded, Pairs
+from fastload._engines.gpu.decoders.jpeg import Decoded
 from fastload._runtime.versions import installed_version, release
 
 
@@ -29,7 +29,7 @@ def _decode_function(library: str, device: torch.device) -> Callable[..., list[t
 
 class NvjpegLibrary:
     name = "nvjpeg"
-    takes_windows = False
+    ignores_streams = True
 
     def __init__(self, device: torch.device) -> None:
         library = installed()
@@ -37,12 +37,11 @@ class NvjpegLibrary:
         self.title = f"nvJPEG ({library})" if device.type == "cuda" else f"{library} on the CPU"
         self._decode = _decode_function(library, device)
 
-    def decode(self, files: list[NDArray[np.uint8]], corners: Pairs, sizes: Pairs) -> Decoded:
-        """Neither library takes a window. A cache's JPEGs are cut to its tiles already."""
+    def decode(self, files: list[NDArray[np.uint8]]) -> Decoded:
         images = self._decode([torch.from_numpy(file) for file in files])
         shapes = np.array([image.shape for image in images], np.int32)
         if shapes.shape != (len(files), 3) or (shapes[:, 0] != 3).any():
             raise RuntimeError("the decoder did not give an RGB image for each file")
         addresses = np.array([image.data_ptr() for image in images], np.int64)
         strides = np.array([image.stride() for image in images])[:, [1, 2, 0]]
-        return Decoded(addresses, strides, np.zeros_like(corners), shapes[:, 1:], images)
+        return Decoded(addresses, strides, shapes[:, 1:], images)

@@ -6,7 +6,16 @@ on the 0-255 scale. Loops are `while` loops, since the interpreter cannot count 
 
 from triton.runtime import JITFunction
 
-from fastload._engines.gpu.kernels import blur, colour, erase, gather, resize, statistics, warp
+from fastload._engines.gpu.kernels import (
+    blur,
+    colour,
+    erase,
+    gather,
+    pillow_warp,
+    resize,
+    statistics,
+    warp,
+)
 from fastload._engines.gpu.passes import PassKind
 
 BY_KIND = {
@@ -17,6 +26,7 @@ BY_KIND = {
     PassKind.ADJUST: colour.adjust,
     PassKind.BLUR: blur.blur,
     PassKind.ERASE: erase.erase,
+    PassKind.PILLOW_WARP: pillow_warp.pillow_warp,
     PassKind.RELIGHT: colour.relight,
 }
 INTERPRETED = not isinstance(gather.gather, JITFunction)

@@ -24,18 +24,22 @@ def blur(
     top, left = c.pair(row + f.ORIGIN)
     rows, columns = c.pair(row + f.BOX)
     border, weights = tl.load(row + f.BORDER), table + tl.load(row + f.EXTRAS)
-    zero = tl.zeros((BLOCK,), tl.float32)
+    in_boxes = tl.load(row + f.OPTION) != 0
+    # A double holds Pillow's sums of 32 bits, too.
+    zero = tl.zeros((BLOCK,), tl.float64)
     red, green, blue = zero, zero, zero
     k = 0
     while k < rows * columns:
         from_y = c.bordered(top + y + k // columns, height, border)
         from_x = c.bordered(left + x + k % columns, width, border)
         r, g, b = c.read(image + (from_y * vertical + from_x * horizontal), channel)
-        weight = c.real(weights + k)
+        fixed = tl.load(weights + k).to(tl.float64) * (1 / (1 << 24))
+        weight = tl.where(in_boxes, fixed, c.real(weights + k).to(tl.float64))
         red += r * weight
         green += g * weight
         blue += b * weight
         k += 1
     if tl.load(row + f.FLOATS) == 0:
-        red, green, blue = red + 0.5, green + 0.5, blue + 0.5
+        red, green, blue = tl.floor(red + 0.5), tl.floor(green + 0.5), tl.floor(blue + 0.5)
+    red, green, blue = red.to(tl.float32), green.to(tl.float32), blue.to(tl.float32)
     c.write(table, row, scratch, out, y, x, mask, red, green, blue, CHANNELS)

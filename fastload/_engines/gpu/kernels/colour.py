@@ -105,8 +105,10 @@ def adjust(
         grey = statistics.grey(red, green, blue, backend)
         red, green = _blended(grey, red, amount), _blended(grey, green, amount)
         blue = _blended(grey, blue, amount)
+    elif (mode == f.HUE) & (backend == f.ON_PILLOW):
+        red, green, blue = hue.turned_by_pillow(red, green, blue, amount)
     elif mode == f.HUE:
-        red, green, blue = hue.turned(red, green, blue, amount, backend)
+        red, green, blue = hue.turned_by_torch(red, green, blue, amount, backend)
     elif mode == f.SHIFT_HSV:
         red, green, blue = hue.shifted(red, green, blue, row + f.FILL)
     elif mode == f.LOOK_UP:

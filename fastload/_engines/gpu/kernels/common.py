@@ -97,12 +97,25 @@ def bordered(index: tl.tensor, length: tl.tensor, border: tl.tensor) -> tl.tenso
 
 
 @triton.jit
-def _deliver(pixels: tl.tensor, level: tl.tensor, line: tl.tensor, mask: tl.tensor) -> None:
-    bias = real(line + 3)
-    value = level * real(line) + bias
-    # The level that stands for zero is rounded, and an erased box must be zero all the same.
-    value = tl.where(tl.abs(value) < 5e-7 * tl.abs(bias), 0.0, value)
-    tl.store(pixels, value.to(pixels.dtype.element_ty), mask)
+def _deliver(
+    pixels: tl.tensor,
+    level: tl.tensor,
+    line: tl.tensor,
+    channel: tl.tensor,
+    conversion: tl.tensor,
+    mask: tl.tensor,
+) -> None:
+    """`line` has three scales, three biases, and then a table of 256 values for each channel."""
+    if pixels.dtype.element_ty.is_floating():
+        bias = real(line + 3 + channel)
+        value = level * real(line + channel) + bias
+        # The level that stands for zero is rounded, and a border must be zero all the same.
+        value = tl.where(tl.abs(value) < 5e-7 * tl.abs(bias), 0.0, value)
+        if conversion == f.BY_TABLE:
+            whole = clipped(level).to(tl.int32)
+            value = tl.where(whole == level, real(line + 6 + 256 * channel + whole), value)
+        level = tl.where(conversion == f.UNCONVERTED, level, value)
+    tl.store(pixels, level.to(pixels.dtype.element_ty), mask)
 
 
 @triton.jit
@@ -119,7 +132,7 @@ def write(
     blue: tl.tensor,
     CHANNELS: tl.constexpr,
 ) -> None:
-    """Into the scratch memory, or in an image's last pass, normalised into the batch."""
+    """Into the scratch memory, or in an image's last pass, into the batch."""
     if tl.load(row + f.FLOATS) == 0:
         red, green, blue = tl.floor(red), tl.floor(green), tl.floor(blue)
     vertical, horizontal = pair(row + f.TARGET_STRIDES)
@@ -130,7 +143,8 @@ def write(
         tl.store(scratch + place + channel, green.to(scratch.dtype.element_ty), mask)
         tl.store(scratch + place + 2 * channel, blue.to(scratch.dtype.element_ty), mask)
     else:
-        _deliver(out + place, red, table + line, mask)
+        conversion = tl.load(row + f.CONVERSION)
+        _deliver(out + place, red, table + line, 0, conversion, mask)
         if CHANNELS == 3:
-            _deliver(out + place + channel, green, table + line + 1, mask)
-            _deliver(out + place + 2 * channel, blue, table + line + 2, mask)
+            _deliver(out + place + channel, green, table + line, 1, conversion, mask)
+            _deliver(out + place + 2 * channel, blue, table + line, 2, conversion, mask)

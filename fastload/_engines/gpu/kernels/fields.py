@@ -3,7 +3,7 @@
 import triton.language as tl
 
 from fastload import _core
-from fastload._engines.gpu.passes import PASS_WORDS
+from fastload._engines.gpu.passes import PASS_WORDS, Conversion
 from fastload._ir.operations import Adjustment, Arithmetic, Backend, BorderMode, Filter
 
 
@@ -22,10 +22,11 @@ TARGET, TARGET_STRIDES, TARGET_SIZE = map(_word, ("target", "target_strides", "t
 LINE, FLOATS, ORIGIN, BOX = map(_word, ("line", "floats", "origin", "box"))
 MODE, BACKEND, BORDER, OPTION = map(_word, ("mode", "backend", "border", "option"))
 EXTRAS, MATRIX, AMOUNT = map(_word, ("extras", "matrix", "amount"))
-FILL, ZERO = map(_word, ("fill", "zero"))
+FILL, ZERO, CONVERSION = map(_word, ("fill", "zero", "conversion"))
 
-BILINEAR, BICUBIC, AREA = _constants(Filter.BILINEAR, Filter.BICUBIC, Filter.AREA)
-ROUNDED_FLOATS, UNROUNDED = _constants(Arithmetic.ROUNDED_FLOATS, Arithmetic.FLOATS)
+BY_LINE, BY_TABLE, UNCONVERTED = _constants(*Conversion)
+BILINEAR, BICUBIC = _constants(Filter.BILINEAR, Filter.BICUBIC)
+IN_BYTES, ROUNDED_FLOATS, UNROUNDED, AS_OPENCV = _constants(*Arithmetic)
 CONSTANT, EDGE, REFLECT, SYMMETRIC = _constants(*BorderMode)
 ON_PILLOW, ON_BYTES, ON_FLOATS = _constants(*Backend)
 (

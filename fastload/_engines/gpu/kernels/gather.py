@@ -1,4 +1,4 @@
-"""Copies pixels: a crop or a flip alone, a border, or a nearest-neighbour resize."""
+"""Copies pixels: a crop or a flip alone, a border, or the nearest neighbours from a list."""
 
 import triton.language as tl
 
@@ -25,8 +25,12 @@ def gather(
     from_y, from_x = top + y, left + x
     inputs = tl.load(row + f.EXTRAS)
     if inputs >= 0:
-        from_y = top + tl.load(table + inputs + y)
-        from_x = left + tl.load(table + inputs + tl.load(row + f.TARGET_SIZE) + x)
+        rows, columns = c.pair(row + f.TARGET_SIZE)
+        by_pixel, pixel = tl.load(row + f.OPTION) != 0, y * columns + x
+        from_y = top + tl.load(table + inputs + tl.where(by_pixel, pixel, y))
+        from_x = left + tl.load(
+            table + inputs + tl.where(by_pixel, rows * columns + pixel, rows + x)
+        )
     border = tl.load(row + f.BORDER)
     is_fill = (border == f.CONSTANT) & ~(c.within(from_y, height) & c.within(from_x, width))
     from_y, from_x = c.bordered(from_y, height, border), c.bordered(from_x, width, border)

@@ -1,7 +1,7 @@
-"""Crop, antialiased resize, flip, normalisation, type and layout in one pass.
+"""Crop, resize, flip and layout in one pass, with the weights that the CPU would have used.
 
-A pixel sums each of its rows, rounds those sums as Pillow's first pass would, and then sums them.
-That repeats some work, but needs no image in between.
+A pixel sums each of its rows, rounds those sums as the library's first pass would, and then sums
+them. That repeats some work, but needs no image in between.
 """
 
 import triton
@@ -12,44 +12,75 @@ from fastload._engines.gpu.kernels import fields as f
 
 
 @triton.jit
-def _axis(
-    output: tl.tensor, scale: tl.tensor, start: tl.tensor, antialias: tl.tensor, cubic: tl.tensor
+def _row_sums(
+    line: tl.tensor,
+    taps: tl.tensor,
+    count: tl.tensor,
+    horizontal: tl.tensor,
+    channel: tl.tensor,
+    width: tl.tensor,
+    TYPE: tl.constexpr,
 ) -> tuple[tl.tensor, ...]:
-    """The first input, its distance from the centre and that between inputs, and their number."""
-    stretch = tl.where(antialias, tl.maximum(scale, 1.0), 1.0)
-    radius = tl.where(cubic, 2.0, 1.0) * stretch
-    centre = start + (output + 0.5) * scale
-    lowest = tl.floor(centre - radius + 0.5)
-    count = tl.ceil(2 * radius).to(tl.int32)
-    return lowest.to(tl.int32), (lowest + 0.5 - centre) / stretch, 1 / stretch, count
+    left = tl.load(taps)
+    zero = tl.zeros(left.shape, TYPE)
+    red, green, blue = zero, zero, zero
+    i = 0
+    while i < count:
+        pixels = line + tl.minimum(tl.maximum(left + i, 0), width - 1) * horizontal
+        weight = tl.load(taps + 1 + i).to(TYPE, bitcast=True)
+        red += weight * tl.load(pixels).to(TYPE)
+        green += weight * tl.load(pixels + channel).to(TYPE)
+        blue += weight * tl.load(pixels + 2 * channel).to(TYPE)
+        i += 1
+    return red, green, blue
 
 
 @triton.jit
-def _tap(
-    index: tl.tensor,
-    distance: tl.tensor,
-    step: tl.tensor,
-    length: tl.tensor,
-    antialias: tl.tensor,
-    mode: tl.tensor,
-) -> tuple[tl.tensor, ...]:
-    """Pillow leaves out taps beyond the border. Without antialiasing, torch repeats the edge."""
-    d = tl.abs(distance)
-    weight = tl.maximum(1 - d, 0.0)
-    if mode == f.AREA:
-        weight = tl.minimum(tl.maximum((0.5 - d) / step + 0.5, 0.0), 1.0)
-    if mode == f.BICUBIC:
-        a = tl.where(antialias, -0.5, -0.75)
-        outer = tl.where(d < 2, a * (d - 1) * (d - 2) * (d - 2), 0.0)
-        weight = tl.where(d < 1, ((a + 2) * d - (a + 3)) * d * d + 1, outer)
-    nearest = tl.minimum(tl.maximum(index, 0), length - 1)
-    return nearest, tl.where(antialias & (nearest != index), 0.0, weight)
+def _to_byte(total: tl.tensor, precision: tl.tensor) -> tl.tensor:
+    return tl.minimum(tl.maximum((total + (1 << (precision - 1))) >> precision, 0), 255)
 
 
 @triton.jit
-def _mean(total: tl.tensor, weight: tl.tensor, in_bytes: tl.tensor) -> tl.tensor:
-    level = total / weight
-    return tl.where(in_bytes, c.clipped(tl.floor(level + 0.5)), level)
+def _weighted(total: tl.tensor, weight: tl.tensor, opencv_taps: tl.tensor) -> tl.tensor:
+    """A row's part of the result. Pillow and torch round its sum to a byte, and OpenCV less."""
+    part = total * weight
+    if total.dtype.is_int():
+        if opencv_taps == 0:
+            part = _to_byte(total, 22) * weight
+        elif opencv_taps == 2:
+            part = ((total >> 4) * weight) >> 16
+        else:
+            part = ((total + 32) >> 6) * weight
+    return part
+
+
+@triton.jit
+def _sums(
+    table: tl.tensor,
+    row: tl.tensor,
+    source: tl.tensor,
+    y: tl.tensor,
+    x: tl.tensor,
+    opencv_taps: tl.tensor,
+    TYPE: tl.constexpr,
+) -> tuple[tl.tensor, ...]:
+    image, vertical, horizontal, channel, height, width = c.image_of(row, source)
+    rows, columns = c.pair(row + f.BOX)
+    of_rows, of_columns = c.pair(row + f.ORIGIN)
+    y_taps, x_taps = table + of_rows + y * (rows + 1), table + of_columns + x * (columns + 1)
+    top = tl.load(y_taps)
+    zero = tl.zeros(top.shape, TYPE)
+    red, green, blue = zero, zero, zero
+    j = 0
+    while j < rows:
+        line = image + tl.minimum(tl.maximum(top + j, 0), height - 1) * vertical
+        r, g, b = _row_sums(line, x_taps, columns, horizontal, channel, width, TYPE)
+        weight = tl.load(y_taps + 1 + j).to(TYPE, bitcast=True)
+        red += _weighted(r, weight, opencv_taps)
+        green += _weighted(g, weight, opencv_taps)
+        blue += _weighted(b, weight, opencv_taps)
+        j += 1
+    return red, green, blue
 
 
 @c.kernel
@@ -66,40 +97,16 @@ def resize(
     row, idle, y, x, mask = c.find(table, first, tiles, BLOCK)
     if idle:
         return
-    image, vertical, horizontal, channel, height, width = c.image_of(row, source)
-    antialias, mode = tl.load(row + f.BORDER) == f.CONSTANT, tl.load(row + f.MODE)
-    cubic = mode == f.BICUBIC
     arithmetic, transposed = tl.load(row + f.BACKEND), tl.load(row + f.OPTION) != 0
-    in_bytes = (arithmetic != f.ROUNDED_FLOATS) & (arithmetic != f.UNROUNDED)
-    m = row + f.MATRIX
-    left, x_start, x_step, columns = _axis(
-        tl.where(transposed, y, x), c.real(m), c.real(m + 2), antialias, cubic
-    )
-    top, y_start, y_step, rows = _axis(
-        tl.where(transposed, x, y), c.real(m + 4), c.real(m + 5), antialias, cubic
-    )
-    zero = tl.zeros((BLOCK,), tl.float32)
-    red, green, blue, total = zero, zero, zero, zero
-    j = 0
-    while j < rows:
-        from_y, y_weight = _tap(top + j, y_start + j * y_step, y_step, height, antialias, mode)
-        row_red, row_green, row_blue, row_total = zero, zero, zero, zero
-        i = 0
-        while i < columns:
-            from_x, weight = _tap(left + i, x_start + i * x_step, x_step, width, antialias, mode)
-            r, g, b = c.read(image + (from_y * vertical + from_x * horizontal), channel)
-            row_red += r * weight
-            row_green += g * weight
-            row_blue += b * weight
-            row_total += weight
-            i += 1
-        red += _mean(row_red, row_total, in_bytes) * y_weight
-        green += _mean(row_green, row_total, in_bytes) * y_weight
-        blue += _mean(row_blue, row_total, in_bytes) * y_weight
-        total += y_weight
-        j += 1
-    red, green = _mean(red, total, in_bytes), _mean(green, total, in_bytes)
-    blue = _mean(blue, total, in_bytes)
+    at_y, at_x = tl.where(transposed, x, y), tl.where(transposed, y, x)
+    opencv_taps = tl.where(arithmetic == f.AS_OPENCV, tl.load(row + f.BOX), 0)
+    if (arithmetic == f.IN_BYTES) | (arithmetic == f.AS_OPENCV):
+        r, g, b = _sums(table, row, source, at_y, at_x, opencv_taps, tl.int32)
+        precision = tl.where(opencv_taps == 0, 22, tl.where(opencv_taps == 2, 2, 16))
+        red, green = _to_byte(r, precision).to(tl.float32), _to_byte(g, precision).to(tl.float32)
+        blue = _to_byte(b, precision).to(tl.float32)
+    else:
+        red, green, blue = _sums(table, row, source, at_y, at_x, opencv_taps, tl.float32)
     if arithmetic == f.ROUNDED_FLOATS:
         red, green = c.clipped(c.rounded(red)), c.clipped(c.rounded(green))
         blue = c.clipped(c.rounded(blue))

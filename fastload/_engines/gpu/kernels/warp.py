@@ -1,4 +1,4 @@
-"""Warps, sampled as Pillow's transform() or torch's grid_sample() does."""
+"""Warps, sampled as torch's grid_sample() does."""
 
 import triton
 import triton.language as tl
@@ -20,26 +20,16 @@ def _bounded(place: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _fixed_point(terms: tl.tensor, y: tl.tensor, x: tl.tensor) -> tl.tensor:
-    return (x * tl.load(terms) + y * tl.load(terms + 1) + tl.load(terms + 2)) >> 16
-
-
-@triton.jit
-def _first_tap(place: tl.tensor, taps: tl.tensor, on_pillow: tl.tensor) -> tuple[tl.tensor, ...]:
+def _first_tap(place: tl.tensor, taps: tl.tensor) -> tuple[tl.tensor, ...]:
     """Also how far the place is past the pixel before it."""
     before = tl.floor(place - 0.5)
-    nearest = tl.where(on_pillow, tl.floor(place), c.rounded(place - 0.5))
-    return tl.where(taps == 1, nearest, before + 1 - taps // 2).to(tl.int32), place - 0.5 - before
+    nearest = c.rounded(place - 0.5)
+    return tl.where(taps == 1, nearest, before).to(tl.int32), place - 0.5 - before
 
 
 @triton.jit
 def _weight(tap: tl.tensor, taps: tl.tensor, t: tl.tensor) -> tl.tensor:
-    u = 1 - t
-    weight = tl.where(taps == 1, 1.0, tl.where(tap == 0, u, t))
-    if taps == 4:  # The cubic with a = -1, which is not the one that Pillow resizes with.
-        near = tl.where(tap < 2, u, t)
-        weight = near * tl.where((tap == 0) | (tap == 3), -t * u, 1 + t * u)
-    return weight
+    return tl.where(taps == 1, 1.0, tl.where(tap == 0, 1 - t, t))
 
 
 @triton.jit
@@ -71,16 +61,11 @@ def warp(
     depth = _line(m + 6, to_y, to_x)
     at_x = _bounded(tl.div_rn(_line(m, to_y, to_x), depth))
     at_y = _bounded(tl.div_rn(_line(m + 3, to_y, to_x), depth))
-    terms = tl.load(row + f.EXTRAS)
-    if terms >= 0:
-        at_x = _fixed_point(table + terms, to_y, to_x) + 0.5
-        at_y = _fixed_point(table + terms + 3, to_y, to_x) + 0.5
 
     mode, border = tl.load(row + f.MODE), tl.load(row + f.BORDER)
-    on_pillow = tl.load(row + f.BACKEND) == f.ON_PILLOW
-    taps = tl.where(mode == f.BICUBIC, 4, tl.where(mode == f.BILINEAR, 2, 1))
-    first_y, past_y = _first_tap(at_y, taps, on_pillow)
-    first_x, past_x = _first_tap(at_x, taps, on_pillow)
+    taps = tl.where(mode == f.BILINEAR, 2, 1)
+    first_y, past_y = _first_tap(at_y, taps)
+    first_x, past_x = _first_tap(at_x, taps)
     zero = tl.zeros((BLOCK,), tl.float32)
     red, green, blue, covered = zero, zero, zero, zero
     k = 0
@@ -97,11 +82,7 @@ def warp(
         covered += weight
         k += 1
 
-    if on_pillow:  # It truncates, so a flat area must not come out a rounding error too low.
-        red, green, blue = c.clipped(red + 1e-4), c.clipped(green + 1e-4), c.clipped(blue + 1e-4)
-        is_outside = ~(c.within(at_y, height) & c.within(at_x, width))
-        red, green, blue = c.filled(is_outside, row + f.FILL, red, green, blue)
-    elif taps == 1:
+    if taps == 1:
         red, green, blue = c.filled(covered == 0, row + f.FILL, red, green, blue)
     else:
         red, green = _faded(red, covered, row, 0), _faded(green, covered, row, 1)

@@ -130,7 +130,7 @@ class FastaiLoaderState:
         sampling = items if isinstance(items, Items) else None
         batches = Batches(pipeline, self.builder, chunks, EpochState(seed), self.meter, sampling)
         for number in itertools.count():
-            pipeline.placement.limit_lead()
+            pipeline.placement.begin_step()
             try:
                 batch = batches.next()
             except StopIteration:
