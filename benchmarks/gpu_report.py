@@ -58,17 +58,19 @@ def main() -> int:
     arguments = parse()
     arguments.out.mkdir(parents=True, exist_ok=True)
     build(deadline)
-    from benchmarks.gpu import speeds, testing
+    from benchmarks.gpu import contenders, speeds, testing
     from benchmarks.gpu.report import Report
     from fastload._runtime.cores import default_threads
 
     cores, device = default_threads(), "cpu" if arguments.cpu else "cuda"
     report = Report(arguments.out, device, cores, arguments.toy)
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ["XDG_CACHE_HOME"] = scratch  # So that engine="auto" measures afresh.
         folder = arguments.folder or next(kit.KIT.glob("photos"), None)
         count = arguments.images or (4 if arguments.toy else 32_768)
         root, report.origin = photos.prepare(folder, Path(scratch), count)
+        size = contenders.scale_for(arguments.toy).batch_size
+        report.auto_equals_torch = contenders.auto_equals_torch(str(root), device, size)
+        report.add()
         if arguments.only != "speeds":
             end = deadline if arguments.only else min(time.time() + TEST_SECONDS, deadline)
             for result in testing.run_tests(end, at_once=max(cores // 4, 1)):

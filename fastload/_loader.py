@@ -27,7 +27,8 @@ class DataLoader(data.DataLoader[T_co]):
         device: Where batches arrive. With "auto", the images arrive on the GPU if there is one and
             `pin_memory` is set, and everything else stays on the host. Any other device receives
             the whole batch.
-        engine: "auto", "cpu", "hybrid", "nvjpeg", "dali" or "stock". For a GPU, "auto" times them.
+        engine: "auto" gives torch's pixels. "gpu" decodes on the GPU, which is slightly lossy.
+            The others are "cpu", "hybrid", "nvjpeg", "dali" and "stock".
             One that is named raises if it cannot serve.
         cache: A folder of pre-resized images to take the pixels from. What it lacks for this
             dataset and transform is built first.

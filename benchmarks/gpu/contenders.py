@@ -18,7 +18,7 @@ from benchmarks.harness.contenders import MEAN, SIZE, STD, Contender, Epoch
 
 ORIGINALS, CACHE, RESIDENT = "originals", "cache", "resident"  # The sources.
 CEILING, DALI, NVJPEG = "a batch on the GPU", "tuned DALI", "batched nvJPEG and torchvision"
-_ENGINES = ("auto", "cpu", "hybrid", "nvjpeg", "dali")
+_ENGINES = ("auto", "gpu", "cpu", "hybrid", "nvjpeg", "dali")
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,19 @@ def resident(root: str, device: str, batch_size: int, images: int) -> Epoch:
     return contenders.epochs_of(loader, device)
 
 
+def auto_equals_torch(root: str, device: str, batch_size: int) -> bool:
+    """Whether a seed gives the same batches on the device, with pin_memory=True and no more."""
+    from fastload import DataLoader
+
+    def batches(kind: Any) -> list[torch.Tensor]:
+        torch.manual_seed(0)
+        dataset = contenders.folder_dataset(root)
+        loader = kind(dataset, batch_size, True, num_workers=2, pin_memory=device != "cpu")
+        return [x.to(device) for batch in itertools.islice(loader, 4) for x in batch]
+
+    return all(map(torch.equal, batches(DataLoader), batches(data.DataLoader)))
+
+
 def prepare_caches(root: str) -> None:
     from fastload import DataLoader
 
@@ -107,6 +120,7 @@ def _ours(source: str, device: str, batch_size: int) -> dict[str, Contender]:
         "nvjpeg": no_kernels if nvjpeg.installed() else "TorchCodec is not installed",
         "dali": None if contenders.has_dali() else "DALI is not installed",
     }
+    missing["gpu"] = missing["dali"] and missing["nvjpeg"]
     if source == CACHE and not importlib.util.find_spec("lmdb"):
         missing = dict.fromkeys(_ENGINES, "lmdb is not installed")
     return {ours_named(x): Contender(make, [{"engine": x}], missing.get(x)) for x in _ENGINES}
@@ -140,5 +154,5 @@ def rows(device: str, cores: int, scale: Scale) -> dict[tuple[str, str], Contend
         found = {**_peer(source, device, cores, size), **_ours(source, device, size)}
         result.update(((source, name), contender) for name, contender in found.items())
     result[ORIGINALS, "stock"] = Contender(stock, [{"workers": cores}])
-    first = (CEILING, "fastload", DALI, NVJPEG, ours_named("auto"))
+    first = (CEILING, "fastload", DALI, NVJPEG, ours_named("auto"), ours_named("gpu"))
     return dict(sorted(result.items(), key=lambda row: row[0][1] not in first))

@@ -28,12 +28,14 @@ class Report:
         self._tests: list[FileResult] = []
         self._rows: list[Row] = []
         self.origin = ""  # Of the photos.
+        self.auto_equals_torch: bool | None = None  # Until it has been checked.
 
     def add(self, tests: Sequence[FileResult] = (), rows: Sequence[Row] = ()) -> None:
         self._tests += tests
         self._rows += rows
         summary = {
             "machine": self._machine,
+            "auto_equals_torch": self.auto_equals_torch,
             "tests": {result.file: result.summary for result in self._tests},
             "targets": [
                 {"name": x.name, "wanted": x.wanted, "measured": x.measured, "result": x.result}
@@ -45,13 +47,17 @@ class Report:
         (self._folder / "gpu_report.md").write_text(self.as_markdown(), encoding="utf-8")
 
     def has_failures(self) -> bool:
-        return any(x.failed for x in self._tests) or any(x.failed for x in self._rows)
+        results: list[FileResult | Row] = [*self._tests, *self._rows]
+        return self.auto_equals_torch is False or any(x.failed for x in results)
 
     def as_markdown(self) -> str:
         parts = ["# GPU report", self._machine, *self._speed_parts(), *self._test_parts()]
         return "\n\n".join(parts) + "\n"
 
     def _speed_parts(self) -> Iterator[str]:
+        if self.auto_equals_torch is not None:
+            verdict = "equal" if self.auto_equals_torch else "**differ from**"
+            yield f'The batches of engine="auto" {verdict} those of torch\'s loader, on the device.'
         if not self._rows:
             return
         yield from ("## Targets", tables.target_table(tables.targets(self._rows)), "## Speed")

@@ -21,13 +21,14 @@ class Target:
 
 
 def targets(rows: list[Row]) -> list[Target]:
-    """All are for engine="auto", which is what a user gets."""
+    """Training is with engine="auto". Alone from the originals, it is "gpu"."""
     rates = {(x.cores, x.source, x.name, load): y for x in rows for load, y in x.rates.items()}
-    counts, auto = sorted({row.cores for row in rows}), ours_named("auto")
+    counts = sorted({row.cores for row in rows})
     peer = DALI if any(row.name == DALI for row in rows) else NVJPEG
 
     def ratio(cores: int, source: str, load: str, other: tuple[str, str]) -> float | None:
-        ours, theirs = rates.get((cores, source, auto, load)), rates.get((cores, *other, load))
+        name = ours_named("gpu" if (source, load) == (ORIGINALS, ALONE) else "auto")
+        ours, theirs = rates.get((cores, source, name, load)), rates.get((cores, *other, load))
         return ours / theirs if ours and theirs else None
 
     result = []

@@ -1,19 +1,25 @@
-"""Keeps a forked child from freeing memory that two streams have used.
+"""Keeps a forked child from freeing events, or memory that two streams have used.
 
-Freeing it makes torch record an event, which a child cannot do, and so aborts the process. A worker
+Freeing either calls CUDA, which a child cannot do, and so aborts the process. A worker
 does that when it collects garbage that it has inherited, or replaces what holds a batch.
 """
 
 import ctypes
 import os
 import threading
+import weakref
 from collections import deque
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 _storages: deque[StorageWeakRef] = deque()
+_holders: "weakref.WeakSet[object]" = weakref.WeakSet()
 _lock = threading.Lock()
+
+
+def keep_events_in_children(holder: object) -> None:
+    _holders.add(holder)
 
 
 def keep_in_children(tensor: torch.Tensor) -> None:
@@ -30,7 +36,7 @@ def keep_in_children(tensor: torch.Tensor) -> None:
 
 def _keep_for_ever() -> None:
     alive = [torch.UntypedStorage._new_with_weak_ptr(x.cdata) for x in _storages]
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(alive))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object([alive, *_holders]))
 
 
 os.register_at_fork(after_in_child=_keep_for_ever)

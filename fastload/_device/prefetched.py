@@ -236,7 +236,8 @@ class _Call:
         self._others = [x for x in tensors if not isinstance(x, PrefetchedTensor)]
 
     def run(self) -> Any:
-        if not self._ours:  # They are inside an object that is not a container.
+        # A script's weights are not among its arguments, so each of its operators is taken alone.
+        if not self._ours or isinstance(self._func, torch.ScriptMethod | torch.ScriptFunction):
             with DisableTorchFunctionSubclass():
                 return self._func(*self._arguments[0], **self._arguments[1])
         device, is_placed = self._side()

@@ -5,6 +5,7 @@ from collections import deque
 
 import torch
 
+from fastload._device import forking
 from fastload._device.conversion import Conversion, conversion_to
 from fastload._device.cuda import Cuda, sleeping_event
 from fastload._device.prefetched import prefetched, waiting_batch_of
@@ -21,6 +22,7 @@ class Uploader:
         self.consumer = Consumer(cuda, warning_log)
         self._steps: deque[list[torch.cuda.Event]] = deque()
         self._handed_over: deque[tuple[int, weakref.ref[WaitingBatch]]] = deque()
+        forking.keep_events_in_children(self)
 
     def upload(self, host: torch.Tensor) -> torch.Tensor:
         """On the current stream. A subclass keeps its type if its own .to() does."""

@@ -59,6 +59,7 @@ class WaitingBatch:
         self._converted: torch.Tensor | None = None
         self._constants: torch.Tensor | None = None
         self._ready: Any = None
+        forking.keep_events_in_children(self)
 
     def prepare(self) -> None:
         """Does ahead of time what the script's recent uses have needed."""

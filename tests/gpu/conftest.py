@@ -1,7 +1,6 @@
 """These run on a CUDA device: a real GPU, or the stub of support/cuda_stub."""
 
 import contextlib
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,7 +9,7 @@ from support import cuda_stub, on_gpu
 from support.cuda_stub import control
 from support.folders import write_folder, write_tree
 from support.private.cli import NATURAL_COLOUR
-from support.private.engines import child, timing
+from support.private.engines import child
 from support.private.runtime import Cuda
 
 
@@ -45,20 +44,10 @@ def cache(cache):
 
 
 @pytest.fixture(autouse=True)
-def trial_here(request, monkeypatch):
+def no_child(request, monkeypatch):
     """A child takes seconds to start, and would not see what a test has patched."""
-
-    def started(candidates):
-        here = SimpleNamespace(try_engine=candidates.try_engine, is_sound=True)
-        return contextlib.nullcontext(here)
-
     if not request.node.get_closest_marker("child"):
-        monkeypatch.setattr(child, "started", started)
-
-
-@pytest.fixture
-def short_trials(monkeypatch):
-    monkeypatch.setattr(timing, "_SECONDS", 0.001)
+        monkeypatch.setattr(child, "try_engine", lambda *_: None)
 
 
 @pytest.fixture

@@ -17,7 +17,6 @@ from fastload import DataLoader
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Or importing it would go online.
 A, cv2 = pytest.importorskip("albumentations"), pytest.importorskip("cv2")
-pytestmark = pytest.mark.usefixtures("short_trials")
 
 
 @pytest.fixture(scope="module")

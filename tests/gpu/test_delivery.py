@@ -131,12 +131,12 @@ def test_tensor_subclasses_survive_the_move():
     torch.testing.assert_close(batch[0], sample, check_device=False)
 
 
-def test_an_unused_gpu_is_mentioned_once(dataset):
-    loader = DataLoader(dataset, 8)
-    with pytest.warns(UserWarning, match="device='cuda'") as warning_log:
-        batches = [*loader, *loader]
-    assert len(warning_log) == 1
-    assert not batches[0][0].is_cuda
+def test_without_pin_memory_cuda_is_left_alone_for_later_forks(dataset, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(torch._C, "_cuda_getDeviceCount", None)
+        loader = DataLoader(dataset, 8)
+        assert not next(iter(loader))[0].is_cuda
+        assert loader.explain().engine == "cpu"
 
 
 @needs_dali

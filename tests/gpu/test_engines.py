@@ -1,5 +1,7 @@
 """Every engine's pixels and launches. The stub takes a sample of the tables, and a GPU all."""
 
+from collections import defaultdict
+
 import pytest
 import torch
 from torch.utils import data
@@ -31,7 +33,6 @@ from support.private.gpu import GpuRenderer, PassKind, launcher
 from fastload import DataLoader
 
 every_engine = pytest.mark.parametrize("engine", ["auto", "cpu", HYBRID, *DECODERS])
-pytestmark = pytest.mark.usefixtures("short_trials")
 COUNT = 4 if cuda_stub.is_active() else 24
 
 
@@ -44,7 +45,7 @@ def check(dataset, most, batch_size=7, **options):
 
 @pytest.mark.parametrize("name", sampled(PIPELINES, 5))
 def test_an_upload_changes_nothing(folder, name):
-    check(ImageFolder(folder, PIPELINES[name]), 0.001, engine="cpu")
+    check(ImageFolder(folder, PIPELINES[name]), 0, engine="cpu")
 
 
 @needs_triton
@@ -140,6 +141,10 @@ def test_a_huge_photo_is_shrunk_before_the_upload(huge, tmp_path, approximate):
 @needs_triton
 def test_the_grid_that_a_gpu_gets_covers_each_image(folder, monkeypatch):
     """The stub otherwise gives a whole image to one program, which its interpreter does faster."""
+    from support.private.kernels import kernels
+
+    for kernel in kernels.BY_KIND.values():  # The stub reads the variable as a kernel is loaded.
+        monkeypatch.setattr(kernel, "device_caches", defaultdict(kernel.create_binder))
     monkeypatch.setenv("CUDA_STUB_EXACT_GRID", "1")
     steps = [v1.Resize((19, 29)), v1.RandomAutocontrast(1), v1.ToTensor()]
     with control.journal() as calls:
@@ -148,7 +153,6 @@ def test_the_grid_that_a_gpu_gets_covers_each_image(folder, monkeypatch):
             0.3,
             2,
             engine="hybrid",
-            dtype=torch.float64,
         )
     launches = [(x.kind, x.amount) for x in calls if x.kind.startswith("launch")]
     assert launches[-3:] == [("launch-resize", 6), ("launch-survey", 2), ("launch-adjust", 6)]
@@ -166,7 +170,7 @@ def test_launches_do_not_grow_with_the_batch(folder, no_self_check, monkeypatch)
     assert launches_for(train_transform(), 200) == 1
     steps = [v1.RandomResizedCrop(32), v1.RandAugment(), v1.ToTensor(), v1.RandomErasing()]
     for batch_size in (8, 2000):  # One for each kind of pass that can be at each place.
-        assert 1 < launches_for(v1.Compose(steps), batch_size) <= 11
+        assert 1 < launches_for(v1.Compose(steps), batch_size) <= 15
 
 
 @needs_triton

@@ -20,7 +20,7 @@ from support.on_gpu import HYBRID, needs_triton
 
 from fastload.fastai import ActivationStats, aug_transforms
 
-pytestmark = [only_our_warnings, pytest.mark.usefixtures("short_trials")]
+pytestmark = only_our_warnings
 
 
 @pytest.mark.parametrize("engine", ["cpu", HYBRID])

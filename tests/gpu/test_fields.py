@@ -20,7 +20,6 @@ from support.tracing import Code, assert_alike, seeded_epoch
 
 from fastload import DataLoader
 
-pytestmark = pytest.mark.usefixtures("short_trials")
 BOUNDS = 255, 1.0
 JOINT = v2.Compose([v2.RandomResizedCrop((24, 32)), v2.RandomHorizontalFlip(), v2.ToImage()])
 

@@ -15,10 +15,11 @@ from torchvision.transforms import v2
 from support import cuda_stub
 from support.common import StockLoader, crop_transform, first
 from support.cuda_stub import control
+from support.on_gpu import HYBRID
 
 from fastload import DataLoader
 
-pytestmark = pytest.mark.filterwarnings("ignore:fastload. Images (that had )?arrived")
+pytestmark = pytest.mark.filterwarnings("ignore:fastload. Images arrived")
 
 
 @pytest.fixture
@@ -155,16 +156,73 @@ def test_a_script_that_never_moves_its_images_works_in_silence(images, stock):
     ],
 )
 @pytest.mark.filterwarnings("ignore:The torch.cuda..DtypeTensor")
-def test_moving_it_gives_a_plain_tensor_without_a_copy(images, move):
-    moved = move(images)
-    assert (type(moved), moved.data_ptr()) == (torch.Tensor, images.data_ptr())
+def test_each_move_gives_a_plain_tensor_of_its_own(images, stock, move):
+    for _ in range(3):
+        moved = move(images)
+        assert (type(moved), moved._base) == (torch.Tensor, None)
+        assert torch.equal(moved.cpu(), stock)
+        moved.zero_()
+    assert torch.equal(images.cpu(), stock)
 
 
-def test_copying_back_to_the_host_is_mentioned_once_at_the_users_line(dataset):
-    with pytest.warns(UserWarning, match="copied back.*device='cpu'") as warning_log:
-        for images, _ in DataLoader(dataset, 2, pin_memory=True, engine="cpu"):
-            images.numpy()
-    assert [notice.filename for notice in warning_log] == [__file__]
+@pytest.mark.parametrize("edit", [lambda x: x[1].mul_(2), lambda x: x.numpy().fill(3)])
+def test_a_move_has_the_values_of_its_moment(images, stock, edit):
+    def script(x):
+        before, copy = x.cuda(), x.clone()
+        edit(x)
+        return [y.cpu() for y in (before, copy.cuda(), x.cuda(), x[1:].cuda())]
+
+    assert all(map(torch.equal, script(images), script(stock)))
+
+
+@pytest.mark.stub
+@pytest.mark.filterwarnings("error")
+def test_a_use_on_the_host_needs_no_copy_back_and_has_torchs_bits(images, stock):
+    def script(x):
+        torch.manual_seed(0)
+        x = v2.functional.gaussian_blur(x + torch.randn_like(x), [3, 3])
+        return x.mean((0, 2, 3)).numpy().tolist(), x.std().item()
+
+    with control.journal() as calls:
+        ours = script(images)
+    assert ours == script(stock)
+    assert not [call for call in calls if call.kind in ("download", "upload")]
+
+
+@pytest.mark.parametrize("engine", ["cpu", "stock", HYBRID])
+def test_batches_that_are_kept_hold_no_device_memory(folder, engine):
+    dataset = ImageFolder(folder, crop_transform(64))
+    loader = DataLoader(dataset, 2, pin_memory=True, engine=engine)
+    loader.explain()
+    before = torch.cuda.memory_allocated()
+    kept = list(loader)
+    assert torch.cuda.memory_allocated() - before <= 1.1 * kept[0][0].nbytes
+    for (ours, _), (theirs, _) in zip(kept, StockLoader(dataset, 2), strict=True):
+        assert torch.equal(ours.cuda().cpu(), theirs)
+
+
+@pytest.mark.stub
+def test_once_a_script_shows_that_it_never_moves_its_images_its_work_stays_on_the_gpu(dataset):
+    model, loader = convolution("cuda"), DataLoader(dataset, 2, pin_memory=True)
+    for _ in range(3):
+        with control.journal() as calls:
+            results = [model(images * 2).cpu() for images, _ in loader]
+    assert not [call for call in calls if call.kind == "pageable-upload"]
+    expected = [convolution()(images * 2) for images, _ in StockLoader(dataset, 2)]
+    torch.testing.assert_close(results, expected, rtol=1e-2, atol=1e-2)
+
+
+def test_a_change_in_place_on_the_gpu_lasts(images, stock):
+    images[:2].sub_(torch.ones(3, 1, 1, device="cuda"))
+    stock[:2] -= 1
+    assert torch.equal(images.cuda().cpu(), stock)
+    np.testing.assert_array_equal(images.numpy(), stock.numpy())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torchscript_takes_it(images, stock):
+    result = torch.jit.script(convolution("cuda"))(images)
+    torch.testing.assert_close(result.cpu(), convolution()(stock), rtol=1e-2, atol=1e-2)
 
 
 def test_a_real_mistake_keeps_torchs_error(images):
@@ -192,7 +250,7 @@ def test_a_subclass_stays_one():
     np.testing.assert_array_equal(image.numpy(), sample.numpy())
 
 
-def test_resident_tensors_are_undecided_too():
+def test_resident_tensors_can_be_used_on_the_host():
     dataset = data.TensorDataset(torch.rand(4, 3, 4, 4), torch.arange(4))
     ((images, labels),) = DataLoader(dataset, 4, resident=True)
     assert images.is_cuda and labels.is_cuda
@@ -246,8 +304,8 @@ def test_torch_compile_takes_it_as_one_graph(dataset, stock, device, options):
 
 
 @pytest.mark.stub
-def test_using_it_on_the_gpu_copies_nothing(images):
+def test_using_it_on_the_gpu_copies_no_pixels(images):
     model = convolution("cuda")
     with control.journal() as calls:
         model(images.flip(3).float().cuda())
-    assert not calls
+    assert not [call for call in calls if call.kind != "upload" or call.amount > 99]

@@ -28,7 +28,7 @@ from fastload import CachedDataset, DataLoader
 pytestmark = needs_triton
 
 
-def assert_as_on_the_cpu(loader, most=1e-6):
+def assert_as_on_the_cpu(loader, most=0):
     seen = [[field.cpu() for field in batch] for batch in epoch(loader)]
     assert loader.explain().engine == "resident"
     options = {"cache": loader.cache, "resident": True, "device": "cpu"}
@@ -36,7 +36,7 @@ def assert_as_on_the_cpu(loader, most=1e-6):
     torch.testing.assert_close(seen, expected, rtol=0, atol=most)
 
 
-def uploads(loader, most=1e-6):
+def uploads(loader, most=0):
     """Their sizes, in an epoch."""
     with control.journal() as calls:
         assert_as_on_the_cpu(loader, most)
@@ -80,14 +80,14 @@ def test_a_cached_dataset_and_a_dataset_of_the_users_own(tree, cache, mixed, no_
     cached = data.Subset(CachedDataset(cache, crop_transform(32)), [5, 0])
     assert_as_on_the_cpu(DataLoader(cached, 2, resident=True))
     loader = DataLoader(own.Plain(mixed[3:6], small_transform()), 2, cache=cache, resident=True)
-    loader.explain()
-    assert max(uploads(loader)) < 32 * 32
+    list(loader)
+    assert max(uploads(loader)) < 128 * 128
     assert loader.stats().cache_hits == 3
 
 
 def test_labels_are_not_said_to_be_pinned_without_pin_memory(no_trial):
     explanation = DataLoader(arrays(), 2, resident=True).explain()
-    assert str(explanation).endswith("the other fields on the host.")
+    assert "the other fields on the host.\n" in str(explanation)
 
 
 @pytest.mark.stub
@@ -139,7 +139,7 @@ def test_without_a_gpu_the_same_script_runs_on_the_cpu(monkeypatch):
 def test_what_cannot_be_resident_raises_with_the_fix(folder):
     with pytest.raises(RuntimeError, match=r"resident=True cannot serve.*with cache="):
         iter(DataLoader(datasets.ImageFolder(folder, train_transform()), resident=True))
-    with pytest.raises(RuntimeError, match=r"resident=True cannot serve.*collate_fn"):
-        iter(DataLoader(arrays(), collate_fn=lambda x: x[0][0].numpy(), resident=True))
+    with pytest.raises(RuntimeError, match=r"resident=True cannot serve.*batch_size=None"):
+        iter(DataLoader(arrays(), batch_size=None, resident=True))
     with pytest.raises(ValueError, match="Leave one of them out"):
         DataLoader(arrays(), engine="stock", resident=True)

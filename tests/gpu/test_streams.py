@@ -21,7 +21,7 @@ from support.on_gpu import (
     run_script,
 )
 from support.private.cli import photo_like
-from support.private.runtime import Cuda, StreamState, upload
+from support.private.runtime import Cuda, upload
 
 from fastload import DataLoader
 
@@ -146,7 +146,7 @@ class TestTheStubShowsAMissingStep:
     def test_waiting_on_the_prefetchers_stream(self, loader, delay_side_streams, monkeypatch):
         delay_side_streams()
         fall_behind()
-        monkeypatch.setattr(StreamState, "before_use", lambda *_: None)
+        monkeypatch.setattr(torch.cuda.Stream, "wait_event", lambda *_: None)
         self.assert_wrong(prefetch(loader(pin_memory=True), torch.cuda.Stream()))
 
 
@@ -222,13 +222,13 @@ def batches_reserved(folder, engine):
 
 @pytest.mark.parametrize("engine", ["cpu", "stock"])
 def test_device_memory_is_bounded_however_far_the_host_runs_ahead(folder, engine):
-    assert batches_reserved(folder, engine) <= 14
+    assert batches_reserved(folder, engine) <= (5 if engine == "cpu" else 7)
 
 
 @pytest.mark.stub
 def test_without_the_limit_on_the_hosts_lead_it_grows(folder, monkeypatch):
     monkeypatch.setattr(upload, "_LONGEST_LEAD", 1000)
-    assert batches_reserved(folder, "cpu") >= 30
+    assert batches_reserved(folder, "stock") >= 30
 
 
 def test_loaders_share_their_streams_and_so_their_memory(folder):

@@ -11,7 +11,6 @@ from support.on_gpu import DECODERS, HYBRID, needs_triton
 
 from fastload import DataLoader, diagnose
 
-pytestmark = pytest.mark.usefixtures("short_trials")
 PHOTOS = 6 if cuda_stub.is_active() else 140
 
 

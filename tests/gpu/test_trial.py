@@ -1,5 +1,6 @@
-"""An engine's first trial runs in a child process, so that no fault of it can end the script."""
+"""What nobody has named is first tried in a child process, so no fault of it can end the script."""
 
+import json
 import os
 import sys
 
@@ -8,104 +9,70 @@ import torch
 from torchvision import datasets
 from torchvision.datasets import ImageFolder
 
-from support.common import crop_transform, epoch, first, small_transform
-from support.on_gpu import (
-    assert_as_stock,
-    assert_close_to_cpu,
-    needs_triton,
-    results_of,
-    run_script,
-)
+from support.common import crop_transform, epoch, first, needs_dali, needs_nvjpeg, small_transform
+from support.on_gpu import assert_close_to_cpu, needs_triton
 from support.pipelines import arrays
-from support.private.engines import child
-from support.private.gpu import dali, nvjpeg
+from support.private.cli import main
+from support.private.engines import auto, background, child, choice
+from support.private.gpu import Graph, dali, nvjpeg
 
 from fastload import DataLoader
 
-pytestmark = [needs_triton, pytest.mark.child]
+pytestmark = [needs_triton, pytest.mark.filterwarnings("ignore:fastload. The loop waited")]
 
 
 @pytest.fixture
 def dataset(folder):
-    return first(ImageFolder(folder, crop_transform()), 2)
+    return first(ImageFolder(folder, crop_transform()), 6)
 
 
 @pytest.fixture
-def only_hybrid(monkeypatch):
-    monkeypatch.setattr(dali, "is_installed", lambda: False)
-    monkeypatch.setattr(nvjpeg, "installed", lambda: None)
+def after_a_trial(monkeypatch):
+    """Gives the explanation of a loader whose loop has waited."""
+
+    def start(*arguments):
+        started = background.BackgroundStart(*arguments)
+        started.thread.join()
+        return started
+
+    def run(dataset, **options):
+        loader = DataLoader(dataset, device="cuda", **options)
+        for _ in range(2):
+            assert_close_to_cpu(epoch(loader), loader, 0)
+        return str(loader.explain())
+
+    for name in ("WINDOW_SECONDS", "WINDOW_BATCHES", "_LEAST_WAIT", "_LEAST_GAIN"):
+        monkeypatch.setattr(auto, name, 0)
+    monkeypatch.setattr(auto, "BackgroundStart", start)
+    return run
 
 
-@pytest.fixture
-def children(monkeypatch):
-    """Has an item for each that was started."""
-    started, usual = [], child.started
-    monkeypatch.setattr(child, "started", lambda x: started.append(1) or usual(x))
-    return started
-
-
-def test_one_child_times_every_engine_and_its_verdict_is_remembered(dataset, children):
-    loaders = [DataLoader(dataset, 2, device="cuda") for _ in range(2)]
-    assert "Measured, in images/s" in str(loaders[0].explain())
-    assert "Measured earlier" in str(loaders[1].explain())
-    assert all(
-        f"{name} " in str(loaders[1].explain()).splitlines()[1] for name in ("hybrid", "cpu")
-    )
-    assert_close_to_cpu(epoch(loaders[1]), loaders[1], 1)
-    assert len(children) == 1
-
-
-def test_the_child_gets_images_from_caches_and_arrays_too(tree, cache, children):
-    cached = first(ImageFolder(tree, small_transform()), 2)
-    loader = DataLoader(cached, 2, device="cuda", engine="hybrid", cache=cache)
-    assert_close_to_cpu(epoch(loader), loader, 0.3)
-    grey = arrays(datasets.MNIST, 2)
-    loader = DataLoader(grey, 2, device="cuda", resident=True)
-    assert_close_to_cpu(epoch(loader), loader, 0.001)
-    assert (loader.explain().engine, len(children)) == ("resident", 2)
+@pytest.mark.child
+def test_the_child_gets_images_from_caches_and_arrays_too(tree, cache, after_a_trial):
+    cached = first(ImageFolder(tree, small_transform()), 6)
+    assert "Engine: hybrid" in after_a_trial(cached, cache=cache)
+    assert "Engine: hybrid" in after_a_trial(arrays(datasets.MNIST, 6))
 
 
 @pytest.mark.stub
-def test_an_illegal_address_costs_one_notice_and_is_remembered(folder, children, monkeypatch):
+@pytest.mark.child
+def test_an_illegal_address_costs_the_script_nothing(dataset, after_a_trial, monkeypatch):
     monkeypatch.setenv("CUDA_STUB_FAULT", "gather")
-    monkeypatch.setattr(dali, "is_installed", lambda: False)
-    dataset = first(ImageFolder(folder, crop_transform()), 2)
-    with pytest.warns(UserWarning, match="Using the cpu engine.*hybrid.*illegal") as warning_log:
-        for _ in range(2):
-            assert_as_stock(epoch(DataLoader(dataset, 2, device="cuda")), dataset, 2)
-    assert (len(warning_log), len(children)) == (1, 1)
-    with pytest.raises(RuntimeError, match=r"engine='hybrid' cannot serve.*illegal.*engine='auto'"):
-        iter(DataLoader(dataset, 2, device="cuda", engine="hybrid"))
+    with monkeypatch.context() as patch:  # This process has read the variable already.
+        patch.setattr(background.Candidates, "start", None)
+        assert "illegal" in after_a_trial(dataset).partition("Not used: hybrid")[2]
 
 
-def test_no_c_compiler_costs_one_notice_that_names_the_fix(
-    dataset, only_hybrid, monkeypatch, tmp_path
-):
+@pytest.mark.child
+def test_a_missing_c_compiler_is_named(dataset, after_a_trial, monkeypatch, tmp_path):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CC", raising=False)
-    with pytest.warns(UserWarning, match="Using the cpu engine.*install gcc") as warning_log:
-        for _ in range(2):
-            assert_as_stock(epoch(DataLoader(dataset, 2, device="cuda")), dataset, 2)
-    assert len(warning_log) == 1
+    assert "install gcc" in after_a_trial(dataset)
 
 
-@pytest.mark.parametrize(
-    ("deed", "cause", "children_after_two"),
-    [
-        ("os.abort()", r"crashed \(Aborted", 1),
-        ("time.sleep(600)", "did not end within", 1),
-        (
-            "os.kill(os.getpid(), 9)",
-            r"crashed \(Killed",
-            2,
-        ),  # As when the machine is out of memory.
-    ],
-)
-def test_a_child_that_dies_or_hangs_blames_its_engine(
-    dataset, only_hybrid, children, monkeypatch, deed, cause, children_after_two
-):
-    """This child only speaks the protocol, so that it starts at once."""
+def child_that(deed, monkeypatch):
+    """It only speaks the protocol, so that it starts at once."""
     program = f"""
 import os, sys, time
 from multiprocessing.connection import Connection
@@ -114,42 +81,87 @@ parent.send("imported"), parent.recv_bytes(), parent.send(None), parent.recv()
 {deed}"""
     monkeypatch.setattr(child, "_PROGRAM", program)
     monkeypatch.delenv("PYTHONPATH", raising=False)  # And without the stub's imports.
-    monkeypatch.setattr(child, "PATIENCE_SECONDS", 3)
-    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
-    with pytest.warns(
-        UserWarning, match=f"Using the cpu engine.*hybrid, because its trial {cause}"
-    ):
-        for _ in range(2):
-            assert_as_stock(epoch(DataLoader(dataset, 2, device="cuda")), dataset, 2)
-    assert len(children) == children_after_two
+    monkeypatch.setattr(child, "PATIENCE_SECONDS", 2)
 
 
-def test_with_no_child_and_no_home_auto_risks_nothing(
-    dataset, only_hybrid, short_trials, monkeypatch
+@pytest.mark.child
+@pytest.mark.parametrize(
+    ("deed", "cause"), [("os.abort()", "crashed (Aborted"), ("time.sleep(600)", "did not end")]
+)
+def test_a_child_that_dies_or_hangs_blames_its_engine(
+    dataset, after_a_trial, monkeypatch, deed, cause
 ):
+    child_that(deed, monkeypatch)
+    assert f"Not used: hybrid, because its trial {cause}" in after_a_trial(dataset)
+
+
+@pytest.mark.child
+def test_without_a_child_auto_risks_nothing(dataset, after_a_trial, monkeypatch):
     monkeypatch.setattr(sys, "executable", os.devnull)
-    monkeypatch.setenv("XDG_CACHE_HOME", dataset.samples[0][0])
-    with pytest.warns(
-        UserWarning, match="Using the cpu engine.*cannot be tried safely"
-    ) as warning_log:
-        assert_as_stock(epoch(DataLoader(dataset, 2, device="cuda")), dataset, 2)
-    assert len(warning_log) == 1
+    assert "because no second process can use the GPU" in after_a_trial(dataset)
 
 
-@pytest.mark.stub
-def test_exclusive_process_mode_costs_one_notice(folder, tmp_path):
-    (result,) = results_of("first_contact", folder, CUDA_STUB_EXCLUSIVE=str(tmp_path / "lock"))
-    (notice,) = result["notices"]
-    assert "exclusive-process mode" in notice
-    assert "Measured earlier" in result["explanation"] and "hybrid " in result["explanation"]
-    assert result["difference"] < 0.01
+@needs_dali
+@needs_nvjpeg
+class TestTheSwitchForDecodingOnTheGpu:
+    @pytest.fixture(autouse=True)
+    def untried(self, monkeypatch):
+        monkeypatch.setattr(choice, "_dali_has_run_on", set())
 
+    def engine_of(self, dataset):
+        loader = DataLoader(dataset, 3, engine="gpu")
+        batches = epoch(loader)
+        assert batches[0][0].is_cuda
+        assert_close_to_cpu([[x.cuda() for x in batch] for batch in batches], loader, 1)
+        assert "Exactness: lossy" in str(loader.explain())
+        return loader.explain().engine
 
-@pytest.mark.stub
-def test_in_that_mode_an_engine_that_ends_a_run_is_left_out_of_the_next(folder, tmp_path):
-    faults = {"CUDA_STUB_EXCLUSIVE": str(tmp_path / "lock"), "CUDA_STUB_FAULT": "gather"}
-    assert run_script("first_contact", folder, **faults).returncode
-    (result,) = results_of("first_contact", folder, **faults)
-    (notice,) = result["notices"]
-    assert "nvjpeg, hybrid, because its trial ended an earlier run" in notice
-    assert result["difference"] < 0.01
+    @pytest.mark.child
+    def test_it_takes_dali(self, dataset):
+        assert self.engine_of(dataset) == "dali"
+
+    def test_without_dali_it_takes_nvjpeg_in_silence(self, dataset, monkeypatch):
+        monkeypatch.setattr(dali, "is_installed", lambda: False)
+        assert self.engine_of(dataset) == "nvjpeg"
+
+    def test_a_dali_that_gives_wrong_pixels_is_left_out(self, dataset, monkeypatch):
+        as_images = Graph.as_images
+        monkeypatch.setattr(Graph, "as_images", lambda *arguments: as_images(*arguments).flip(3))
+        with pytest.warns(UserWarning, match="nvJPEG in place of DALI: the self-check"):
+            assert self.engine_of(dataset) == "nvjpeg"
+
+    @pytest.mark.child
+    def test_so_is_one_that_crashes(self, dataset, monkeypatch):
+        child_that("os.kill(os.getpid(), 11)", monkeypatch)
+        with pytest.warns(UserWarning, match=r"its trial crashed \(Segmentation"):
+            assert self.engine_of(dataset) == "nvjpeg"
+
+    def test_without_either_it_names_both_packages(self, dataset, monkeypatch):
+        monkeypatch.setattr(dali, "is_installed", lambda: False)
+        monkeypatch.setattr(nvjpeg, "installed", lambda: None)
+        with pytest.raises(RuntimeError, match=r"engine='gpu' cannot.*nvidia-dali.*torchcodec"):
+            iter(DataLoader(dataset, engine="gpu"))
+
+    def test_on_rocm_it_says_why_not(self, dataset, monkeypatch):
+        monkeypatch.setattr(torch.version, "hip", "6.4")
+        with pytest.raises(RuntimeError, match="ROCm"):
+            iter(DataLoader(dataset, engine="gpu"))
+
+    @pytest.mark.parametrize(
+        ("fastest", "ending"), [("dali", "lossy."), (None, "pin_memory=True)")]
+    )
+    def test_bench_times_every_engine_and_gives_the_line(
+        self, tree, monkeypatch, capsys, fastest, ending
+    ):
+        def speed(loader, device):
+            next(iter(loader))
+            return 2000 if getattr(loader, "engine", "") == fastest else 1000
+
+        monkeypatch.setattr("fastload._tools.cli.contest._images_per_second", speed)
+        sizes = "--images 2 --batch-size 2 --size 16 --epochs 1 --workers 0 --json"
+        assert main(["bench", str(tree), *sizes.split()]) == 0
+        results = json.loads(capsys.readouterr().out)
+        engines = [entry["engine"] for entry in results["entries"]]
+        assert engines == ["stock", "cpu", "hybrid", "nvjpeg", "dali", "cpu"]
+        assert results["line"].endswith(ending)
+        assert ('engine="dali"' in results["line"]) == bool(fastest)

@@ -4,34 +4,16 @@ import gc
 import json
 import os
 import sys
-import warnings
 
 import torch
 from torch.utils import data
 from torchvision.datasets import ImageFolder
 
 from support import cuda_stub
-from support.common import crop_transform, first, images_of
+from support.common import crop_transform, first
 from support.cuda_stub import control
 
 from fastload import DataLoader
-
-
-def first_contact(root):
-    """What a user sees whose script has begun to use the GPU."""
-    torch.ones(1, device="cuda")
-    dataset = first(ImageFolder(root, crop_transform()), 4)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        loaders = [DataLoader(dataset, 2, device="cuda") for _ in range(2)]
-        images = [images_of(loader).cpu() for loader in loaders]
-    expected = images_of(data.DataLoader(dataset))
-    return {
-        "notices": [str(x.message) for x in caught if "fastload" in str(x.message)],
-        "engine": loaders[0].explain().engine,
-        "explanation": str(loaders[1].explain()),
-        "difference": max((x - expected).abs().mean().item() for x in images),
-    }
 
 
 def rank(root):
@@ -72,14 +54,14 @@ def collect(samples):
 
 def fork_over_garbage(root, is_guarded):
     """A worker collects a cycle that holds one of our batches."""
-    from support.private.runtime import upload
+    from support.private.runtime import forking
 
     if is_guarded == "False":
-        upload.forking.keep_in_children = lambda tensor: None
+        forking.keep_in_children = forking.keep_events_in_children = lambda tensor: None
     gc.disable()
     dataset = first(ImageFolder(root, crop_transform()), 4)
     cycle = [next(iter(DataLoader(dataset, 2, pin_memory=True, engine="cpu")))]
-    cycle.append(cycle)
+    cycle += [cycle, cycle[0][0] * torch.ones(1, device="cuda")]
     del cycle
     return len(list(data.DataLoader(dataset, 2, num_workers=1, collate_fn=collect)))
 

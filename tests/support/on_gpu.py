@@ -57,7 +57,8 @@ def assert_close_to_cpu(batches, loader, most):
 
 def assert_as_stock(batches, dataset, batch_size):
     expected = epoch(torch.utils.data.DataLoader(dataset, batch_size))
-    torch.testing.assert_close(batches, expected, check_device=False)
+    batches = [[field.cpu() for field in batch] for batch in batches]
+    torch.testing.assert_close(batches, expected)
 
 
 def run_script(name, *arguments, launcher=(), **environment):

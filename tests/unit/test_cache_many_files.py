@@ -102,7 +102,10 @@ def test_a_fingerprint_outlasts_moving_the_folder_and_no_write(tmp_path):
     before = identity.Original.read(str(tmp_path / "a" / "0")).fingerprint
     files = sorted(map(str, (tmp_path / "a").rename(tmp_path / "b").iterdir()))
     fingerprints, sizes = identity.fingerprints([*files, str(tmp_path), str(tmp_path / "none")])
-    assert [x.tobytes() for x in fingerprints[:9]] == [before, *(_core.fingerprint(x)[0] for x in files[1:])]
+    assert [x.tobytes() for x in fingerprints[:9]] == [
+        before,
+        *(_core.fingerprint(x)[0] for x in files[1:]),
+    ]
     assert (sizes.tolist(), fingerprints[9:].any()) == ([3] * 9 + [-1, -1], False)
     status = os.stat(files[0])
     (tmp_path / "b" / "0").write_text("two")

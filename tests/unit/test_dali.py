@@ -19,7 +19,8 @@ from support.common import (
 )
 from support.pipelines import PIPELINES
 from support.private.capture import compile_transform
-from support.private.gpu import Graph, Runner, dali
+from support.private.engines import FieldSpec, OutputSpec
+from support.private.gpu import Graph, Runner, before_conversion, dali, jpeg
 
 from fastload import DataLoader
 
@@ -64,12 +65,13 @@ def test_each_pipeline_matches_the_cpu_engine(folder, name, through_dali):
 @pytest.mark.parametrize("name", SERVED)
 def test_the_gpu_form_of_each_graph_serialises(name):
     compiled = compile_transform(PIPELINES[name]).compiled
-    pipeline = Graph(compiled, compiled.dtype, False).pipeline(
-        gpu=True, device_id=None, batch_size=4, threads=1
-    )
+    pipeline = Graph(
+        before_conversion(FieldSpec((compiled,), OutputSpec(compiled.dtype, True), None))[0]
+    ).pipeline(gpu=True, device_id=None, batch_size=4, threads=1)
     serialised = pipeline.serialize()
     for words in (b"mixed", b"gpu", b"jpeg_fancy_upsampling", b"CropMirrorNormalize"):
         assert words in serialised
+    assert b"ImageSlice" not in serialised, "nvImageCodec would decode a window on the CPU"
 
 
 def test_real_photos_match_the_cpu_engine(shared_data, tmp_path):
@@ -85,6 +87,15 @@ def test_dtype_and_layout_match_the_cpu_engine(dataset, dtype, channels_last):
 
 def test_batches_may_grow_and_shrink(dataset):
     assert_matches_cpu_engine(dataset, 1, batch_sampler=[[0], range(24), [3, 3], range(9)])
+
+
+def test_the_largest_images_go_to_the_cpu_when_a_batch_has_too_many_pixels(
+    dataset, through_dali, monkeypatch
+):
+    monkeypatch.setattr(jpeg, "MOST_PIXELS", 1)
+    ours, expected = (epoch(DataLoader(dataset, 4, engine=x)) for x in ("dali", "cpu"))
+    torch.testing.assert_close(ours, expected, rtol=0, atol=0)
+    assert not through_dali
 
 
 def test_a_collate_fn_gets_samples_on_the_cpu(dataset):
@@ -120,7 +131,7 @@ def mirror_the_output(monkeypatch):
 def spoil_one_image(monkeypatch):
     def spoiled(*arguments, as_images=Graph.as_images):
         images = as_images(*arguments)
-        images[-1] += 0.1
+        images[-1] += 9
         return images
 
     monkeypatch.setattr(Graph, "as_images", spoiled)

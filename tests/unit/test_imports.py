@@ -17,7 +17,7 @@ MAY_IMPORT = {
     "_compile": BASE,
     "_engines": BASE | {"_device"},
     **dict.fromkeys(["_cache", "_cache.virtual_files"], BELOW_THE_PIPELINE - {"_device"}),
-    "_tracing": BASE | {"_compile", "_cache.virtual_files"},
+    "_tracing": BASE | {"_device", "_compile", "_cache.virtual_files"},
     "_pipeline": PIPELINE,
     **dict.fromkeys(FRAMEWORKS, BASE),
     **dict.fromkeys(PUBLIC, PIPELINE | FRAMEWORKS),

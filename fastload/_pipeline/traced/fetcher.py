@@ -14,13 +14,16 @@ from fastload._ir.errors import naming_its_file
 from fastload._ir.sources import CacheError
 from fastload._pipeline.pending import BatchIndices, Failure
 from fastload._pipeline.traced.batch import TracedBatch
+from fastload._pipeline.traced.requests import render_alone
 from fastload._runtime import patches
 from fastload._tracing import guard, hooks, virtual_file_hooks
 from fastload._tracing.pillow import image
 from fastload._tracing.profile import TraceProfile
-from fastload._tracing.trace import RetrySample, Trace, suspended
+from fastload._tracing.trace import RetrySample, Trace, set_renderer, suspended
 
 Collate = Callable[[Any], Any]
+
+set_renderer(render_alone)
 
 
 class When(enum.Enum):

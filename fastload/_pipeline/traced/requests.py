@@ -18,7 +18,7 @@ from fastload._ir.operations import reads_indices
 from fastload._ir.rendered import Rendered
 from fastload._ir.request import Request
 from fastload._ir.sources import RecordKind, Sources
-from fastload._tracing import trace, virtual_file_hooks
+from fastload._tracing import virtual_file_hooks
 from fastload._tracing.outputs import Output, as_kind, by_value, value_of
 from fastload._tracing.source import ImageSource
 
@@ -102,6 +102,3 @@ def materialize_sample(sample: Any, outputs: Sequence[Output], cache: CacheIndex
             raise result.failures.pop(0)
         images.append(image)
     return placeholders.fill(sample, [value_of(images[x], outputs[x]) for x in by_value(outputs)])
-
-
-trace.set_renderer(render_alone)

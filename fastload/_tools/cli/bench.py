@@ -20,7 +20,7 @@ _LISTED = 5
 
 
 def add_commands(commands: Any) -> None:
-    parser = commands.add_parser("bench", help="compare torch's loader and fastload on a folder")
+    parser = commands.add_parser("bench", help="time torch's loader and fastload's engines")
     add, cores = parser.add_argument, usable_cores()
     add("folder", metavar="DIR", nargs="?", help="a folder of images (default: generated photos)")
     for flag, least, default, text in [
@@ -99,12 +99,14 @@ def _lines(
             continue
         speedup = f"{entry.speedup:.1f}x" if entry.speedup else ""
         numbers = f"{entry.images_per_second:>9,.0f}{speedup:>8}"
-        yield f"{f'{entry.loader} ({how})':<32}{numbers}  {bar(entry.images_per_second / fastest)}"
+        title = entry.loader if entry.loader.endswith(f"={how}") else f"{entry.loader} ({how})"
+        yield f"{title:<32}{numbers}  {bar(entry.images_per_second / fastest)}"
     yield ""
     yield (
         f"The median of {settings.epochs} epochs, after one that reads the files into memory. "
         f"The cache, which is lossy, took {duration(results.cache_seconds)} to build."
     )
+    yield f"Use: {results.line}"
     for file, error in [*results.skipped.items()][:_LISTED]:
         yield f"Skipped {file} ({error})"
     if len(results.skipped) > _LISTED:

@@ -1,4 +1,4 @@
-"""Times torch's loader, fastload and fastload with a cache, on one folder."""
+"""Times torch's loader, each of fastload's engines and a cache, on one folder."""
 
 import statistics
 import time
@@ -12,9 +12,12 @@ from torchvision import datasets, transforms
 
 from fastload._building import build_cache
 from fastload._cache.build import originals
+from fastload._engines.gpu import dali, launcher
+from fastload._engines.gpu.decoders import nvjpeg
 from fastload._loader import DataLoader
 
 STOCK, OURS, CACHED = "torch's loader", "fastload", "fastload with a cache"
+_LEAST_GAIN = 1.1  # For which naming an engine is worth its share of the GPU.
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Results:
     skipped: dict[str, str]
     cache_seconds: float
     entries: list[Entry]
+    line: str  # That makes the loader to use.
 
 
 class _Files(datasets.ImageFolder):  # type: ignore[misc]
@@ -92,9 +96,40 @@ def run(
             persistent_workers=settings.workers > 0,
         ),
         OURS: DataLoader(dataset, **options, device=settings.device),
+        **{
+            _named(x): DataLoader(dataset, **options, device=settings.device, engine=x)
+            for x in _gpu_engines(settings.device)
+        },
         CACHED: DataLoader(dataset, **options, device=settings.device, cache=scratch / "cache"),
     }
-    return Results(len(files), skipped, cache_seconds, _compare(loaders, settings, tell))
+    entries = _compare(loaders, settings, tell)
+    return Results(len(files), skipped, cache_seconds, entries, _line(entries, settings.device))
+
+
+def _named(engine: str) -> str:
+    return f"fastload, engine={engine}"
+
+
+def _gpu_engines(device: str) -> list[str]:
+    """Those that are installed."""
+    if device == "cpu":
+        return []
+    has_kernels = not launcher.obstacle(torch.device(device))
+    installed = {
+        "hybrid": has_kernels,
+        "nvjpeg": has_kernels and nvjpeg.installed(),
+        "dali": dali.is_installed(),
+    }
+    return [name for name, is_there in installed.items() if is_there]
+
+
+def _line(entries: list[Entry], device: str) -> str:
+    speeds = {x.loader: x.images_per_second or 0 for x in entries}
+    best = max(_gpu_engines(device), key=lambda x: speeds[_named(x)], default=None)
+    is_worth_it = best and speeds[_named(best)] > _LEAST_GAIN * speeds[OURS]
+    arguments = ", pin_memory=True" * (device != "cpu") + f', engine="{best}"' * bool(is_worth_it)
+    loss = "  # Slightly lossy." if is_worth_it and best != "hybrid" else ""
+    return f"loader = fastload.DataLoader(dataset, ...{arguments}){loss}"
 
 
 def _compare(

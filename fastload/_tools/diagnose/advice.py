@@ -101,6 +101,17 @@ def _for_cpu(found: Measurements, cause: Cause) -> Iterator[Advice]:
     if dominant and not re.search("Resize|Crop", dominant[0].name):  # For the faster loader.
         yield _costly(*dominant, found.early_steps.get(dominant[0].name))
     yield _faster_loader(setup)
+    if setup.engine in ("cpu", "hybrid") and found.batch.is_on_gpu and _mostly_decodes(found):
+        yield Advice(
+            "Most of the loader's time goes to decoding. The GPU can decode JPEGs, which is "
+            "slightly lossy. `fastload bench` shows what that gains.",
+            _with_option(setup, "engine", "gpu"),
+        )
+
+
+def _mostly_decodes(found: Measurements) -> bool:
+    stages = found.loader.stages
+    return 2 * stages.get("decode", 0) > sum(stages.values())
 
 
 def _costly(spot: Spot, share: float, excess: float | None) -> Advice:

@@ -51,5 +51,5 @@ class HeldBatch:
             lengths.pop() if len(lengths) == 1 else None,
             sum(x.nbytes for x in self.tensors),
             largest.is_cuda,
-            largest.is_pinned(),
+            not largest.is_cuda and largest.is_pinned(),
         )

@@ -1,4 +1,4 @@
-from fastload._device import cuda, upload
+from fastload._device import cuda, forking, upload
 from fastload._device.buffers import BufferPool
 from fastload._device.conversion import conversion_to
 from fastload._device.cuda import Cuda
