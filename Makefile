@@ -18,7 +18,7 @@ STUB := $(wildcard $(addprefix tests/support/cuda_stub/,*.cpp *.h))
 unexport PYTHONDONTWRITEBYTECODE
 GPUS = $(shell nvidia-smi -L 2>/dev/null | grep ^GPU)
 
-.PHONY: install demo test test-gpu gpu-kit gpu-report lint sanitize fuzz bench corpus packaging clean libjpeg
+.PHONY: install demo test test-slow test-gpu gpu-kit gpu-report lint sanitize fuzz bench corpus packaging clean libjpeg
 
 install: $(VENV)/.fastload
 
@@ -26,7 +26,11 @@ demo: install
 	$(BIN)/python -m benchmarks.cpu.demo $(ON_DATA)
 
 test: $(VENV)/.test
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --timeout 300 --numprocesses 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --timeout 300 --numprocesses 2 --dist worksteal -m "not slow"
+
+# Several nodes, and other builds of the core.
+test-slow: $(VENV)/.test
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --timeout 600 --numprocesses 2 -m slow
 
 # On the GPU if there is one, and otherwise on the stub of tests/support/cuda_stub.
 test-gpu: $(VENV)/.test
@@ -94,6 +98,7 @@ $(VENV)/.peers: | install
 	-CC="$(CC) -march=native" $(PIP) --no-deps --upgrade --target $(VENV)/peers/pillow-simd pillow-simd
 	-$(PIP) --no-deps --upgrade --target $(VENV)/peers/ffcv ffcv numba llvmlite \
 	    opencv-python-headless fastargs terminaltables pytorch_pfn_extras assertpy
+	-$(PIP) --no-deps --upgrade --target $(VENV)/peers/litdata litdata tifffile
 	-$(PIP) --no-deps --upgrade --target $(VENV)/peers/released "git+file://$(CURDIR)@$(RELEASED)"
 	touch $@
 

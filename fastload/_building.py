@@ -6,6 +6,7 @@ from typing import Any
 from fastload._cache.build import api, originals
 from fastload._cache.build.report import BuildReport
 from fastload._cache.format import folder
+from fastload._cache.format.location import location_of
 from fastload._cache.format.settings import Settings
 
 _SIZE, _CODEC, _QUALITY = 256, "jpeg", 90
@@ -40,16 +41,18 @@ def build_cache(
         progress: Show a progress bar and the report on stderr.
     """
     settings = Settings.chosen(_SIZE if size is None else size, codec, quality)
-    path = api.cache_path(path)
-    folder.exists(path)  # A wrong destination should not have to wait for a long scan.
+    where = location_of(path)
+    folder.exists(where)  # A wrong destination should not have to wait for a long scan.
     if isinstance(folder_or_dataset, str | os.PathLike):
-        return api.build_listed(originals.scan(folder_or_dataset), path, settings, strict, progress)
+        return api.build_listed(
+            originals.scan(folder_or_dataset), where, settings, strict, progress
+        )
 
     # From here on, torch is needed.
     from fastload._cache.build import datasets
     from fastload._pipeline.scan.building import build_traced
 
     if source := datasets.of_dataset(folder_or_dataset):
-        return api.build_listed(source, path, settings, strict, progress)
+        return api.build_listed(source, where, settings, strict, progress)
     is_chosen = (size, codec, quality) != (None, _CODEC, _QUALITY)
-    return build_traced(folder_or_dataset, path, settings if is_chosen else None, strict, progress)
+    return build_traced(folder_or_dataset, where, settings if is_chosen else None, strict, progress)

@@ -22,8 +22,8 @@ def usable_simd() -> list[str]:
 def simd() -> str:
     """The version that a new Program gets: the one that FASTLOAD_SIMD names, or the fastest."""
 
-def start_jpeg_index(budget: int) -> None:
-    """Gives the process its index, of at most `budget` bytes. Later calls do nothing."""
+def start_jpeg_index(budget: int, file: int) -> None:
+    """Gives the process its index of `budget` bytes, in this file or -1. Later calls do nothing."""
 
 def jpeg_index_usage() -> tuple[int, int, int, int]:
     """The fields of JpegIndexStats."""
@@ -87,6 +87,10 @@ def schedule(
 class Pool:
     def __init__(self, threads: int, memory_budget: int = ...) -> None:
         """Large images wait while those being decoded would take over a quarter of the budget."""
+
+    @staticmethod
+    def for_reading(most: int) -> Pool:
+        """It starts small threads as samples wait for them."""
 
     def reserve(self, size: int) -> None:
         """Waits for some of that memory, for an image that is decoded elsewhere."""
@@ -161,23 +165,50 @@ class ReadJob(_SampleJob):
         self, pool: Pool, request: Request, programs: Sequence[Program], max_pixels: int
     ) -> None: ...
 
-class FileBuffers: ...
+class Latency:
+    """The mean wait for a file. See csrc/read/latency.h."""
+
+    SLOW_SECONDS: float
+    seconds: float
+    is_slow: bool
+    def note(self, seconds: float) -> None: ...
+    def reset(self) -> None: ...
+
+class Readers:
+    """See csrc/read/readers.h."""
+
+    depth: int
+    def __init__(self, decoders: Pool, latency: Latency, least: int, most: int) -> None: ...
+    def close(self) -> None: ...
+
+class FileBuffers:
+    def set_budget(self, size: int) -> None: ...
+    def mean_size(self) -> int: ...
 
 class FileJob:
     """Reads a request's files, and finds their sizes. See csrc/read/file_job.h."""
 
     def __init__(
-        self, pool: Pool | None, request: Request, buffers: FileBuffers | None
+        self, readers: Readers | None, request: Request, buffers: FileBuffers | None
     ) -> None: ...
     def wait(self) -> bool: ...
+    def settles_within(self, seconds: float) -> bool: ...
     def seconds(self) -> float: ...
     def records(self) -> NDArray[np.void]: ...
+    def fingerprints(self) -> NDArray[np.int64]: ...
+
+class OpenJob:
+    """See csrc/read/open_job.h."""
+
+    def __init__(self, pool: Pool, files: list[str]) -> None: ...
+    def has_within(self, index: int, seconds: float) -> bool: ...
+    def take(self, index: int) -> tuple[int, float]: ...
 
 class Mapping:
     is_lost: bool  # The file was cut short under a reader, and only zeros are left.
     address: int
     size: int
-    def __init__(self, path: Any) -> None: ...
+    def __init__(self, path: Any, locks: bool) -> None: ...
 
 class KeyTable:
     """Finds keys among the rows of an array, which it holds. See csrc/base/keys.h."""
@@ -192,9 +223,10 @@ def path_keys(paths: list[str]) -> NDArray[np.uint64]: ...
 def fingerprint(path: str) -> tuple[bytes, int, float]:
     """A file's key, its size, and the seconds that it is unsettled; see fingerprint.h."""
 
-def fingerprints(pool: Pool | None, files: list[str]) -> NDArray[np.int64]:
-    """A row for each, with the fields of that header's Stamp."""
+def fingerprints(pool: Pool | None, files: list[str], run: int = ...) -> NDArray[np.int64]:
+    """A row for each, with that header's Fingerprint. A thread takes `run` files at a time."""
 
+def have_checksums(records: NDArray[np.void]) -> NDArray[np.bool_]: ...
 def read_ahead(pool: Pool, records: NDArray[np.void]) -> None: ...
 def index_tiles(jpeg: bytes, height: int, width: int) -> NDArray[np.uint8]: ...
 

@@ -1,11 +1,11 @@
 #include "jobs/pool.h"
 
-#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <chrono>
 #include <csignal>
+#include <stdexcept>
 
 namespace fastload {
 namespace {
@@ -72,39 +72,89 @@ Job::Access::~Access() {
   if (job_.cancelled_) job_.changed_.notify_all();
 }
 
-Pool::Pool(int threads) {
-  shared_->current.resize(threads);
-  try {
-    for (int i = 0; i < threads; ++i) threads_.emplace_back(serve, shared_, i);
-  } catch (...) {
-    close();
-    throw;
+Pool::Pool(int threads, size_t stack) : stack_(stack) {
+  const std::lock_guard lock(shared_->mutex);
+  while (static_cast<int>(threads_.size()) < threads && start_thread()) {
+  }
+  if (threads && threads_.empty()) throw std::runtime_error("can't start new thread");
+}
+
+int Pool::threads() const {
+  const std::lock_guard lock(shared_->mutex);
+  return static_cast<int>(threads_.size());
+}
+
+bool Pool::start_thread() {
+  threads_.reserve(threads_.size() + 1);
+  shared_->current.resize(threads_.size() + 1);
+  auto start = std::make_unique<Start>(Start{shared_, threads_.size()});
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  if (stack_) pthread_attr_setstacksize(&attributes, stack_);
+  pthread_t thread;
+  const bool has_started = !pthread_create(&thread, &attributes, serve, start.get());
+  pthread_attr_destroy(&attributes);
+  if (!has_started) return false;
+  start.release();
+  threads_.push_back(thread);
+  return true;
+}
+
+void Pool::start_for_waiting_samples() {
+  if (shared_->closed || threads_.size() >= allowed_) return;
+  size_t wanted = 0;
+  for (const auto& job : shared_->current) wanted += job != nullptr;
+  for (const auto& jobs : shared_->waiting) {
+    for (const auto& job : jobs) wanted += job->unstarted();
+  }
+  while (threads_.size() < std::min(wanted, allowed_) && start_thread()) {
   }
 }
 
-void Pool::serve(std::shared_ptr<Shared> shared, int index) {
+void Pool::allow(int threads) {
+  const std::lock_guard lock(shared_->mutex);
+  if (static_cast<size_t>(threads) <= allowed_) return;
+  allowed_ = threads;
+  start_for_waiting_samples();
+}
+
+void* Pool::serve(void* start) {
+  const auto [shared, index] = *std::unique_ptr<Start>(static_cast<Start*>(start));
   become_background_thread();
+  auto& [urgent, others] = shared->waiting;
   std::unique_lock lock(shared->mutex);
   while (true) {
-    shared->has_work.wait(lock, [&] { return shared->closed || !shared->waiting.empty(); });
+    while (!shared->closed && urgent.empty() && others.empty()) shared->has_work.wait(lock);
     if (shared->closed) break;
-    const std::shared_ptr<Job> job = shared->current[index] = shared->waiting.front();
+    auto& jobs = urgent.empty() ? others : urgent;
+    std::shared_ptr<Job> job = shared->current[index] = jobs.front();
     lock.unlock();
     job->work();
     lock.lock();
     shared->current[index].reset();
-    if (!shared->waiting.empty() && shared->waiting.front() == job) shared->waiting.pop_front();
+    if (!jobs.empty() && jobs.front() == job) jobs.pop_front();
+    lock.unlock();
+    job.reset();  // Freeing a job may close files, which takes a round trip.
+    lock.lock();
   }
   ++shared->ended;
   shared->thread_ended.notify_all();
+  return nullptr;
 }
 
-void Pool::submit(std::shared_ptr<Job> job) {
+bool Pool::submit(std::shared_ptr<Job> job, bool urgent) {
   std::unique_lock lock(shared_->mutex);
-  if (shared_->closed) return job->cancel();
-  shared_->waiting.push_back(std::move(job));
+  if (shared_->closed) return job->cancel(), true;
+  const size_t count = job->count();
+  auto& jobs = shared_->waiting[!urgent];
+  jobs.push_back(std::move(job));
+  start_for_waiting_samples();
+  if (threads_.empty()) return jobs.pop_back(), false;
+  const size_t threads = threads_.size();
   lock.unlock();
-  shared_->has_work.notify_all();
+  if (count >= threads) shared_->has_work.notify_all();
+  for (size_t i = 0; count < threads && i <= count; ++i) shared_->has_work.notify_one();
+  return true;
 }
 
 void Pool::close() {
@@ -112,8 +162,10 @@ void Pool::close() {
   if (shared_->closed) return;
   shared_->closed = true;
   std::vector<std::shared_ptr<Job>> jobs = shared_->current;
-  jobs.insert(jobs.end(), shared_->waiting.begin(), shared_->waiting.end());
-  shared_->waiting.clear();
+  for (auto& waiting : shared_->waiting) {
+    jobs.insert(jobs.end(), waiting.begin(), waiting.end());
+    waiting.clear();
+  }
   lock.unlock();
   shared_->has_work.notify_all();
   for (const auto& job : jobs) {
@@ -123,7 +175,8 @@ void Pool::close() {
   const bool all_ended = shared_->thread_ended.wait_for(
       lock, kPatience, [&] { return shared_->ended == threads_.size(); });
   lock.unlock();
-  for (std::thread& thread : threads_) all_ended ? thread.join() : thread.detach();
+  for (const pthread_t thread : threads_)
+    all_ended ? pthread_join(thread, nullptr) : pthread_detach(thread);
 }
 
 }  // namespace fastload

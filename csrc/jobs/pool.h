@@ -1,12 +1,14 @@
 // Threads that work through jobs in order, sample by sample. Nothing here knows of Python.
 #pragma once
 
+#include <pthread.h>
+
+#include <algorithm>
 #include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <memory>
 #include <mutex>
-#include <thread>
 #include <vector>
 
 namespace fastload {
@@ -19,6 +21,7 @@ class Job {
   virtual ~Job() = default;
 
   size_t count() const { return count_; }
+  size_t unstarted() const { return count_ - std::min<size_t>(next_, count_); }
   // Runs samples until none is left to start.
   void work();
   // True once every sample is done, false if the job was cancelled first.
@@ -60,12 +63,19 @@ class Job {
 
 class Pool {
  public:
-  explicit Pool(int threads);
+  static constexpr size_t kSmallStack = 256 << 10;  // For threads that only wait for files.
+
+  // Throws if not even one of the threads can be started. A `stack` of 0 is the usual size.
+  explicit Pool(int threads, size_t stack = 0);
   Pool(const Pool&) = delete;
   ~Pool() { close(); }
 
-  // A closed pool cancels the job.
-  void submit(std::shared_ptr<Job> job);
+  int threads() const;
+  // Lets it start threads, up to so many in all, while samples wait for one.
+  void allow(int threads);
+  // An `urgent` job goes before the others. False if it has no thread to do it. A closed pool
+  // cancels the job.
+  bool submit(std::shared_ptr<Job> job, bool urgent = false);
   // Cancels every unfinished job and joins the threads. One that is stuck on a file is left to end
   // by itself.
   void close();
@@ -74,16 +84,25 @@ class Pool {
   struct Shared {
     std::mutex mutex;
     std::condition_variable has_work, thread_ended;
-    std::deque<std::shared_ptr<Job>> waiting;
-    std::vector<std::shared_ptr<Job>> current;  // By thread.
+    std::deque<std::shared_ptr<Job>> waiting[2];  // The urgent ones come first.
+    std::vector<std::shared_ptr<Job>> current;    // By thread.
     size_t ended = 0;
     bool closed = false;
   };
+  struct Start {
+    std::shared_ptr<Shared> shared;
+    size_t index;
+  };
 
-  static void serve(std::shared_ptr<Shared> shared, int index);
+  static void* serve(void* start);
+  // These two need the lock.
+  bool start_thread();
+  void start_for_waiting_samples();
 
   std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
-  std::vector<std::thread> threads_;
+  std::vector<pthread_t> threads_;
+  const size_t stack_;
+  size_t allowed_ = 0;
 };
 
 }  // namespace fastload

@@ -32,8 +32,8 @@ void StatJob::run(size_t index) noexcept {
   const auto folder_of = [&](size_t i) {
     return std::string_view(paths_[i]).substr(0, paths_[i].rfind('/') + 1);
   };
-  const size_t last = std::min(paths_.size(), (index + 1) * kRun);
-  for (size_t first = index * kRun, end; first < last; first = end) {
+  const size_t last = std::min(paths_.size(), (index + 1) * run_);
+  for (size_t first = index * run_, end; first < last; first = end) {
     const std::string name(folder_of(first));
     for (end = first + 1; end < last && folder_of(end) == name;) ++end;
     const int folder = end - first > 4 ? open(name.c_str(), O_DIRECTORY | O_CLOEXEC) : -1;

@@ -27,18 +27,21 @@ class ReadAheadJob : public Job {
 
 class StatJob : public Job {
  public:
-  explicit StatJob(std::vector<std::string> paths)
-      : Job((paths.size() + kRun - 1) / kRun),
+  // Files at a time on a local disk, where neighbours share the walk to their folder.
+  static constexpr size_t kRun = 32;
+
+  explicit StatJob(std::vector<std::string> paths, size_t run = kRun)
+      : Job((paths.size() + run - 1) / run),
+        run_(run),
         paths_(std::move(paths)),
         fingerprints_(paths_.size()) {}
   // After wait().
   const std::vector<Fingerprint>& fingerprints() const { return fingerprints_; }
 
  private:
-  // Files at a time. Neighbours share the walk to their folder.
-  static constexpr size_t kRun = 32;
   void run(size_t index) noexcept override;
 
+  const size_t run_;
   std::vector<std::string> paths_;
   std::vector<Fingerprint> fingerprints_;
 };

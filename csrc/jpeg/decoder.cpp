@@ -35,7 +35,7 @@ bool JpegDecoder::open(Bytes file, const JpegHeader& header) {
 bool JpegDecoder::find_entry_points(JpegIndex* index) {
   if (!find_restarts(*header_, data_, points_)) return false;
   if (has_short_intervals(*header_, data_)) return true;
-  const Fingerprint file = index ? Fingerprint::of(file_) : Fingerprint{};
+  const ContentsKey file = index ? ContentsKey::of(file_) : ContentsKey{};
   if (index && index->find(file, points_)) {
     return !points_.empty() && points_.back().mcu == header_->mcus().area();
   }

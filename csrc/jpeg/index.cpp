@@ -51,7 +51,7 @@ bool pack_all(const EntryPoints& points, std::vector<uint64_t>& words) {
 
 }  // namespace
 
-Fingerprint Fingerprint::of(Bytes file) {
+ContentsKey ContentsKey::of(Bytes file) {
   uint64_t chains[4] = {kSalts[0], kSalts[1], kSalts[2], kSalts[3]}, words[8];
   const auto absorb = [&] {
     for (int i = 0; i < 4; ++i) {
@@ -76,22 +76,24 @@ struct JpegIndex::Counters {
 
 // Its packed points follow it. Nodes are named by their first word, and 0 names none.
 struct JpegIndex::Node {
-  Fingerprint file;
+  ContentsKey file;
   uint32_t next, count;
 };
 
 std::atomic<JpegIndex*> JpegIndex::current{nullptr};
 
-JpegIndex::JpegIndex(size_t budget) {
+JpegIndex::JpegIndex(size_t budget, int file) {
   const size_t capacity = std::min<size_t>(budget / 8, UINT32_MAX);
   // A bucket for each 2 kB, which is about the index of one ordinary photo.
   const size_t buckets = capacity / 256 + 1, used = sizeof(Counters) / 8 + buckets / 2 + 1;
   if (capacity < used) return;
   void* memory = mmap(nullptr, 8 * capacity, PROT_READ | PROT_WRITE,
-                      MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+                      MAP_SHARED | MAP_NORESERVE | (file < 0 ? MAP_ANONYMOUS : 0), file, 0);
   if (memory == MAP_FAILED) return;
   words_ = static_cast<uint64_t*>(memory);
-  counters_ = new (memory) Counters{{used}, {0}, {0}};
+  counters_ = static_cast<Counters*>(memory);
+  uint64_t untouched = 0;
+  counters_->words.compare_exchange_strong(untouched, used);
   capacity_ = capacity;
   buckets_ = buckets;
 }
@@ -100,12 +102,12 @@ JpegIndex::~JpegIndex() {
   if (words_) munmap(words_, 8 * capacity_);
 }
 
-std::atomic<uint32_t>& JpegIndex::bucket(const Fingerprint& file) const {
+std::atomic<uint32_t>& JpegIndex::bucket(const ContentsKey& file) const {
   static_assert(std::atomic<uint64_t>::is_always_lock_free, "processes share these");
   return reinterpret_cast<std::atomic<uint32_t>*>(counters_ + 1)[file.hash % buckets_];
 }
 
-bool JpegIndex::find(const Fingerprint& file, EntryPoints& points) const {
+bool JpegIndex::find(const ContentsKey& file, EntryPoints& points) const {
   for (uint32_t at = words_ ? bucket(file).load() : 0; at;) {
     const Node* node = reinterpret_cast<const Node*>(words_ + at);
     at = node->next;
@@ -119,7 +121,7 @@ bool JpegIndex::find(const Fingerprint& file, EntryPoints& points) const {
   return false;
 }
 
-void JpegIndex::add(const Fingerprint& file, const EntryPoints& points) {
+void JpegIndex::add(const ContentsKey& file, const EntryPoints& points) {
   std::vector<uint64_t> packed;
   packed.reserve(points.size());
   if (!words_ || !pack_all(points, packed)) return;

@@ -9,12 +9,12 @@ namespace fastload {
 
 // A file is known by its contents. A path, a size and a time can all stay the same through a
 // change, and a file that is in memory has none of them.
-struct Fingerprint {
+struct ContentsKey {
   uint64_t hash, size;
-  static Fingerprint of(Bytes file);
+  static ContentsKey of(Bytes file);
 };
 
-// The memory is shared with the processes that fork from this one, so workers fill one index and it
+// The memory is shared with other processes, so ranks and workers fill one index and it
 // outlives them. It only grows, and takes no lock that a fork or a killed worker could leave held.
 // Nothing is evicted: an epoch reads every file once, so the newest are no likelier to be next.
 class JpegIndex {
@@ -25,14 +25,15 @@ class JpegIndex {
   };
 
   // Takes pages only as it fills them. If the system refuses the addresses, the budget is 0.
-  explicit JpegIndex(size_t budget);
+  // `file` is a descriptor of `budget` bytes, which are zeros or another process's index, or -1.
+  explicit JpegIndex(size_t budget, int file = -1);
   JpegIndex(const JpegIndex&) = delete;
   ~JpegIndex();
 
   // `points` come back empty for a file that was added with none, as one that is not decodable.
-  bool find(const Fingerprint& file, EntryPoints& points) const;
+  bool find(const ContentsKey& file, EntryPoints& points) const;
   // Keeps about one point for every 512 bytes of the file, in 8 bytes.
-  void add(const Fingerprint& file, const EntryPoints& points);
+  void add(const ContentsKey& file, const EntryPoints& points);
   Usage usage() const;
 
   // The one that this process uses, or null. It must never be destroyed.
@@ -41,7 +42,7 @@ class JpegIndex {
  private:
   struct Counters;
   struct Node;
-  std::atomic<uint32_t>& bucket(const Fingerprint& file) const;
+  std::atomic<uint32_t>& bucket(const ContentsKey& file) const;
 
   uint64_t* words_ = nullptr;  // The counters, the buckets, and then nodes end to end.
   Counters* counters_ = nullptr;

@@ -55,6 +55,7 @@ void bind_programs(py::module_& module);
 void bind_draws(py::module_& module);
 void bind_decoding(py::module_& module);
 void bind_jobs(py::module_& module);
+void bind_reading(py::module_& module);
 void bind_schedule(py::module_& module);
 void bind_tracing(py::module_& module);
 void bind_calls(py::module_& module);

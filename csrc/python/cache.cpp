@@ -1,8 +1,10 @@
 // The keys by which the cache knows things. An array of them is uint64, and has two columns.
 #include <cstring>
 
+#include "base/checksum.h"
 #include "python/bindings.h"
 #include "source/fingerprint.h"
+#include "source/record.h"
 
 namespace fastload {
 namespace {
@@ -50,6 +52,17 @@ py::tuple fingerprint(const py::object& file) {
   return py::make_tuple(as_bytes(found.key), found.bytes, found.unsettled / 1e9);
 }
 
+Array<bool> have_checksums(const Array<Record>& records) {
+  Array<bool> result(records.size());
+  const Record* record = records.data();
+  bool* out = result.mutable_data();
+  const size_t count = records.size();
+  without_gil([&] {
+    for (size_t i = 0; i < count; ++i) out[i] = crc32(record[i].bytes()) == record[i].checksum;
+  });
+  return result;
+}
+
 }  // namespace
 
 void bind_cache(py::module_& module) {
@@ -59,6 +72,7 @@ void bind_cache(py::module_& module) {
       .def("get", &TableHandle::get);
   module.def("path_keys", &path_keys);
   module.def("fingerprint", &fingerprint);
+  module.def("have_checksums", &have_checksums);
 }
 
 }  // namespace fastload

@@ -14,8 +14,8 @@ void bind_decoding(py::module_& module) {
     for (const Kernels* kernels : usable_kernels()) names.push_back(kernels->name);
     return names;
   });
-  module.def("start_jpeg_index", [](size_t budget) {
-    if (!JpegIndex::current) JpegIndex::current = new JpegIndex(budget);
+  module.def("start_jpeg_index", [](size_t budget, int file) {
+    if (!JpegIndex::current) JpegIndex::current = new JpegIndex(budget, file);
   });
   module.def("jpeg_index_usage", [] {
     const JpegIndex* index = JpegIndex::current;

@@ -1,5 +1,4 @@
-// The pool and its jobs. The pool's threads never see a Python object: a handle owns those, and
-// cancels its job before it lets them go.
+// The pool and its jobs. The pool's threads never see a Python object.
 #include "jobs/jobs.h"
 
 #include <unordered_map>
@@ -8,101 +7,15 @@
 #include "jobs/storage.h"
 #include "jobs/window_job.h"
 #include "jpeg/tiles.h"
-#include "python/bindings.h"
-#include "read/file_job.h"
+#include "python/handles.h"
 #include "source/mapping.h"
 
 namespace fastload {
 namespace {
 
-struct PoolHandle : ProcessOwned<Pool> {
-  PoolHandle(int threads, int64_t room)
-      : ProcessOwned(std::make_shared<Pool>(threads)), gate(std::make_shared<MemoryGate>(room)) {}
-
-  ProcessOwned<MemoryGate> gate;
-};
-
-template <typename T>
-class JobHandle : public ProcessOwned<T> {
- public:
-  // Without a pool, the job is done on this thread.
-  JobHandle(PoolHandle* pool, std::shared_ptr<T> job, py::object borrowed = {})
-      : ProcessOwned<T>(job), borrowed_(std::move(borrowed)) {
-    if (pool) {
-      pool->get()->submit(std::move(job));
-    } else {
-      without_gil([&] { job->work(); });
-    }
-  }
-  ~JobHandle() {
-    if (!this->inherited()) this->get()->cancel();
-  }
-
-  // Letting go of the GIL may mean waiting to get it back, so a finished job does not.
-  bool settles_within(double seconds) {
-    bool settled = this->get()->settles_within(0);
-    if (!settled) without_gil([&] { settled = this->get()->settles_within(seconds); });
-    return settled;
-  }
-
-  bool wait() {
-    if (!this->get()->settles_within(0)) without_gil([&] { this->get()->wait(); });
-    return this->get()->wait();
-  }
-
- private:
-  py::object borrowed_;
-};
-
 using RenderHandle = JobHandle<RenderJob>;
 using WindowHandle = JobHandle<WindowJob>;
-using FileHandle = JobHandle<FileJob>;
 using ReadHandle = JobHandle<ReadJob>;
-using Programs = std::vector<std::shared_ptr<Program>>;
-
-Work work_of(const py::object& batch, const Programs& programs, int64_t max_pixels,
-             const PoolHandle* pool) {
-  const py::object store = batch.attr("sources");
-  const std::string folder = path_of(store.attr("folder"));
-  const auto own_parts = field<std::optional<Array<int32_t>>>(batch, "parts");
-  const auto steps = field<std::optional<py::list>>(batch, "steps");
-  const auto files = field<py::list>(store, "files");
-  const auto parts = field<Array<int32_t>>(store, "parts");
-  const auto records = field<std::optional<Array<Record>>>(store, "records");
-  const auto rows = field<Array<int64_t>>(batch, "rows");
-  const auto params = field<std::optional<py::list>>(batch, "params");
-  Work work{{programs.begin(), programs.end()},
-            std::vector<Sample>(rows.size()),
-            max_pixels,
-            pool ? pool->gate.get() : nullptr};
-  // The rows are scattered over a large table, so their cache misses are made to overlap.
-  for (py::ssize_t i = 0; records && i < rows.size(); ++i) {
-    __builtin_prefetch(records->data(rows.at(i)));
-  }
-  for (py::ssize_t i = 0; i < rows.size(); ++i) {
-    Sample& sample = work.samples[i];
-    const int64_t row = rows.at(i);
-    if (records) sample.record = records->at(row);
-    if (sample.record.kind == kFile) sample.path = path_of(files[row]);
-    if (!folder.empty() && !sample.path.empty() && sample.path[0] != '/') {
-      sample.path = folder + '/' + sample.path;
-    }
-    if (programs.empty()) continue;
-    const int part = programs.size() == 1 ? 0 : own_parts ? own_parts->at(i) : parts.at(row);
-    sample.program = programs.at(part).get();
-    if (steps) sample.steps = operations_of((*steps)[i]);
-    if (params) sample.params = bytes_of((*params)[i]);
-  }
-  if (!batch.attr("fields").is_none()) {
-    std::unordered_map<int64_t, size_t> lasts;
-    for (py::ssize_t i = 0; i < rows.size(); ++i) {
-      const auto [last, is_first] = lasts.emplace(rows.at(i), i);
-      work.samples[i].follows = !is_first;
-      if (!is_first) work.samples[std::exchange(last->second, i)].next = i;
-    }
-  }
-  return work;
-}
 
 Batch equal_places(py::array out, size_t count) {
   if (!(out.flags() & py::array::c_style)) throw py::value_error("out must be contiguous");
@@ -234,34 +147,63 @@ py::class_<Handle> bind_decoding_job(py::module_& module, const char* name) {
       .def("render_pixels", &render_pixels<Handle>);
 }
 
-std::unique_ptr<FileHandle> start_files(PoolHandle* pool, const py::object& request,
-                                        std::shared_ptr<FileBuffers> buffers) {
-  std::vector<FileJob::File> files;
-  for (Sample& sample : work_of(request, {}, 0, pool).samples) {
-    files.push_back({sample.record, std::move(sample.path)});
-  }
-  auto job = std::make_shared<FileJob>(std::move(files), std::move(buffers));
-  return std::make_unique<FileHandle>(pool, std::move(job), request);
-}
-
-Array<int64_t> fingerprints(PoolHandle* pool, const py::list& files) {
-  std::vector<std::string> paths;
-  paths.reserve(files.size());
-  for (const py::handle file : files) __builtin_prefetch(file.ptr());
-  for (const py::handle file : files) paths.push_back(path_of(file));
-  JobHandle<StatJob> job(pool, std::make_shared<StatJob>(std::move(paths)));
-  if (!job.wait()) throw std::runtime_error("the pool is closed");
-  return Array<int64_t>({files.size(), sizeof(Fingerprint) / sizeof(int64_t)},
-                        reinterpret_cast<const int64_t*>(job.get()->fingerprints().data()));
-}
-
 }  // namespace
+
+Work work_of(const py::object& batch, const Programs& programs, int64_t max_pixels,
+             const PoolHandle* pool) {
+  const py::object store = batch.attr("sources");
+  const std::string folder = path_of(store.attr("folder"));
+  const auto own_parts = field<std::optional<Array<int32_t>>>(batch, "parts");
+  const auto steps = field<std::optional<py::list>>(batch, "steps");
+  const auto files = field<py::list>(store, "files");
+  const auto parts = field<Array<int32_t>>(store, "parts");
+  const auto records = field<std::optional<Array<Record>>>(store, "records");
+  const auto rows = field<Array<int64_t>>(batch, "rows");
+  const auto params = field<std::optional<py::list>>(batch, "params");
+  Work work{{programs.begin(), programs.end()},
+            std::vector<Sample>(rows.size()),
+            max_pixels,
+            pool ? pool->gate.get() : nullptr};
+  // The rows are scattered over a large table, so their cache misses are made to overlap.
+  for (py::ssize_t i = 0; records && i < rows.size(); ++i) {
+    __builtin_prefetch(records->data(rows.at(i)));
+  }
+  for (py::ssize_t i = 0; i < rows.size(); ++i) {
+    Sample& sample = work.samples[i];
+    const int64_t row = rows.at(i);
+    if (records) sample.record = records->at(row);
+    if (sample.record.kind == kFile) sample.path = path_of(files[row]);
+    if (!folder.empty() && !sample.path.empty() && sample.path[0] != '/') {
+      sample.path = folder + '/' + sample.path;
+    }
+    if (programs.empty()) continue;
+    const int part = programs.size() == 1 ? 0 : own_parts ? own_parts->at(i) : parts.at(row);
+    sample.program = programs.at(part).get();
+    if (steps) sample.steps = operations_of((*steps)[i]);
+    if (params) sample.params = bytes_of((*params)[i]);
+  }
+  if (!batch.attr("fields").is_none()) {
+    std::unordered_map<int64_t, size_t> lasts;
+    for (py::ssize_t i = 0; i < rows.size(); ++i) {
+      const auto [last, is_first] = lasts.emplace(rows.at(i), i);
+      work.samples[i].follows = !is_first;
+      if (!is_first) work.samples[std::exchange(last->second, i)].next = i;
+    }
+  }
+  return work;
+}
 
 void bind_jobs(py::module_& module) {
   PYBIND11_NUMPY_DTYPE(Record, address, length, checksum, original_size, size, strides, kind);
   module.attr("RECORD") = py::dtype::of<Record>();
   py::class_<PoolHandle>(module, "Pool")
       .def(py::init<int, int64_t>(), py::arg("threads"), py::arg("memory_budget") = INT64_MAX / 2)
+      .def_static("for_reading",
+                  [](int most) {
+                    auto pool = std::make_unique<PoolHandle>(1, INT64_MAX / 2, Pool::kSmallStack);
+                    pool->get()->allow(most);
+                    return pool;
+                  })
       .def("reserve", [](PoolHandle& pool,
                          int64_t bytes) { without_gil([&] { pool.gate.get()->enter(bytes); }); })
       .def("release", [](PoolHandle& pool, int64_t bytes) { pool.gate.get()->leave(bytes); })
@@ -281,14 +223,6 @@ void bind_jobs(py::module_& module) {
         return std::make_unique<ReadHandle>(&pool, std::move(job), work);
       }));
 
-  py::class_<FileBuffers, std::shared_ptr<FileBuffers>>(module, "FileBuffers").def(py::init());
-  py::class_<FileHandle>(module, "FileJob")
-      .def(py::init(&start_files))
-      .def("wait", &FileHandle::wait)
-      .def("seconds", [](FileHandle& handle) { return handle.get()->seconds(); })
-      .def("records", [](FileHandle& handle) { return as_array(handle.get()->records()); });
-
-  module.def("fingerprints", &fingerprints);
   module.def("read_ahead", [](PoolHandle& pool, const Array<Record>& records) {
     const std::vector<Record> copy(records.data(), records.data() + records.size());
     pool.get()->submit(std::make_shared<ReadAheadJob>(copy));
@@ -301,7 +235,9 @@ void bind_jobs(py::module_& module) {
     }
   });
   py::class_<Mapping>(module, "Mapping")
-      .def(py::init([](py::handle path) { return std::make_unique<Mapping>(path_of(path)); }))
+      .def(py::init([](py::handle path, bool locks) {
+        return std::make_unique<Mapping>(path_of(path), locks);
+      }))
       .def_property_readonly(
           "address",
           [](const Mapping& map) { return reinterpret_cast<uint64_t>(map.bytes().data); })

@@ -1,14 +1,10 @@
 #include "read/file_job.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 
 #include "base/stopwatch.h"
 #include "jobs/peek.h"
+#include "read/descriptor.h"
 
 namespace fastload {
 namespace {
@@ -35,36 +31,6 @@ ReadAt reading(Bytes file) {
   };
 }
 
-class Descriptor {
- public:
-  // Opening a pipe must not wait for a writer.
-  explicit Descriptor(const std::string& path)
-      : number_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {}
-  Descriptor(const Descriptor&) = delete;
-  ~Descriptor() {
-    if (number_ >= 0) close(number_);
-  }
-
-  // 0 for whatever is not a regular file.
-  size_t size() const {
-    struct stat status;
-    return !fstat(number_, &status) && S_ISREG(status.st_mode) ? status.st_size : 0;
-  }
-
-  size_t read(uint64_t offset, size_t count, uint8_t* out) const {
-    size_t done = 0;
-    while (done < count) {
-      const ssize_t got = pread(number_, out + done, count - done, offset + done);
-      if (got <= 0 && !(got && errno == EINTR)) break;
-      done += std::max<ssize_t>(got, 0);
-    }
-    return done;
-  }
-
- private:
-  int number_;
-};
-
 }  // namespace
 
 int FileBuffers::class_of(size_t size) {
@@ -74,18 +40,33 @@ int FileBuffers::class_of(size_t size) {
 }
 
 FileBuffers::Buffer FileBuffers::take(size_t size) {
+  total_ += size;
+  ++count_;
   const int number = class_of(size);
-  if (const std::lock_guard lock(mutex_); !idle_[number].empty()) {
-    Buffer buffer = std::move(idle_[number].back());
-    idle_[number].pop_back();
-    return buffer;
+  const size_t capacity = size_t{1} << (kFewestBits + number);
+  {
+    const std::lock_guard lock(mutex_);
+    if (number >= kClasses || lent_ + size > budget_) return nullptr;
+    lent_ += size;
+    if (!idle_[number].empty()) {
+      Buffer buffer = std::move(idle_[number].back());
+      idle_[number].pop_back();
+      idle_bytes_ -= capacity;
+      return buffer;
+    }
   }
-  return Buffer(new uint8_t[size_t{1} << (kFewestBits + number)]);
+  Buffer buffer(new (std::nothrow) uint8_t[capacity]);
+  if (!buffer) give_back(nullptr, size);
+  return buffer;
 }
 
 void FileBuffers::give_back(Buffer buffer, size_t size) {
+  const size_t capacity = size_t{1} << (kFewestBits + class_of(size));
   const std::lock_guard lock(mutex_);
+  lent_ -= size;
+  if (!buffer || lent_ + idle_bytes_ + capacity > budget_) return;
   idle_[class_of(size)].push_back(std::move(buffer));
+  idle_bytes_ += capacity;
 }
 
 FileJob::~FileJob() {
@@ -100,6 +81,12 @@ std::vector<Record> FileJob::records() const {
   return records;
 }
 
+std::vector<Fingerprint> FileJob::fingerprints() const {
+  std::vector<Fingerprint> found;
+  for (const File& file : files_) found.push_back(file.fingerprint);
+  return found;
+}
+
 double FileJob::seconds() const {
   double total = 0;
   for (const File& file : files_) total += file.seconds;
@@ -111,8 +98,11 @@ void FileJob::run(size_t index) noexcept {
   Stopwatch watch;
   try {
     if (file.record.kind == kFile) {
+      WaitTimer timer;
       read(file);
-    } else if (file.record.kind == kEncoded) {
+      const float waited = timer.waited(file.contents ? file.size : 0);
+      if (const auto readers = readers_.lock()) readers->note(waited);
+    } else if (file.record.kind == kEncoded && !file.record.original().area()) {
       const Access access(*this);
       if (access) note_size(reading(file.record.bytes()), file.record.length, file.record);
     }
@@ -125,15 +115,15 @@ void FileJob::run(size_t index) noexcept {
 void FileJob::read(File& file) {
   const Descriptor descriptor(file.path);
   Record& record = file.record = {};
+  file.fingerprint = fingerprint_of(file.path, descriptor.status());
   if (!(file.size = descriptor.size())) return;
-  if (file.size > FileBuffers::kLargest || !buffers_) {
+  if (!buffers_ || !(file.contents = buffers_->take(file.size))) {
     const auto read = [&](auto... arguments) { return descriptor.read(arguments...); };
     return note_size(read, file.size, record);
   }
-  file.contents = buffers_->take(file.size);
   const Bytes contents{file.contents.get(), descriptor.read(0, file.size, file.contents.get())};
   note_size(reading(contents), contents.size, record);
-  if (!record.size[0] || contents.size < file.size) return;
+  if (contents.size < file.size) return;
   record.kind = kEncoded;
   record.address = reinterpret_cast<uint64_t>(contents.data);
   record.length = contents.size;

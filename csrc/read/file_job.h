@@ -4,6 +4,8 @@
 #include <string>
 
 #include "jobs/pool.h"
+#include "read/readers.h"
+#include "source/fingerprint.h"
 #include "source/record.h"
 
 namespace fastload {
@@ -11,20 +13,22 @@ namespace fastload {
 // Memory that the files of one batch after another reuse. Fresh pages cost more than the reading.
 class FileBuffers {
  public:
-  // A larger file is left where it is. A few batches of them would take gigabytes, and opening one
-  // a second time costs little beside reading it.
-  static constexpr size_t kLargest = size_t{1} << 20;
-
   using Buffer = std::unique_ptr<uint8_t[]>;
+
+  // Null if the files that are held already leave no room. Such a file is left where it is.
   Buffer take(size_t size);
   void give_back(Buffer buffer, size_t size);
+  void set_budget(size_t bytes) { budget_ = bytes; }
+  size_t mean_size() const { return total_ / std::max<size_t>(count_, 1); }
 
  private:
-  static constexpr int kFewestBits = 12, kClasses = 9;  // Powers of two, up to kLargest.
+  static constexpr int kFewestBits = 12, kClasses = 15;  // Powers of two, up to 64 MB.
   static int class_of(size_t size);
 
   std::mutex mutex_;
   std::vector<Buffer> idle_[kClasses];
+  size_t lent_ = 0, idle_bytes_ = 0;
+  std::atomic<size_t> budget_{0}, total_{0}, count_{0};
 };
 
 class FileJob : public Job {
@@ -35,15 +39,22 @@ class FileJob : public Job {
     FileBuffers::Buffer contents{};
     size_t size = 0;
     float seconds = 0;
+    Fingerprint fingerprint{};
   };
 
-  FileJob(std::vector<File> files, std::shared_ptr<FileBuffers> buffers)
-      : Job(files.size()), files_(std::move(files)), buffers_(std::move(buffers)) {}
+  // Without `buffers` it reads only the headers. `readers` learn how long each file took.
+  FileJob(std::vector<File> files, std::shared_ptr<FileBuffers> buffers,
+          std::weak_ptr<Readers> readers)
+      : Job(files.size()),
+        files_(std::move(files)),
+        buffers_(std::move(buffers)),
+        readers_(std::move(readers)) {}
   ~FileJob() override;
 
-  // These two are for after wait(). A plain JPEG or PNG has its size, and points to contents that
-  // last as long as the job, if it is not too large. Any other file has the size 0.
+  // These are for after wait(). A record points to contents that last as long as the job, if there
+  // was room for them. It has a size if the file is a plain JPEG or a PNG.
   std::vector<Record> records() const;
+  std::vector<Fingerprint> fingerprints() const;
   double seconds() const;
 
  private:
@@ -52,6 +63,7 @@ class FileJob : public Job {
 
   std::vector<File> files_;
   std::shared_ptr<FileBuffers> buffers_;
+  std::weak_ptr<Readers> readers_;
 };
 
 }  // namespace fastload

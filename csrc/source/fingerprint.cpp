@@ -30,7 +30,12 @@ Fingerprint fingerprint_of(const std::string& path, int folder) {
   const char* name = path.c_str() + (path.rfind('/') + 1);
   struct stat status;
   if (fstatat(folder, folder == AT_FDCWD ? path.c_str() : name, &status, 0)) return {};
+  return fingerprint_of(path, status);
+}
+
+Fingerprint fingerprint_of(const std::string& path, const struct stat& status) {
   if (!S_ISREG(status.st_mode)) return {};
+  const char* name = path.c_str() + (path.rfind('/') + 1);
 #ifdef __APPLE__
   const timespec modified = status.st_mtimespec, changed = status.st_ctimespec;
 #else

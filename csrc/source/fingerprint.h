@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <string>
 
@@ -21,5 +22,6 @@ struct Fingerprint {
 
 // `folder` is a descriptor of the one that holds the file, which saves walking the path.
 Fingerprint fingerprint_of(const std::string& path, int folder = AT_FDCWD);
+Fingerprint fingerprint_of(const std::string& path, const struct stat& status);
 
 }  // namespace fastload

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -68,11 +69,12 @@ void Mapping::guard() {
   sigaction(SIGBUS, &action, nullptr);
 }
 
-Mapping::Mapping(const std::string& path) {
+Mapping::Mapping(const std::string& path, bool locks) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   struct stat status;
   void* memory = MAP_FAILED;
   if (descriptor >= 0 && !fstat(descriptor, &status)) {
+    if (locks) flock(descriptor, LOCK_SH);
     memory = mmap(nullptr, status.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
   }
   const int error = errno;

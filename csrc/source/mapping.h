@@ -13,8 +13,8 @@ namespace fastload {
 // whole mapping then turns into zeros, which fail their records' checksums.
 class Mapping {
  public:
-  // Throws std::system_error.
-  explicit Mapping(const std::string& path);
+  // With `locks`, the file has a shared flock() while it is mapped. Throws std::system_error.
+  explicit Mapping(const std::string& path, bool locks = false);
   Mapping(const Mapping&) = delete;
   ~Mapping();
   Bytes bytes() const;

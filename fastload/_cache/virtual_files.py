@@ -5,13 +5,13 @@ import io
 import os
 import struct
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
 from fastload._cache.format import container, folder, manifest, names
 from fastload._cache.format.catalog import Catalog
+from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import Extent, File, Manifest
 from fastload._cache.format.settings import FILES, PIXELS, Settings
 from fastload._cache.format.shards import Traits, record_settings
@@ -27,7 +27,7 @@ _LARGEST_JPEG_SIDE = 65500
 class VirtualFile:
     """It has the original's size, mode and EXIF orientation, and the best pixels there are."""
 
-    cache: Path
+    cache: Location
     name: str  # The original's path.
     digest: bytes
     settings: Settings
@@ -99,7 +99,7 @@ def _jpeg_header(mode: str, orientation: int) -> tuple[bytes, bytes]:
 class VirtualFiles:
     """Finds them by path. It reads nothing until a file is found to be gone."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Location) -> None:
         self.path = path
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -18,6 +18,7 @@ from fastload._pipeline.traced.builder import NoGain, TracedDatasets
 from fastload._runtime import memory
 from fastload._runtime.cores import default_threads
 from fastload._runtime.installation import option
+from fastload._runtime.storage import Storage
 from fastload._runtime.warning_log import WarningLog
 
 
@@ -30,7 +31,8 @@ class PipelineBuilder:
         buffers = BufferPool()
         choices = Choices(buffers)
         self._known = KnownDatasets(buffers, choices)
-        self._traced = TracedDatasets(choices)
+        self._storage = Storage()
+        self._traced = TracedDatasets(choices, self._storage)
         self._uploaders: dict[torch.device, Uploader] = {}
         # Later, the loader's own idle buffers would count against it.
         self._memory_budget = memory.free_bytes()
@@ -54,8 +56,10 @@ class PipelineBuilder:
 
     def _build(self, config: Config, same_samples: Pipeline | None) -> Pipeline:
         options = config.options
-        threads = options.threads or default_threads()
-        pipeline = Pipeline(config, self._placement(config), threads, self._memory_budget)
+        threads = memory.affordable_threads(options.threads or default_threads())
+        pipeline = Pipeline(
+            config, self._placement(config), threads, self._memory_budget, self._storage
+        )
         if options.engine == "stock" and options.cache:
             pipeline = pipeline.without_cache(f"{option('engine', 'stock')} reads the files")
         elif options.engine != "stock":

@@ -4,13 +4,12 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils.data import IterableDataset, default_collate
 
-from fastload._cache.build.api import cache_path
+from fastload._cache.format.location import Location, location_of
 from fastload._runtime.installation import DEFAULTS, ENGINES
 from fastload._runtime.workers import WorkerSettings
 
@@ -29,7 +28,7 @@ class Options:
     approximate_decode: bool
     skips_errors: bool
     threads: int | None
-    cache: Path | None
+    cache: Location | None
     resident: bool
 
     @property
@@ -56,8 +55,6 @@ class Options:
             raise ValueError(
                 "resident=True does not go with engine='stock'. Leave one of them out."
             )
-        if cache and isinstance(cache, str | os.PathLike):
-            cache = os.path.join(folder, os.path.expanduser(cache))
         return cls(
             _device(given["device"]),
             _one_of(given, "engine", ENGINES),
@@ -66,7 +63,7 @@ class Options:
             bool(_one_of(given, "approximate_decode", (False, True))),
             skips,
             None if threads is None else int(threads),
-            None if cache is None else cache_path(cache, "cache"),
+            None if cache is None else location_of(cache, "cache", folder),
             resident,
         )
 

@@ -13,7 +13,7 @@ from fastload._pipeline.traced.decisions import Tracing
 from fastload._tracing.profile import TraceProfile
 
 _LISTED = 10
-_IN_BRIEF = "Engine:", "Cache:", "Work:", "Threads:", "Pixels are", "Faster:"
+_IN_BRIEF = "Engine:", "Storage:", "Cache:", "Work:", "Threads:", "Pixels are", "Faster:"
 
 
 class Explanation:
@@ -43,6 +43,7 @@ def explain(pipeline: Pipeline, skipped: dict[str, str]) -> Explanation:
     lines = [f"Engine: {pipeline.engine_name}, because {pipeline.reason}.", *pipeline.details]
     data = data_of(pipeline)
     lines += [f"Data: {data}."] if data else []
+    lines += [f"Storage: {text}."] if (text := pipeline.storage.describe()) else []
     lines += [f"Cache: {text}." for text in dict.fromkeys(pipeline.caches)]
     if pipeline.engine and pipeline.spec:
         lines.append(f"Work: {pipeline.engine.describe(pipeline.spec)}")

@@ -18,6 +18,7 @@ class BatchIndices(NamedTuple):
 
     indices: list[Any]
     number: int = 1  # The batches of the epoch up to it, from 1.
+    files: Sequence[Sequence[str]] = ()  # That each index has opened in earlier epochs, if known.
 
 
 @dataclass

@@ -19,6 +19,8 @@ from fastload._pipeline.scan.caching import CacheLookup
 from fastload._pipeline.traced.decisions import Tracing
 from fastload._pipeline.traced.fetcher import TracingFetcher, When
 from fastload._pipeline.traced.renderer import Renderer, output_spec_for
+from fastload._runtime.storage import Storage
+from fastload._tracing.opening import Opener
 from fastload._tracing.profile import TraceProfile
 
 
@@ -30,6 +32,7 @@ class Pipeline:
     placement: Placement
     threads: int
     memory_budget: int  # The memory that it may count on, in bytes.
+    storage: Storage
     fetcher: CompiledFetcher | TensorFetcher | TracingFetcher | None = (
         None  # None for torch's loader.
     )
@@ -83,7 +86,11 @@ class Pipeline:
         """The dataset's code as it is, but in batches of ours, whose bad samples can be skipped."""
         config = self.config
         fetcher = TracingFetcher(
-            config.dataset, When.NEVER, config.batched, config.options.skips_errors
+            config.dataset,
+            When.NEVER,
+            config.batched,
+            config.options.skips_errors,
+            opener=Opener(self.storage),
         )
         tracing = Tracing(When.NEVER, fetcher.profile, Renderer(None, False))
         return dataclasses.replace(self, fetcher=fetcher, tracing=tracing)

@@ -10,6 +10,7 @@ _CGROUP_VERSIONS = {
     "memory.max": ("anon", "shmem"),
     "memory.limit_in_bytes": ("total_rss", "total_shmem"),
 }
+_OF_A_THREAD = 72 << 20  # The addresses of its stack, and of the heap that glibc gives it.
 
 
 class DoesNotFitInMemory(MemoryError):
@@ -28,10 +29,24 @@ def free_bytes() -> int:
     import psutil
 
     budgets = [psutil.virtual_memory().available, *cgroup_budgets()]
-    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
-    if limit != resource.RLIM_INFINITY:
-        budgets.append(limit - psutil.Process().memory_info().vms)
+    if (addresses := _free_addresses()) is not None:
+        budgets.append(addresses)
     return max(min(budgets), 1)
+
+
+def affordable_threads(wanted: int) -> int:
+    """Under `ulimit -v` a thread that finds no addresses left aborts the process, so keep some."""
+    addresses = _free_addresses()
+    return wanted if addresses is None else max(min(wanted, addresses // 6 // _OF_A_THREAD), 1)
+
+
+def _free_addresses() -> int | None:
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if limit == resource.RLIM_INFINITY:
+        return None
+    import psutil
+
+    return int(limit - psutil.Process().memory_info().vms)
 
 
 def cgroup_budgets(

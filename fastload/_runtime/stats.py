@@ -11,7 +11,7 @@ from fastload import _core
 class JpegIndexStats:
     """The entry points that are kept of JPEG files, so that they decode faster the next time.
 
-    A process has one index, which its loaders and its forked workers share.
+    A job has one index on each machine, which its ranks, loaders and workers share.
 
     Attributes:
         files: Those that it holds.
@@ -50,7 +50,9 @@ class Stats:
             workers hold the queue.
         cache_hits: The images that came from a cache.
         skipped: The error of each file that `on_error="skip"` has dropped, in any pass.
-        jpeg_index: The state of the process's index.
+        jpeg_index: The state of the machine's index.
+        read_latency: The seconds for which the storage has lately kept a file waiting.
+        reads_under_way: The files that were being read at once, on average.
     """
 
     batches: int
@@ -63,6 +65,8 @@ class Stats:
     cache_hits: int
     skipped: dict[str, str]
     jpeg_index: JpegIndexStats = JpegIndexStats()
+    read_latency: float = 0
+    reads_under_way: float = 0
 
     def __str__(self) -> str:
         lines = [
@@ -75,6 +79,11 @@ class Stats:
             lines.append(f"Stages, over all threads: {stages}.")
         if self.queue_depth is not None:
             lines.append(f"Batches ready at each request: {self.queue_depth:.1f}.")
+        if self.read_latency >= _core.Latency.SLOW_SECONDS:
+            lines.append(
+                f"Storage: {1000 * self.read_latency:.1f} ms for each file, with "
+                f"{self.reads_under_way:.1f} reads under way on average."
+            )
         if self.jpeg_index.files or self.jpeg_index.refused:
             lines.append(str(self.jpeg_index))
         lines.append(f"From a cache: {self.cache_hits:,}. Skipped: {len(self.skipped):,}.")
@@ -90,6 +99,7 @@ class Meter:
         self._batches = self._images = 0
         self.ready: int | None = None
         self.cache_hits = 0
+        self.read_latency = self.read_seconds = 0.0
         self.stages: dict[str, float] = defaultdict(float)
 
     def waited(self, since: float, images: int | None = None) -> None:
@@ -113,4 +123,6 @@ class Meter:
             self.cache_hits,
             dict(skipped),
             JpegIndexStats(*_core.jpeg_index_usage()),
+            self.read_latency,
+            self.read_seconds / seconds if seconds else 0.0,
         )

@@ -9,14 +9,21 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from fastload import _core
 from fastload._runtime import jpeg_index, memory
+from fastload._runtime.storage import MOST_READS, Storage
 
 T = TypeVar("T")
 _Task = tuple[Future[Any], Callable[..., Any], tuple[Any, ...]]
 
 GPU_DECODES = 2  # The batches that a GPU's decoder may have at a time.
+_DOWNLOADS = 128
 _PATIENCE_SECONDS = 2.0
+# For a file. A local disk answers in less time than it takes to wake a thread.
+_SLOW_STAT_SECONDS, _FAR_STAT_SECONDS = 10e-6, 60e-6
 
 # Once this is set, a daemon thread that still reads a loader is ended by a SystemExit, in silence.
 exiting = threading.Event()
@@ -78,39 +85,54 @@ class Threads:
 
 
 class ThreadPools:
-    def __init__(self, threads: int, memory_budget: int | None = None) -> None:
-        """`memory_budget` is in bytes. By default, it is all the memory that is free."""
+    def __init__(
+        self,
+        threads: int,
+        memory_budget: int | None = None,
+        storage: Storage | None = None,
+        least_reads: int = 0,
+    ) -> None:
+        """`memory_budget` is in bytes. By default, it is all the memory that is free.
+
+        On slow storage, at least `least_reads` files are read at once.
+        """
         if exiting.is_set() and threading.current_thread().daemon:
             raise SystemExit
         jpeg_index.start()
         self.memory_budget = memory_budget or memory.free_bytes()
+        threads = memory.affordable_threads(threads)
         self.pool = _core.Pool(threads, self.memory_budget)
+        self.storage = storage or Storage()
+        most_reads = memory.affordable_threads(max(MOST_READS, least_reads))
+        self.readers = _core.Readers(self.pool, self.storage.latency, least_reads, most_reads)
+        self._stat_seconds = 0.0  # For each file.
         self.decoders = Threads(threads)  # Pillow, for the files that the pool hands back.
         # These wait for a batch's samples and send it on. With several, batches smaller than
         # the pool still keep the decoders busy.
         self.finishers = Threads(min(threads + 1, 8))
         self.gpu_decoder = Threads(GPU_DECODES)
         self.drawer = Threads(1)  # Draws for one batch after another, as their sizes arrive.
-        self._reading: _core.Pool | None = None
+        self.downloads = Threads(memory.affordable_threads(_DOWNLOADS))  # Of remote caches.
         self._read_ahead: _core.Pool | None = None
         self._fingerprints: _core.Pool | None = None
-        self._threads = threads
         self._process = os.getpid()
-
-    def reading_pool(self) -> _core.Pool:
-        """Apart from the decoders, or a batch's files would wait for all the batches before it."""
-        self._reading = self._reading or _core.Pool(self._threads)
-        return self._reading
 
     def read_ahead_pool(self) -> _core.Pool:
         """Apart from the others, because it must run well ahead of them."""
         self._read_ahead = self._read_ahead or _core.Pool(2)
         return self._read_ahead
 
-    def fingerprint_pool(self) -> _core.Pool:
-        """Apart from the others, because the training thread waits for it."""
-        self._fingerprints = self._fingerprints or _core.Pool(max(self._threads, 4))
-        return self._fingerprints
+    def fingerprints(self, files: list[Any]) -> NDArray[np.int64]:
+        """Of the files as they are now. The slower the storage has been, the more threads ask."""
+        is_far = self._stat_seconds > _FAR_STAT_SECONDS or self.storage.latency.is_slow
+        pool = None
+        if is_far or self._stat_seconds > _SLOW_STAT_SECONDS:
+            most = memory.affordable_threads(MOST_READS)
+            pool = self._fingerprints = self._fingerprints or _core.Pool.for_reading(most)
+        start = time.perf_counter()
+        found = _core.fingerprints(pool, files, 1) if is_far else _core.fingerprints(pool, files)
+        self._stat_seconds = (time.perf_counter() - start) / max(len(files), 1)
+        return found
 
     @property
     def inherited(self) -> bool:
@@ -120,11 +142,12 @@ class ThreadPools:
     def close(self) -> None:
         if self.inherited:
             return
-        groups = (self.drawer, self.gpu_decoder, self.finishers, self.decoders)
+        groups = (self.downloads, self.drawer, self.gpu_decoder, self.finishers, self.decoders)
         for group in groups:
             group.stop()
-        for pool in filter(None, (self.pool, self._reading, self._read_ahead, self._fingerprints)):
+        for pool in filter(None, (self.pool, self._read_ahead, self._fingerprints)):
             pool.close()
+        self.readers.close()
         deadline = time.monotonic() + _PATIENCE_SECONDS
         for group in groups:
             group.join(deadline)

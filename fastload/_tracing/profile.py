@@ -13,6 +13,7 @@ from fastload._ir import operations as ops
 from fastload._ir.compiled_transform import CompiledTransform
 from fastload._ir.exactness import Rounded, rounded_operations
 from fastload._ir.rendered import Rendered
+from fastload._tracing.opening import Reads
 from fastload._tracing.outputs import Output
 
 # In pixels. OpenCV and NumPy handle a smaller array in less time than it takes to record a step.
@@ -49,6 +50,7 @@ class TraceStats:
     operations: tuple[ops.Operation, ...] = ()  # Of its first image.
     rounded: set[Rounded] = field(default_factory=set)  # Of all its images.
     collate_needs_pixels: bool = False
+    reads: Reads = field(default_factory=Reads)
     report: Rendered = field(default_factory=lambda: Rendered([]))  # Of those materialized early.
 
     def add_file(self, file_format: str, area: int, is_for_pillow: bool) -> None:
@@ -67,8 +69,12 @@ class TraceStats:
 
     def add_batch(self, samples: int, outputs: Sequence[Output]) -> None:
         self.samples += samples
+        self.saved -= _COST_OF_A_SAMPLE * samples + _COST_OF_A_BATCH
+        self.add_outputs(outputs)
+
+    def add_outputs(self, outputs: Sequence[Output]) -> None:
         self._add_rounding(outputs)
-        self.saved += sum(map(_saving_on, outputs)) - _COST_OF_A_SAMPLE * samples - _COST_OF_A_BATCH
+        self.saved += sum(map(_saving_on, outputs))
         if outputs:
             self.operations = outputs[0].steps + outputs[0].compiled.operations
         self.areas += [x.source.area for x in outputs if x.source.reader is None]

@@ -54,6 +54,8 @@ class Trace:
         self.proxies: list[weakref.ref[Any]] = []
         self.suspect: str | None = None  # The sample's last file that may not decode.
         self.must_retry = False
+        self.files: list[str] = []  # The images that the sample has opened.
+        self.held_bytes = 0  # Of the files that have been opened.
         self._defers = defers
         # Made on first use. Some code asks for one kind at each call, while many of another wait.
         self._by_kind: dict[Kind, list[weakref.ref[Any]]] | None = None
@@ -81,7 +83,7 @@ class Trace:
 
     def begin_sample(self) -> None:
         """Code is watched only while there are proxies, so not as far as a sample's first image."""
-        self.suspect, self.must_retry = None, False
+        self.suspect, self.must_retry, self.files = None, False, []
         while self.proxies and not guard.kind_of(self.proxies[-1]()):
             self.proxies.pop()
         if self.proxies:
@@ -101,10 +103,13 @@ class Trace:
         source = ImageSource.of_stream(stream, reader, self.cache)
         if not (source and source.is_sure):
             self.suspect = path_of(stream)
+        if path := source.path if source else self.suspect:
+            self.files.append(path)
         return source
 
     def opened(self, source: ImageSource, is_for_pillow: bool) -> None:
         self.stats.add_file(source.format, source.area, is_for_pillow)
+        self.held_bytes += source.nbytes
 
     def materialize_live(self, kinds: Kind = Kind.ALL) -> None:
         if self._by_kind is None:

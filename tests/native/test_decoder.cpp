@@ -119,10 +119,10 @@ TEST(a_full_index_leaves_files_to_be_split_again) {
 
 TEST(any_changed_bit_changes_the_fingerprint) {
   for (std::vector<uint8_t> file : {check::noise(333), std::vector<uint8_t>(333)}) {
-    std::vector<uint64_t> hashes{Fingerprint::of(bytes_of(file)).hash};
+    std::vector<uint64_t> hashes{ContentsKey::of(bytes_of(file)).hash};
     for (size_t bit = 0; bit < 8 * file.size(); ++bit) {
       file[bit / 8] ^= 1 << bit % 8;
-      hashes.push_back(Fingerprint::of(bytes_of(file)).hash);
+      hashes.push_back(ContentsKey::of(bytes_of(file)).hash);
       file[bit / 8] ^= 1 << bit % 8;
     }
     std::sort(hashes.begin(), hashes.end());
@@ -137,7 +137,7 @@ TEST(threads_fill_one_index) {
     threads.emplace_back([&, t] {
       for (int i = 0; i < 2000; ++i) {
         const int number = (i + 500 * t) % 2000;
-        const Fingerprint file{uint64_t(number), 1};
+        const ContentsKey file{uint64_t(number), 1};
         EntryPoints points;
         if (!index.find(file, points)) index.add(file, {{number, 1, {}}});
         CHECK(index.find(file, points) && points.size() == 1 && points[0].bit == number);

@@ -255,7 +255,7 @@ def test_a_framework_can_rebuild_it_from_its_attributes(dataset):
 @pytest.mark.parametrize(
     "option",
     [
-        {"engine": "gpu"},
+        {"engine": "cuda"},
         {"device": "gpu"},
         {"device": None},
         {"dtype": torch.int32},

@@ -12,7 +12,6 @@ from unittest import mock
 import numpy as np
 import psutil
 import pytest
-import torch
 from PIL import Image
 from torchvision import transforms as v1
 
@@ -173,15 +172,39 @@ def test_a_forked_process_fills_its_parents_index_and_a_full_one_costs_only_spee
     assert b"raise FASTLOAD_JPEG_INDEX_MB" in output
 
 
-def test_the_budget_is_shared_among_ranks_and_spawned_workers(monkeypatch):
+RANK = """
+import sys
+from fastload import _core
+from fastload._runtime import jpeg_index
+jpeg_index.start()
+print(_core.jpeg_index_usage()[0], flush=True)
+if sys.argv[1:]:
+    import fastload, torchvision as v
+    list(fastload.DataLoader(v.datasets.ImageFolder(sys.argv[1], v.transforms.PILToTensor())))
+    print(_core.jpeg_index_usage()[0], flush=True)
+    input()
+"""
+
+
+def test_the_ranks_of_a_job_share_one_index_and_other_jobs_do_not(tmp_path):
+    (tmp_path / "class").mkdir()
+    for seed in range(3):
+        picture(seed, (600, 400)).save(tmp_path / "class" / f"{seed}.jpg", quality=95)
+    job = os.environ | {"LOCAL_WORLD_SIZE": "2", "MASTER_PORT": "1"}
+    command, pipes = [sys.executable, "-c", RANK], {"stdin": -1, "stdout": -1}
+    with subprocess.Popen([*command, tmp_path], env=job, **pipes) as first:
+        assert [int(first.stdout.readline()) for _ in range(2)] == [0, 3]
+        assert int(subprocess.check_output(command, env=job)) == 3
+        assert int(subprocess.check_output(command, env=job | {"MASTER_PORT": "2"})) == 0
+        first.communicate(b"\n")
+
+
+def test_the_budget_is_the_machines(monkeypatch):
     monkeypatch.setattr(jpeg_index.memory, "free_bytes", lambda: 1600)
-    assert jpeg_index.budget() == 100
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
-    assert jpeg_index.budget() == 25
-    monkeypatch.setattr(torch.utils.data, "get_worker_info", lambda: mock.Mock(num_workers=4))
-    assert jpeg_index.budget() == 5
+    assert jpeg_index.budget() == 100
     monkeypatch.setenv("FASTLOAD_JPEG_INDEX_MB", "10")
-    assert jpeg_index.budget() == 2_000_000
+    assert jpeg_index.budget() == 10_000_000
     monkeypatch.setenv("FASTLOAD_JPEG_INDEX_MB", "2GB")
     with pytest.raises(ValueError, match="FASTLOAD_JPEG_INDEX_MB is '2GB'"):
         jpeg_index.budget()

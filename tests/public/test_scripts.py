@@ -197,6 +197,7 @@ print("cached:", torch.equal(ours[0], theirs[0]))
 """
 
 
+@pytest.mark.slow
 def test_a_build_without_libraries_decodes_baseline_jpegs_itself(folder, tmp_path):
     pytest.importorskip("pybind11")
     for name in ("csrc", "fastload"):

@@ -17,6 +17,8 @@ from support.private.runtime import cores
         ({"LOCAL_WORLD_SIZE": "4"}, [2], 1),
         ({"WORLD_SIZE": "64"}, [], 2),
         ({"SLURM_NTASKS": "4", "SLURM_CPUS_PER_TASK": "16", "WORLD_SIZE": "4"}, [], 16),
+        ({"SLURM_STEP_TASKS_PER_NODE": "2(x2),4", "SLURM_NODEID": "2"}, [], 4),
+        ({"OMPI_COMM_WORLD_LOCAL_SIZE": "8"}, [], 2),
     ],
 )
 def test_default_threads_follow_affinity_quota_and_ranks(monkeypatch, variables, quotas, expected):
@@ -24,6 +26,14 @@ def test_default_threads_follow_affinity_quota_and_ranks(monkeypatch, variables,
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)), raising=False)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 8)
     monkeypatch.setattr(cores, "cgroup_quotas", lambda: quotas)
+    assert cores.default_threads() == expected
+
+
+@pytest.mark.parametrize(("own", "expected"), [(16, 16), (64, 16), (128, 16), (4, 4)])
+def test_a_bound_rank_keeps_the_cores_that_are_its_alone(monkeypatch, own, expected):
+    monkeypatch.setattr(os, "environ", {"LOCAL_WORLD_SIZE": "8", "LOCAL_RANK": "0"})
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(128 if pid else own)))
+    monkeypatch.setattr(cores, "cgroup_quotas", list)
     assert cores.default_threads() == expected
 
 

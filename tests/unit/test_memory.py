@@ -1,12 +1,20 @@
 """Work waits for memory, and what cannot fit is told both sizes."""
 
+import io
+import os
+import resource
+import tracemalloc
+
+import psutil
 import pytest
+import torch
 from PIL import Image
 from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
 from support import own_datasets as own
 from support.common import assert_same, crop_transform, dataset_of, epoch
+from support.private.pipeline import spilling
 from support.private.runtime import memory
 
 from fastload import DataLoader
@@ -73,3 +81,52 @@ def test_the_room_in_a_control_group_leaves_out_the_page_cache(tmp_path, line, f
     (tmp_path / folder / "memory.stat").write_text(held)
     (tmp_path / "membership").write_text(line)
     assert list(memory.cgroup_budgets(tmp_path, tmp_path / "membership")) == [600]
+
+
+class Scans(torch.utils.data.Dataset):
+    transform = v1.Compose([v1.Resize((16, 16)), v1.ToTensor()])
+
+    def __init__(self, file):
+        self.file = file
+
+    def __len__(self):
+        return 48
+
+    def __getitem__(self, index):
+        return self.transform(Image.open(io.BytesIO(self.file.read_bytes())).convert("RGB")), index
+
+
+class IterableScans(Scans, torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return map(self.__getitem__, range(len(self)))
+
+
+@pytest.mark.parametrize(
+    ("kind", "collate_fn"), [(Scans, None), (Scans, list), (IterableScans, None)]
+)
+def test_a_batch_of_large_files_is_not_held_at_once(tmp_path, monkeypatch, kind, collate_fn):
+    monkeypatch.setattr(spilling, "MOST_HELD_BYTES", 4 << 20)
+    Image.effect_noise((600, 600), 60).convert("RGB").save(tmp_path / "x.png", compress_level=0)
+    dataset = kind(tmp_path / "x.png")
+    expected = epoch(torch.utils.data.DataLoader(dataset, 48, collate_fn=collate_fn))
+    epoch(loader := DataLoader(dataset, 48, collate_fn=collate_fn, engine="cpu"))
+    tracemalloc.start()
+    batches = epoch(loader)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_same(batches, expected)
+    assert peak < 16 << 20
+
+
+@pytest.mark.parametrize("megabytes", [500, 800])
+def test_many_threads_shrink_under_a_limit_on_addresses(folder, megabytes):
+    dataset = ImageFolder(folder, crop_transform())
+    if child := os.fork():
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0
+        return
+    try:
+        limit = psutil.Process().memory_info().vms + (megabytes << 20)
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+        os._exit(sum(len(labels) for _, labels in DataLoader(dataset, 8, threads=256)) != 24)
+    finally:
+        os._exit(2)

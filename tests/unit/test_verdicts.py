@@ -72,7 +72,7 @@ ALARMS = {
     "native threads that read": (
         starved(Usage(process=1), {"read": 2.8, "decode": 0.4}, setup=NATIVE),
         "storage",
-        "threads=32",
+        "cache=",
     ),
     "a cache on a slow disk": (
         starved(Usage(process=1), {"read": 3.0}, setup=replace(NATIVE, is_cached=True)),
@@ -106,7 +106,7 @@ ALARMS = {
             Usage(0.1, 1), {"read": 1, "decode": 0.1}, setup=NATIVE, loader_profile=ON_THE_ENGINE
         ),
         "storage",
-        "threads=32",
+        "cache=",
     ),
     "too few threads": (
         starved(Usage(process=2), {"decode": 0.8}, setup=replace(NATIVE, threads=2)),

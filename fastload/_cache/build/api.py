@@ -1,16 +1,14 @@
 """build_cache for a folder, and for a dataset that lists its files."""
 
 import dataclasses
-import os
 import sys
-from pathlib import Path
-from typing import Any
 
 from fastload._cache.build import publishing
 from fastload._cache.build.builder import Builder
 from fastload._cache.build.originals import Originals
 from fastload._cache.build.report import BuildReport, warnings_about
 from fastload._cache.format import listings
+from fastload._cache.format.location import Location
 from fastload._cache.format.settings import FILES, Settings
 from fastload._ir.sources import CacheError
 from fastload._runtime.cores import rank_and_world
@@ -20,14 +18,8 @@ from fastload._runtime.warning_log import warn
 SECONDS_FOR_OTHER_RANKS = 10
 
 
-def cache_path(path: Any, argument: str = "path") -> Path:
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-        raise ValueError(f"{argument}={path!r} is not valid. Use the path of a folder.")
-    return Path(os.path.abspath(os.path.expanduser(path)))
-
-
 def build_listed(
-    source: Originals, path: Path, settings: Settings, strict: bool, progress: bool
+    source: Originals, path: Location, settings: Settings, strict: bool, progress: bool
 ) -> BuildReport:
     """Builds the files, and lists them for CachedDataset."""
     for text in warnings_about(path, source.roots if source.has_own_roots else []):
@@ -40,7 +32,7 @@ def build_listed(
         raise CacheError(f"No image could be read. The first to fail: {first[0]} ({first[1]})")
     builder.name_all()
     masks, resized_masks = builder.masks() if settings.codec == "jpeg" else (0, [])
-    if resized_masks:  # For a loader, once the originals are gone.
+    if resized_masks and not source.remote:  # For a loader, once the originals are gone.
         whole = dataclasses.replace(source, paths=resized_masks, unreadable={})
         Builder(path, whole, FILES).build(progress=False)
     for text in publishing.publish(builder, automatic=False):

@@ -4,7 +4,6 @@ import contextlib
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from fastload._cache.build.store import Store, commit
 from fastload._cache.format import container, folder, identity, names, shards
 from fastload._cache.format.catalog import Catalog
 from fastload._cache.format.identity import Original
+from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import Entry
 from fastload._cache.format.settings import Settings
 from fastload._ir.sources import Rows
@@ -30,12 +30,16 @@ class Builder:
     """`skipped` has the error of each file that could not be read, by its path."""
 
     def __init__(
-        self, path: Path, source: Originals, settings: Settings, inventory: Inventory | None = None
+        self,
+        path: Location,
+        source: Originals,
+        settings: Settings,
+        inventory: Inventory | None = None,
     ) -> None:
         """Raises CacheError."""
         self.path = path
         self.source = source
-        self.inventory = inventory or Inventory(path, source.paths)
+        self.inventory = inventory or Inventory(path, source.paths, remote=source.remote)
         self.store = Store(path, settings, source.are_photos)
         self.skipped = dict(source.unreadable)
         self._strict = False
@@ -138,7 +142,11 @@ class Builder:
         paths, inventory = self.source.paths[chunk], self.inventory
         fingerprints, digests = inventory.fingerprints[chunk], inventory.digests[chunk]
         files = [paths[place] for place in places.tolist()]
-        results = _read_ahead(files, inventory.sizes[chunk][places].tolist())
+        results: Iterator[Original | OSError]
+        if remote := self.source.remote:
+            results = remote.read(files, (places + chunk.start).tolist())
+        else:
+            results = _read_ahead(files, inventory.sizes[chunk][places].tolist())
         for place, result in zip(places.tolist(), results, strict=True):
             self._bar.update()
             if isinstance(result, OSError):

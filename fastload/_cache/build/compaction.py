@@ -3,18 +3,17 @@
 import contextlib
 import dataclasses
 import functools
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastload import _core
-from fastload._cache.format import folder, identity, listings, manifest, names, shards
+from fastload._cache.format import folder, identity, listings, location, manifest, names, shards
 from fastload._cache.format.catalog import Catalog
 from fastload._cache.format.identity import Keys
+from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import Manifest, Names, Shard
 from fastload._cache.format.settings import Settings
 from fastload._ir.sources import CacheError
@@ -36,7 +35,7 @@ class Removal:
 
 
 def compact(
-    path: Path, forget: Sequence[str], forget_missing: bool, agrees: Callable[[list[str]], bool]
+    path: Location, forget: Sequence[str], forget_missing: bool, agrees: Callable[[list[str]], bool]
 ) -> int:
     """Gives the bytes freed. `agrees` is first told what will go. Raises CacheError or OSError."""
     manifest.read(path)
@@ -60,11 +59,15 @@ def compact(
         return before - _size(path)
 
 
-def _size(path: Path) -> int:
-    return sum(file.stat().st_size for file in path.glob("*.lmdb"))
+def _size(path: Location) -> int:
+    current = manifest.read(path).present(path)
+    strays = sum(location.size_of(path, name) for name in folder.strays(path, current))
+    return strays + sum(file.bytes for file in current.files())
 
 
-def _plan(path: Path, current: Manifest, forget: Sequence[str], forget_missing: bool) -> Removal:
+def _plan(
+    path: Location, current: Manifest, forget: Sequence[str], forget_missing: bool
+) -> Removal:
     removal, missing = Removal(), current.missing(path)
     if missing and not forget_missing:
         raise CacheError(
@@ -89,7 +92,7 @@ def _plan(path: Path, current: Manifest, forget: Sequence[str], forget_missing: 
             paths = listings.read(path, current, listing).paths
             dropped += identity.absolute(paths, listings.base_of(listing.roots))
     needed = [listings.read(path, current, x).digests for x in current.datasets()]
-    gone = _core.KeyTable(_core.path_keys([x for x in dropped if not os.path.exists(x)]))
+    gone = _core.KeyTable(_core.path_keys([x for x in dropped if not identity.is_there(x)]))
     for entry in current.names:
         files = (identity.absolute(some, entry.root) for some in names.read_paths(path, entry))
         kept = gone.find(identity.joined(map(_core.path_keys, files))) < 0
@@ -101,7 +104,7 @@ def _plan(path: Path, current: Manifest, forget: Sequence[str], forget_missing: 
     return removal
 
 
-def _forget(path: Path, current: Manifest, source: str, removal: Removal) -> None:
+def _forget(path: Location, current: Manifest, source: str, removal: Removal) -> None:
     listed = [x for x in current.listings if listings.is_named(x.roots, source)]
     named = [x for x in current.names if listings.is_named([x.root], source)]
     held = [
@@ -123,7 +126,7 @@ def _forget(path: Path, current: Manifest, source: str, removal: Removal) -> Non
 
 
 def _sift(
-    path: Path, current: Manifest, settings: Settings, needed: Keys, removal: Removal
+    path: Location, current: Manifest, settings: Settings, needed: Keys, removal: Removal
 ) -> None:
     """Keeps the last record of each digest that is needed."""
     catalog = Catalog.of(path, current, settings)
@@ -148,10 +151,10 @@ def _sift(
         )
 
 
-def _remove(path: Path, removal: Removal) -> None:
+def _remove(path: Location, removal: Removal) -> None:
     """A shard at a time, so that it needs little space, and a kill loses nothing."""
     for name in removal.strays:
-        (path / name).unlink(missing_ok=True)
+        location.delete(path, name)
     emptied = {shard.file.name for shard, kept in removal.shards if not kept.any()}
     folder.update(path, lambda current: current.without(removal.entries | emptied))
     for entry, kept in removal.names:
@@ -161,7 +164,7 @@ def _remove(path: Path, removal: Removal) -> None:
             _rewrite(path, shard, kept)
 
 
-def _rewrite(path: Path, old: Shard, kept: Kept) -> None:
+def _rewrite(path: Location, old: Shard, kept: Kept) -> None:
     catalog = Catalog(path, [old])
     with folder.draft(path, "listing", "shard") as writer:
         shard = shards.ShardWriter(writer)

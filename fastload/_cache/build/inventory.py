@@ -2,14 +2,15 @@
 
 import contextlib
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from fastload import _core
 from fastload._cache.format import container, folder, identity, legacy, manifest, names
 from fastload._cache.format.identity import Keys
+from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import Manifest, Shard
+from fastload._cache.remote.originals import RemoteOriginals
 from fastload._ir.sources import Rows
 
 _PROBES = 4
@@ -26,7 +27,13 @@ class Inventory:
         probes: The digests of a few of the files, which have been read.
     """
 
-    def __init__(self, path: Path, paths: Sequence[str], may_assume: bool = False) -> None:
+    def __init__(
+        self,
+        path: Location,
+        paths: Sequence[str],
+        may_assume: bool = False,
+        remote: RemoteOriginals | None = None,
+    ) -> None:
         """Raises CacheError."""
         self.paths = paths
         self.folder = path
@@ -37,9 +44,13 @@ class Inventory:
         )
         if not self.is_assumed:
             self.digests[:] = 0
-            self.fingerprints, self.sizes = identity.fingerprints(paths)
+            self.fingerprints, self.sizes = (
+                (remote.fingerprints.copy(), remote.sizes)
+                if remote
+                else identity.fingerprints(paths)
+            )
             self.refresh()
-        self.probes = self._probe()
+        self.probes = identity.no_keys(0) if remote else self._probe()
         gone = np.flatnonzero(self.sizes < 0)
         if len(gone) and folder.exists(path):
             manifest.consistently(path, lambda current: self._recall(current, gone))

@@ -1,12 +1,16 @@
 """The files that a cache is built from, and how those under a folder are found."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from fastload._cache.build.packed import PackedPaths
 from fastload._cache.format.listings import splits_among
+from fastload._cache.format.location import location_of
+from fastload._cache.remote.originals import RemoteOriginals
+from fastload._cache.remote.store import Listed, ObjectStore
 
 # ImageFolder's, so that the two see the same files.
 SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
@@ -23,6 +27,7 @@ class Originals:
     inner_classes: list[str] = field(default_factory=list)  # The folders inside any split.
     has_own_roots: bool = True  # Otherwise a root is only the folder that the files share.
     are_photos: bool = False  # Whether a dataset is known to resize them all as photos.
+    remote: RemoteOriginals | None = None  # Where the paths are URLs.
 
     def root_of(self, file: str) -> str:
         roots = [root for root in self.roots if file.startswith(os.path.join(root, ""))]
@@ -37,32 +42,67 @@ class Originals:
 
 def scan(folder: Any) -> Originals:
     """Each folder directly inside is a class, as ImageFolder numbers them with allow_empty."""
-    root = os.path.realpath(os.path.expanduser(os.fsdecode(folder)))
+    where = location_of(folder, "the source")
+    found = _scan_store(where) if isinstance(where, ObjectStore) else _scan_folder(where, folder)
+    if not found.paths:
+        raise FileNotFoundError(
+            f"{folder} holds no images. Their names must end in {', '.join(SUFFIXES)}."
+        )
+    return found
+
+
+def _scan_folder(folder: Path, given: Any) -> Originals:
+    root = os.path.realpath(folder)
     if not os.path.isdir(root):
         kind = NotADirectoryError if os.path.exists(root) else FileNotFoundError
-        raise kind(f"{os.fsdecode(folder)} is not a folder. Give the folder that holds the images.")
-    paths = PackedPaths()
-    found = Originals([root], paths, [], _folders_in(root))
+        raise kind(f"{given} is not a folder. Give the folder that holds the images.")
+    found = Originals([root], [], [], _folders_in(root))
     splits = (os.path.join(root, name) for name in splits_among(found.classes))
     found.inner_classes = sorted({name for split in splits for name in _folders_in(split)})
+    _number(found, _walk(root, (), found))
+    return found
+
+
+def _scan_store(store: ObjectStore) -> Originals:
+    """The same dataset as a folder with the same files would give."""
+    images, folders, other_files = dict[str, dict[str, Listed]](), set[tuple[str, ...]](), 0
+    for listed in store.walk():
+        *above, name = parts = listed.name.split("/")
+        if not name or any(part.startswith(".") for part in parts):
+            continue
+        if name.lower().endswith(SUFFIXES):
+            images.setdefault("/".join([store.url, *above]), {})[name] = listed
+        elif listed.bytes or "." in name:
+            other_files += 1
+        else:  # Some tools mark a folder with an empty object.
+            above = parts
+        folders.add(tuple(above[:2]))
+    classes = sorted({x[0] for x in folders if x})
+    found, splits = Originals([store.url], [], [], classes, {}, other_files), splits_among(classes)
+    found.inner_classes = sorted({x[1] for x in folders if x[1:] and x[0] in splits})
+    _number(found, ((x, PackedPaths.pack(sorted(names))) for x, names in images.items()))
+    places = (path.rpartition("/") for path in found.paths)
+    found.remote = RemoteOriginals(store, [images[parent][name] for parent, _, name in places])
+    return found
+
+
+def _number(found: Originals, folders: Iterable[tuple[str, list[str]]]) -> None:
+    """Gives it its paths and labels, from each folder's packed names."""
+    found.paths = paths = PackedPaths()
     numbers = {name: number for number, name in enumerate(found.classes)}
+    start = len(os.path.join(found.roots[0], ""))
 
     def place(entry: tuple[str, list[str]]) -> tuple[bool, str, str]:
-        inside = os.path.relpath(entry[0], root)
-        return inside == ".", inside.partition(os.sep)[0], entry[0]
+        inside = entry[0][start:]
+        return not inside, inside.partition(os.sep)[0] or ".", entry[0]
 
     # Files directly in the root come last, so that a stray one does not renumber the classes.
-    for parent, runs in sorted(_walk(root, (), found), key=place):
+    for parent, runs in sorted(folders, key=place):
         name = place((parent, runs))[1]
         if numbers.setdefault(name, len(numbers)) == len(found.classes):
             found.classes.append(name)
         paths.add(parent, runs)
         found.labels += [numbers[name]] * (len(paths) - len(found.labels))
-    if not found.paths:
-        raise FileNotFoundError(
-            f"{os.fsdecode(folder)} holds no images. Their names must end in {', '.join(SUFFIXES)}."
-        )
-    return found
 
 
 def _folders_in(folder: str) -> list[str]:

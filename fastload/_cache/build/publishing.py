@@ -4,7 +4,6 @@ import dataclasses
 import json
 import os
 import zlib
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +12,7 @@ from fastload import _core
 from fastload._cache.build.builder import Builder
 from fastload._cache.format import container, folder, identity, listings, manifest
 from fastload._cache.format.identity import Keys
+from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import File, Listing, Manifest
 
 
@@ -86,7 +86,9 @@ def _contents(
     return values, keys, samples["digest"]
 
 
-def _holds(path: Path, other: Listing, new: Listing, values: dict[str, bytes | bytearray]) -> bool:
+def _holds(
+    path: Location, other: Listing, new: Listing, values: dict[str, bytes | bytearray]
+) -> bool:
     return (other.settings, other.classes) == (new.settings, new.classes) and all(
         key in other.file.values
         and other.file.values[key].crc32 == zlib.crc32(value)
@@ -96,11 +98,16 @@ def _holds(path: Path, other: Listing, new: Listing, values: dict[str, bytes | b
 
 
 def _is_there(listing: Listing) -> bool:
-    return any(map(os.path.exists, listing.roots))
+    return any(map(identity.is_there, listing.roots))
 
 
 def _versions(
-    path: Path, current: Manifest, others: list[Listing], new: Listing, keys: Keys, digests: Keys
+    path: Location,
+    current: Manifest,
+    others: list[Listing],
+    new: Listing,
+    keys: Keys,
+    digests: Keys,
 ) -> list[tuple[Listing, list[str]]]:
     """The listings of the same dataset, each with the files of it that the new one lacks.
 
@@ -141,7 +148,7 @@ def _with(current: Manifest, new: Listing, versions: list[tuple[Listing, list[st
     return dataclasses.replace(current, listings=(*kept, listing))
 
 
-def _warning(path: Path, listing: Listing, files: list[str]) -> str:
+def _warning(path: Location, listing: Listing, files: list[str]) -> str:
     return (
         f"This build lacks {len(files):,} of the {listing.images:,} images that the cache {path} "
         f"had of {', '.join(listing.roots)}, such as {files[0]}, so CachedDataset no longer shows "

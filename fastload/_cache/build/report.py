@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fastload._cache.format import folder, manifest
+from fastload._cache.format.location import Location
 
 
 class BuildReport:
@@ -35,13 +36,13 @@ class BuildReport:
         return self._text
 
 
-def warnings_about(path: Path, roots: Sequence[str]) -> list[str]:
+def warnings_about(path: Location, roots: Sequence[str]) -> list[str]:
     """Of where a cache is and what it lacks, for whoever is about to use it."""
     found = [
         f"The cache {path} is inside the dataset's own folder {root}, where an ImageFolder takes "
         "it for a class and fails. Move it out."
         for root in roots
-        if path.resolve().is_relative_to(root)
+        if isinstance(path, Path) and path.resolve().is_relative_to(root)
     ]
     if folder.exists(path):
         current = manifest.read(path)

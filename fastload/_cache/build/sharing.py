@@ -7,9 +7,9 @@ it. So the share of a rank that dies is taken up by the others.
 import hashlib
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from fastload._cache.format import folder
+from fastload._cache.format.location import Location
 from fastload._runtime.cores import rank_and_world
 
 
@@ -18,7 +18,7 @@ def lock_name(*what: object) -> str:
 
 
 def claim(
-    path: Path,
+    path: Location,
     chunks: list[int],
     name_of: Callable[[int], str],
     is_begun: Callable[[int], bool],

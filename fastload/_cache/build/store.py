@@ -3,12 +3,12 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 
 from fastload import _core
 from fastload._cache.build.codec import Encoder
 from fastload._cache.format import container, folder, identity, shards
 from fastload._cache.format.identity import Original
+from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import Entry, Manifest, Shard
 from fastload._cache.format.settings import Settings
 from fastload._runtime.cores import usable_cores
@@ -25,7 +25,7 @@ class Store:
     """
 
     def __init__(
-        self, path: Path, settings: Settings, are_photos: bool, by_hand: bool = False
+        self, path: Location, settings: Settings, are_photos: bool, by_hand: bool = False
     ) -> None:
         self.by_hand = by_hand
         self.path = path
@@ -88,7 +88,7 @@ class Store:
                 yield original
 
 
-def commit(path: Path, drafts: Sequence[tuple[Entry, container.Writer]]) -> None:
+def commit(path: Location, drafts: Sequence[tuple[Entry, container.Writer]]) -> None:
     """Adds them all, or none."""
 
     def added(current: Manifest) -> Manifest:

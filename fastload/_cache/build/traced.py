@@ -1,7 +1,6 @@
 """Stores the images that a traced dataset opens, as its plan says."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from fastload._cache.build import sharing
 from fastload._cache.build.builder import Builder, broken
@@ -9,6 +8,7 @@ from fastload._cache.build.originals import Originals
 from fastload._cache.build.store import Store, commit
 from fastload._cache.format import folder, identity, manifest
 from fastload._cache.format.identity import Keys, Original
+from fastload._cache.format.location import Location
 from fastload._cache.format.settings import FILES, Settings
 from fastload._cache.read.storage_policy import StoragePolicy
 
@@ -20,7 +20,7 @@ class CacheBuilder:
 
     def __init__(
         self,
-        path: Path,
+        path: Location,
         plan: StoragePolicy,
         progress: bool,
         strict: bool = False,

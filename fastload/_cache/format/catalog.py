@@ -9,31 +9,34 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastload import _core
-from fastload._cache.format import container, shards
+from fastload._cache.format import container, location, shards
 from fastload._cache.format.identity import Keys
+from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import Extent, Manifest, Shard
+from fastload._cache.format.maps import Maps, StagedMaps
 from fastload._cache.format.settings import Settings
-from fastload._ir.sources import CacheError, RecordKind, Records, Rows
+from fastload._ir.sources import RecordKind, Records, Rows
 
 
 class Catalog:
     """Of several records with one digest, it finds the last."""
 
-    def __init__(self, folder: Path, entries: Iterable[Shard]) -> None:
+    def __init__(self, folder: Location, entries: Iterable[Shard]) -> None:
         """Raises CacheError."""
         self.folder = folder
         self.shards = list(entries)
         self.starts = np.cumsum([0, *(shard.records for shard in self.shards)], dtype=np.int64)
-        for shard in self.shards:
-            container.check_size(folder, shard.file)
+        if isinstance(folder, Path):
+            for shard in self.shards:
+                container.check_size(folder, shard.file)
         # In one piece, which the system gets back. The heap would keep one for each shard.
         self._index = np.empty(self.starts[-1], shards.INDEX)
-        for shard, start in zip(self.shards, self.starts.tolist(), strict=False):
-            rows = self._index[start : start + shard.records]
-            rows.view(np.uint8)[:] = shards.read_index(folder, shard).view(np.uint8)
+        indexes = shards.read_indexes(folder, self.shards)
+        for index, start in zip(indexes, self.starts.tolist(), strict=False):
+            self._index[start : start + len(index)].view(np.uint8)[:] = index.view(np.uint8)
 
     @classmethod
-    def of(cls, folder: Path, current: Manifest, settings: Settings) -> "Catalog":
+    def of(cls, folder: Location, current: Manifest, settings: Settings) -> "Catalog":
         """The shards with these settings that are there now. Raises CacheError."""
         present = current.present(folder)
         return cls(folder, (shard for shard in present.shards if shard.settings == settings))
@@ -65,16 +68,19 @@ class Catalog:
         extent = Extent(int(row["offset"]), int(row["length"]), int(row["checksum"]))
         return shard, row, container.read(self.folder, shard.file, extent)
 
-    def map(self, numbers: Rows) -> tuple[Records, "Maps"]:
+    def map(self, numbers: Rows) -> tuple[Records, Maps]:
         """The table that the engines read, with no record where a number is -1."""
         records, order = np.zeros(len(numbers), _core.RECORD), np.argsort(numbers, kind="stable")
         bounds = np.searchsorted(numbers, self.starts, sorter=order)
         used = np.flatnonzero(np.diff(bounds)).tolist()
-        maps = Maps(self.folder, [self.shards[which] for which in used])
+        kind = StagedMaps if used and location.is_remote(self.folder) else Maps
+        maps = kind(self.folder, [self.shards[which] for which in used])
         for which, address in zip(used, maps.addresses, strict=True):
             places = order[bounds[which] : bounds[which + 1]]
             rows = self._index.take(numbers[places])
             records.put(places, _records(rows, address, self.shards[which].settings))
+        if isinstance(maps, StagedMaps):
+            maps.expect(records)
         return records, maps
 
 
@@ -91,47 +97,3 @@ def _records(rows: NDArray[np.void], address: np.uint64, settings: Settings) -> 
     strides[:, 0], strides[:, 1] = channels * rows["size"][:, 1], channels
     strides[:, 2] = channels // 3
     return records
-
-
-class Maps:
-    """Shards in memory. Each user has maps of its own, which also serve a forked child."""
-
-    def __init__(self, folder: Path, entries: list[Shard]) -> None:
-        self.folder = folder
-        self.shards = entries
-        self._maps = [self._map(shard) for shard in entries]
-        self.addresses = np.array([mapping.address for mapping in self._maps], dtype=np.uint64)
-
-    def _map(self, shard: Shard) -> _core.Mapping:
-        container.check_size(self.folder, shard.file)
-        try:
-            mapping = _core.Mapping(self.folder / shard.file.name)
-        except RuntimeError as error:
-            raise self._unreadable(shard, f"could not be mapped into memory ({error})") from None
-        if mapping.size != shard.file.bytes:
-            raise self._unreadable(shard, "changed while it was being opened")
-        return mapping
-
-    def is_intact(self) -> bool:
-        """False once a shard has been cut short or deleted. New maps then say what is wrong."""
-        try:
-            for shard in self.shards:
-                container.check_size(self.folder, shard.file)
-        except CacheError:
-            return False
-        return not any(mapping.is_lost for mapping in self._maps)
-
-    def _unreadable(self, shard: Shard, what: str) -> CacheError:
-        return CacheError(
-            f"In the cache {self.folder}, {shard.file.name} {what}. If something was copying over "
-            "it, start again once that has ended. Otherwise check the disk, and run: "
-            f"fastload cache verify {self.folder}"
-        )
-
-    def damage(self, address: int) -> CacheError | None:
-        for shard, mapping in zip(self.shards, self._maps, strict=True):
-            if 0 <= address - mapping.address < mapping.size:
-                if mapping.is_lost:
-                    return self._unreadable(shard, "was cut short, or failed, while being read")
-                return container.damage(self.folder, shard.file.name, "has a damaged record")
-        return None

@@ -8,19 +8,24 @@ import contextlib
 import mmap
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastload._cache.format import location
+from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import Extent, File
+from fastload._cache.remote import staging
 from fastload._ir.sources import CacheError
 
 # Shorter values live inside the tree's pages, which move. Longer ones have pages of their own.
 _SHORTEST_FIXED = 4096
 _FIRST_KEY = "fastload"
+_ATTEMPTS = 3
+_PIECE_BYTES = 16 << 20
 
 
 class Writer:
@@ -105,7 +110,7 @@ class Missing(CacheError):
     """A file that the manifest names is not there now."""
 
     @classmethod
-    def of(cls, folder: Path, files: list[str]) -> "Missing":
+    def of(cls, folder: Location, files: list[str]) -> "Missing":
         others = f" and {len(files) - 1:,} more files are" if files[1:] else " is"
         return cls(
             f"In the cache {folder}, {files[0]}{others} missing. If the cache is being copied, "
@@ -114,7 +119,7 @@ class Missing(CacheError):
         )
 
 
-def damage(folder: Path, name: str, what: str) -> CacheError:
+def damage(folder: Location, name: str, what: str) -> CacheError:
     return CacheError(
         f"The cache {folder} is damaged: {name} {what}. If the cache is being copied, wait for "
         "that. Otherwise delete that file, and build the cache again, with `fastload cache build` "
@@ -122,38 +127,70 @@ def damage(folder: Path, name: str, what: str) -> CacheError:
     )
 
 
-def check_size(folder: Path, file: File) -> None:
+def check_size(folder: Location, file: File) -> None:
     """Raises CacheError."""
     try:
-        size = os.stat(os.path.join(folder, file.name)).st_size
+        size = location.size_of(folder, file.name)
     except FileNotFoundError:
         raise Missing.of(folder, [file.name]) from None
     if size != file.bytes:
         raise damage(folder, file.name, f"has {size:,} bytes and should have {file.bytes:,}")
 
 
-def read(folder: Path, file: File, extent: Extent) -> bytes:
-    """Raises CacheError."""
+def staged_copy(file: File) -> Path | None:
+    return staging.copy_of(f"{file.name}-{file.crc32:08x}", file.bytes)
+
+
+def download(
+    folder: Location, file: File, offset: int, length: int, is_sound: Callable[[Any], bool]
+) -> bytes:
+    """Part of a file. What fails its check may have been damaged on the way. Raises CacheError."""
+    for _ in range(_ATTEMPTS):
+        try:
+            contents = location.read_range(folder, file.name, offset, length)
+        except FileNotFoundError:
+            raise Missing.of(folder, [file.name]) from None
+        except OSError as error:
+            raise CacheError(f"{folder}/{file.name} could not be read ({error}).") from None
+        if is_sound(contents):
+            return contents
     check_size(folder, file)
-    try:
-        with open(os.path.join(folder, file.name), "rb") as stream:
-            stream.seek(extent.offset)
-            value = stream.read(extent.bytes)
-    except FileNotFoundError:
-        raise Missing.of(folder, [file.name]) from None
-    if zlib.crc32(value) != extent.crc32:
-        raise damage(folder, file.name, "fails its checksum")
-    return value
+    raise damage(folder, file.name, "fails its checksum")
 
 
-def value(folder: Path, file: File, key: str) -> bytes:
+def read(folder: Location, file: File, extent: Extent) -> bytes:
+    """Raises CacheError."""
+
+    def is_sound(contents: Any) -> bool:
+        return len(contents) == extent.bytes and zlib.crc32(contents) == extent.crc32
+
+    if not location.is_remote(folder):
+        check_size(folder, file)
+        return download(folder, file, extent.offset, extent.bytes, is_sound)
+    copy = staged_copy(file)
+    if not is_sound(contents := staging.read(copy, extent.offset, extent.bytes)):
+        contents = download(folder, file, extent.offset, extent.bytes, is_sound)
+        staging.write(copy, [(extent.offset, contents)])
+    return contents
+
+
+def pieces(folder: Location, file: File) -> Iterator[bytes]:
+    """All of the file itself, and not of a staged copy. Raises CacheError."""
+    check_size(folder, file)
+    for start in range(0, file.bytes, _PIECE_BYTES):
+        yield download(folder, file, start, min(_PIECE_BYTES, file.bytes - start), lambda _: True)
+
+
+def value(folder: Location, file: File, key: str) -> bytes:
     """Raises CacheError."""
     if key not in file.values:
         raise damage(folder, file.name, f"has no {key}")
     return read(folder, file, file.values[key])
 
 
-def table(folder: Path, file: File, key: str, row: np.dtype[np.void], rows: int) -> NDArray[Any]:
+def table(
+    folder: Location, file: File, key: str, row: np.dtype[np.void], rows: int
+) -> NDArray[Any]:
     """Raises CacheError."""
     contents = value(folder, file, key)
     if len(contents) != rows * row.itemsize:
@@ -161,7 +198,7 @@ def table(folder: Path, file: File, key: str, row: np.dtype[np.void], rows: int)
     return np.frombuffer(contents, row)
 
 
-def paths(folder: Path, file: File, count: int) -> Iterator[list[str]]:
+def paths(folder: Location, file: File, count: int) -> Iterator[list[str]]:
     """Its paths, some at a time, since a list of them is large. Raises CacheError."""
     contents, start = value(folder, file, "paths"), 0
     if contents.count(b"\0") + 1 != count:

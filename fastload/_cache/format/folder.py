@@ -1,32 +1,41 @@
-"""Changes to a cache's folder. Builders exclude each other with locks; readers need none."""
+"""Changes to a cache's folder. Builders exclude each other with locks, and readers need none."""
 
 import contextlib
 import errno
 import fcntl
+import itertools
 import os
 import secrets
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from fastload._cache.format import container, manifest
+from fastload._cache.format import container, location, manifest
+from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import FILE_NAME, Manifest
+from fastload._cache.remote import leases, staging
+from fastload._cache.remote.store import ObjectStore, StoreError
 from fastload._ir.sources import CacheError
 
 _WORK = ".fastload-work"  # Locks, and files that are being written.
+_MOST_CONFLICTS = 100
 
 
 class Unwritable(OSError):
     pass
 
 
-def exists(folder: Path) -> bool:
+def exists(folder: Location) -> bool:
     """True for a cache, and False for a place for one. Raises CacheError if it is neither."""
-    if not os.path.lexists(folder):
+    if isinstance(folder, Path) and not os.path.lexists(folder):
         return False
-    if folder.is_dir():
-        names = {x for x in os.listdir(folder) if not x.startswith(".")} - {"lost+found"}
-        if not names or manifest.NAME in names:
-            return bool(names)
+    if isinstance(folder, ObjectStore) or folder.is_dir():
+        listed = location.names_in(folder)
+        names = {x for x in listed or () if not x.startswith(".")} - {"lost+found"}
+        if listed is None or manifest.NAME in names:
+            return True
+        if not names:
+            return False
         if all(map(FILE_NAME.fullmatch, names)):
             raise CacheError(
                 f"The cache {folder} has no {manifest.NAME}. If it is being copied, wait for "
@@ -37,10 +46,12 @@ def exists(folder: Path) -> bool:
     )
 
 
-def prepare(folder: Path) -> None:
+def prepare(folder: Location) -> None:
     """Makes an empty cache, unless there is one. Raises CacheError."""
     if exists(folder):
         manifest.read(folder)
+    if isinstance(folder, ObjectStore):
+        return update(folder, lambda current: current)
     (folder / _WORK).mkdir(parents=True, exist_ok=True)
     update(folder, lambda current: current)
     for temporary in (folder / _WORK).glob("*.tmp"):
@@ -50,7 +61,7 @@ def prepare(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def writing(folder: Path) -> Iterator[None]:
+def writing(folder: Location) -> Iterator[None]:
     """Raises Unwritable, with the cause and its remedy, for what the file system refuses."""
     try:
         yield
@@ -68,9 +79,15 @@ def writing(folder: Path) -> Iterator[None]:
         ) from error
 
 
+def lock(folder: Location, name: str, wait: bool) -> contextlib.AbstractContextManager[bool]:
+    """Yields whether it got the lock. That of a process that is killed is released."""
+    if isinstance(folder, ObjectStore):
+        return leases.lease(folder, f"{_WORK}/{name}.lock", wait)
+    return _file_lock(folder, name, wait)
+
+
 @contextlib.contextmanager
-def lock(folder: Path, name: str, wait: bool) -> Iterator[bool]:
-    """Yields whether it got the lock. The kernel releases the lock of a process that is killed."""
+def _file_lock(folder: Path, name: str, wait: bool) -> Iterator[bool]:
     path = folder / _WORK / f"{name}.lock"
     while True:
         with open(path, "a") as file:
@@ -94,7 +111,7 @@ def _is_at(descriptor: int, path: Path) -> bool:
         return False
 
 
-def _acquire(descriptor: int, wait: bool, folder: Path) -> bool:
+def _acquire(descriptor: int, wait: bool, folder: Location) -> bool:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
     except BlockingIOError:
@@ -110,9 +127,10 @@ def _acquire(descriptor: int, wait: bool, folder: Path) -> bool:
 
 
 @contextlib.contextmanager
-def temporary(folder: Path, lock_name: str) -> Iterator[Path]:
+def temporary(folder: Location, lock_name: str) -> Iterator[Path]:
     """A path to write to while holding a lock. After a kill, the next build removes it."""
-    path = folder / _WORK / f"{lock_name}.{secrets.token_hex(4)}.tmp"
+    work = staging.folder() if isinstance(folder, ObjectStore) else folder / _WORK
+    path = work / f"{lock_name}.{secrets.token_hex(4)}.tmp"
     try:
         yield path
     finally:
@@ -120,7 +138,7 @@ def temporary(folder: Path, lock_name: str) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def draft(folder: Path, lock_name: str, kind: str) -> Iterator[container.Writer]:
+def draft(folder: Location, lock_name: str, kind: str) -> Iterator[container.Writer]:
     """A new file of this kind, which is gone afterwards unless `update` has taken it."""
     name = f"{kind}-{secrets.token_hex(8)}.lmdb"
     with (
@@ -131,17 +149,58 @@ def draft(folder: Path, lock_name: str, kind: str) -> Iterator[container.Writer]
 
 
 def update(
-    folder: Path, change: Callable[[Manifest], Manifest], drafts: Sequence[container.Writer] = ()
+    folder: Location,
+    change: Callable[[Manifest], Manifest],
+    drafts: Sequence[container.Writer] = (),
 ) -> None:
     """Moves finished drafts into the cache, and replaces the manifest atomically.
 
     It deletes the files whose entries `change` has removed, and no others.
     """
+    replace = _replace_in_store if isinstance(folder, ObjectStore) else _replace_in_folder
+    before, after = replace(folder, change, drafts)  # type: ignore[arg-type]
+    for name in {x.name for x in before.files()} - {x.name for x in after.files()}:
+        location.delete(folder, name)
+
+
+def _replace_in_store(
+    store: ObjectStore, change: Callable[[Manifest], Manifest], drafts: Sequence[container.Writer]
+) -> tuple[Manifest, Manifest]:
+    """With a conditional write, which fails if another builder has been quicker."""
+    for writer in drafts:
+        store.upload(writer.name, writer.path)
+    added, last = {writer.name for writer in drafts}, None
+    for attempt in itertools.count():
+        try:
+            contents, version = store.get(manifest.NAME)
+            before = manifest.decode(store, contents)
+        except FileNotFoundError:
+            before, version = Manifest(), None
+        if last and added & {file.name for file in before.files()}:  # Only the answer was lost.
+            break
+        last = before, change(before)
+        if (version and last[1] == before) or store.put_if(
+            manifest.NAME, last[1].encode(), version
+        ):
+            break
+        if attempt == _MOST_CONFLICTS:
+            raise StoreError(
+                f"{store}/{manifest.NAME} could not be replaced: the store refuses each "
+                "conditional write. Build the cache in a folder, and copy that to the store."
+            )
+        time.sleep(secrets.randbelow(20 << min(attempt, 6)) / 1000)
+    assert last
+    return last
+
+
+def _replace_in_folder(
+    folder: Path, change: Callable[[Manifest], Manifest], drafts: Sequence[container.Writer]
+) -> tuple[Manifest, Manifest]:
     with lock(folder, "manifest", wait=True), temporary(folder, "manifest") as next_manifest:
         before = manifest.read(folder) if exists(folder) else None
         after = change(before or Manifest())
         if after == before:
-            return
+            return after, after
         with open(next_manifest, "wb") as file:
             file.write(after.encode())
             file.flush()
@@ -152,16 +211,15 @@ def update(
             _sync(folder)
         next_manifest.replace(folder / manifest.NAME)
         _sync(folder)
-        kept = {file.name for file in after.files()}
-        for old in before.files() if before else ():
-            if old.name not in kept:
-                (folder / old.name).unlink(missing_ok=True)
+        return before or after, after
 
 
-def strays(folder: Path, current: Manifest) -> list[str]:
+def strays(folder: Location, current: Manifest) -> list[str]:
     """A cache's files that the manifest does not name, as a killed builder may leave."""
     named = {file.name for file in current.files()}
-    return sorted(x for x in os.listdir(folder) if FILE_NAME.fullmatch(x) and x not in named)
+    return sorted(
+        x for x in location.names_in(folder) or () if FILE_NAME.fullmatch(x) and x not in named
+    )
 
 
 def _sync(folder: Path) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastload import _core
+from fastload._cache.remote import urls
 from fastload._runtime.cores import usable_cores
 
 Keys = NDArray[np.uint64]  # Two columns. A row of zeros stands for none.
@@ -124,7 +125,13 @@ def seem_unchanged(paths: Sequence[str], known: Keys) -> bool:
 
 def overlap(first: str, second: str) -> bool:
     """Whether one folder is the other, or is inside it."""
-    return os.path.commonpath([first, second]) in (first, second)
+    first, second = os.path.join(first, ""), os.path.join(second, "")
+    return first.startswith(second) or second.startswith(first)
+
+
+def is_there(root: str) -> bool:
+    """A store is not asked, since this machine may have no access to it."""
+    return urls.is_url(root) or os.path.exists(root)
 
 
 def relative(paths: list[str], root: str) -> list[str]:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from fastload._cache.format import container, identity
 from fastload._cache.format.identity import Keys
+from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import Shard
 
 INDEX = np.dtype(
@@ -32,7 +33,7 @@ SAMPLES = np.dtype([("shard", "<u4"), ("row", "<u4"), ("label", "<i8")])
 _START_OF_1981 = 347_155_200 * 10**9  # Archives whose times are zeroed say 1970 or 1980.
 
 
-def paths(folder: Path, shard: Shard) -> list[str]:
+def paths(folder: Location, shard: Shard) -> list[str]:
     """Raises CacheError."""
     found = [path for some in container.paths(folder, shard.file, shard.records) for path in some]
     return identity.absolute(found, shard.root)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from fastload._cache.format import container, identity, legacy
 from fastload._cache.format.catalog import Catalog
 from fastload._cache.format.identity import KEY, Keys
+from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import Listing, Manifest
 from fastload._ir.sources import CacheError
 
@@ -32,10 +33,11 @@ class Samples:
 
 
 def base_of(roots: Iterable[str]) -> str:
-    return os.path.commonpath(list(roots))
+    roots = list(roots)
+    return os.path.commonpath(roots) if roots[1:] else roots[0]
 
 
-def read(path: Path, current: Manifest, listing: Listing) -> Samples:
+def read(path: Location, current: Manifest, listing: Listing) -> Samples:
     """Raises CacheError."""
     if listing.shards:
         return _read_format_1(path, current, listing)
@@ -44,7 +46,7 @@ def read(path: Path, current: Manifest, listing: Listing) -> Samples:
     return Samples(paths, table["digest"], table["label"])
 
 
-def _read_format_1(path: Path, current: Manifest, listing: Listing) -> Samples:
+def _read_format_1(path: Location, current: Manifest, listing: Listing) -> Samples:
     table = container.table(path, listing.file, "samples", legacy.SAMPLES, listing.images)
     by_name = {shard.file.name: shard for shard in current.shards if shard.root}
     if by_name.keys() >= {*listing.shards}:
@@ -58,7 +60,7 @@ def _read_format_1(path: Path, current: Manifest, listing: Listing) -> Samples:
     raise container.damage(path, listing.file.name, "lists records that do not exist")
 
 
-def read_skipped(path: Path, listing: Listing) -> dict[str, str]:
+def read_skipped(path: Location, listing: Listing) -> dict[str, str]:
     """Raises CacheError."""
     try:
         return dict(json.loads(container.value(path, listing.file, "skipped")))
@@ -72,7 +74,7 @@ def splits_among(folders: Iterable[str]) -> list[str]:
     return splits if len(splits) > 1 else []
 
 
-def _read_inner_classes(path: Path, listing: Listing) -> set[str]:
+def _read_inner_classes(path: Location, listing: Listing) -> set[str]:
     """With those that hold no image, and so are in no sample's path."""
     if "inner_classes" not in listing.file.values:
         return set()
@@ -82,7 +84,9 @@ def _read_inner_classes(path: Path, listing: Listing) -> set[str]:
         raise container.damage(path, listing.file.name, "has no list of classes") from None
 
 
-def split(path: Path, listing: Listing, samples: Samples, name: str) -> tuple[Samples, list[str]]:
+def split(
+    path: Location, listing: Listing, samples: Samples, name: str
+) -> tuple[Samples, list[str]]:
     """One split, and its classes. Those are the folders in any split, so that labels agree."""
     splits = splits_among(listing.classes)
     parts = [file.split(os.sep, 2) for file in samples.paths]
@@ -102,7 +106,7 @@ def best(listings: Iterable[Listing]) -> Listing:
     return max(listings, key=lambda x: (min(x.settings.size), x.settings.quality or 101))
 
 
-def choose(path: Path, current: Manifest, source: str | None) -> tuple[Listing, str | None]:
+def choose(path: Location, current: Manifest, source: str | None) -> tuple[Listing, str | None]:
     """The listing that `source` names, and the split. Raises CacheError or ValueError."""
     for listing in current.listings:
         if source == listing.file.name:

@@ -12,14 +12,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from fastload._cache.format import location
+from fastload._cache.format.location import Location
 from fastload._cache.format.settings import Settings
+from fastload._cache.remote import urls
 from fastload._ir.sources import CacheError
 
 T = TypeVar("T")
 
 NAME = "manifest.json"
 FORMAT = "fastload-cache"
-VERSION = 2
+VERSION = 3
 FILE_NAME = re.compile(r"(shard|listing|names)-[0-9a-f]{16}\.lmdb")
 
 
@@ -95,12 +98,14 @@ class Manifest:
         entries: list[Entry] = [*self.shards, *self.listings, *self.names]
         return [entry.file for entry in entries]
 
-    def missing(self, folder: Path) -> list[str]:
+    def missing(self, folder: Location) -> list[str]:
         """The files that are not there now. A copy may be under way, so their entries stay."""
-        present = set(os.listdir(folder))
+        if (names := location.names_in(folder)) is None:
+            return []
+        present = set(names)
         return [file.name for file in self.files() if file.name not in present]
 
-    def present(self, folder: Path) -> "Manifest":
+    def present(self, folder: Location) -> "Manifest":
         return self.without(self.missing(folder)) if self.files() else self
 
     def without(self, files: typing.Container[str]) -> "Manifest":
@@ -133,15 +138,21 @@ def _first_line(body: bytes) -> bytes:
     return b'{"crc32": %d,\n' % zlib.crc32(body)
 
 
-def read(folder: Path) -> Manifest:
+def read(folder: Location) -> Manifest:
     """Raises CacheError."""
     try:
-        contents = (folder / NAME).read_bytes()
+        contents = location.read_whole(folder, NAME)
     except (FileNotFoundError, NotADirectoryError):
-        problem = f"has no {NAME}" if folder.exists() else "does not exist"
+        is_gone = isinstance(folder, Path) and not folder.exists()
+        problem = "does not exist" if is_gone else f"has no {NAME}"
         raise CacheError(
             f"{folder} is not a cache: it {problem}. Build one with: fastload cache build SRC DST"
         ) from None
+    return decode(folder, contents)
+
+
+def decode(folder: Location, contents: bytes) -> Manifest:
+    """Raises CacheError."""
     try:
         fields = json.loads(contents)
         if fields["format"] == FORMAT and fields["version"] > VERSION:
@@ -162,7 +173,7 @@ def read(folder: Path) -> Manifest:
     )
 
 
-def consistently(folder: Path, use: Callable[[Manifest], T]) -> T:
+def consistently(folder: Location, use: Callable[[Manifest], T]) -> T:
     """Starts again if a builder has meanwhile replaced a file that `use` needs."""
     while True:
         current = read(folder)
@@ -203,7 +214,8 @@ def _checked(manifest: Manifest) -> Manifest:
         all(FILE_NAME.fullmatch(file.name) for file in files)
         and len({file.name for file in files}) == len(files)
         and all(x.offset + x.bytes <= file.bytes for file in files for x in file.values.values())
-        and all(os.fsencode(root).startswith(b"/") and "\0" not in root for root in folders)
+        and all(os.fsencode(x).startswith(b"/") or urls.is_url(x) for x in folders)
+        and not any("\0" in root for root in folders)
         and all(shard.records < shard.file.bytes for shard in manifest.shards)
         and all(entry.settings.is_valid() for entry in entries)
         and all(len(shard.witness) == 2 for shard in manifest.shards if shard.root)

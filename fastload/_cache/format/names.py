@@ -6,7 +6,6 @@ A fingerprint saves reading an unchanged file. A path finds the record of a file
 import dataclasses
 import os
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,17 +13,18 @@ from numpy.typing import NDArray
 from fastload import _core
 from fastload._cache.format import container, folder, identity, manifest
 from fastload._cache.format.identity import KEY, Keys
+from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import Manifest, Names
 
 FILES = np.dtype([("stamp", *KEY), ("digest", *KEY)])
 
 
-def read_table(path: Path, entry: Names) -> NDArray[np.void]:
+def read_table(path: Location, entry: Names) -> NDArray[np.void]:
     """Raises CacheError."""
     return container.table(path, entry.file, "files", FILES, entry.files)
 
 
-def read_hints(path: Path, entries: Sequence[Names]) -> tuple[_core.KeyTable, Keys]:
+def read_hints(path: Location, entries: Sequence[Names]) -> tuple[_core.KeyTable, Keys]:
     """Finds a fingerprint's row among the digests. Raises CacheError."""
     tables = [read_table(path, entry) for entry in entries]
     fingerprints, digests = (
@@ -34,12 +34,12 @@ def read_hints(path: Path, entries: Sequence[Names]) -> tuple[_core.KeyTable, Ke
     return _core.KeyTable(fingerprints), digests
 
 
-def read_paths(path: Path, entry: Names) -> Iterator[list[str]]:
+def read_paths(path: Location, entry: Names) -> Iterator[list[str]]:
     """Relative to its root, and some at a time. Raises CacheError."""
     return container.paths(path, entry.file, entry.files)
 
 
-def path_keys(path: Path, entry: Names) -> Keys:
+def path_keys(path: Location, entry: Names) -> Keys:
     keys, start = identity.no_keys(min(entry.files, entry.file.bytes)), 0
     for some in read_paths(path, entry):
         keys[start : (start := start + len(some))] = _core.path_keys(some)
@@ -63,7 +63,7 @@ def _working_folder() -> str:
         return os.sep
 
 
-def merge(path: Path, root: str) -> None:
+def merge(path: Location, root: str) -> None:
     """Leaves one file of names for a folder, which takes the place of those of its former homes."""
     with folder.lock(path, "names", wait=True):
         current = manifest.read(path)
@@ -75,10 +75,10 @@ def merge(path: Path, root: str) -> None:
             del keys
             parts = rewrite(path, parts, is_latest)
         for entry in parts:
-            _take_over(path, entry, [x for x in present if not os.path.exists(x.root)])
+            _take_over(path, entry, [x for x in present if not identity.is_there(x.root)])
 
 
-def rewrite(path: Path, parts: Sequence[Names], kept: NDArray[np.bool_]) -> list[Names]:
+def rewrite(path: Location, parts: Sequence[Names], kept: NDArray[np.bool_]) -> list[Names]:
     """Replaces them by one file with only these rows. The caller holds the lock "names"."""
     old = {part.file.name for part in parts}
     if not kept.any():
@@ -108,14 +108,16 @@ def _replacing(old: set[str], entry: Names) -> Callable[[Manifest], Manifest]:
 
     def change(current: Manifest) -> Manifest:
         places = [i for i, x in enumerate(current.names) if x.file.name in old]
-        before = [x for x in current.names[: places[-1]] if x.file.name not in old]
-        names = *before, entry, *current.names[places[-1] + 1 :]
+        end = places[-1] + 1 if places else 0  # None is left if a lease has been taken over.
+        others = [x for x in current.names if x.file.name not in old]
+        start = end - len(places)
+        names = *others[:start], entry, *others[start:]
         return dataclasses.replace(current, names=names)
 
     return change
 
 
-def _take_over(path: Path, entry: Names, homeless: list[Names]) -> None:
+def _take_over(path: Location, entry: Names, homeless: list[Names]) -> None:
     """Otherwise each job that copies the data to a scratch folder of its own would add a file."""
     candidates = [x for x in homeless if x.root != entry.root and x.files <= entry.files]
     if not candidates:
@@ -136,7 +138,7 @@ def _take_over(path: Path, entry: Names, homeless: list[Names]) -> None:
 class PathIndex:
     """Finds the digest that a file last had, by its path. It reads nothing until it is asked."""
 
-    def __init__(self, path: Path, entries: Sequence[Names]) -> None:
+    def __init__(self, path: Location, entries: Sequence[Names]) -> None:
         self._path = path
         self._entries = entries
         self._tables: dict[str, tuple[_core.KeyTable, NDArray[np.void]]] = {}

@@ -1,16 +1,19 @@
 """A shard's contents: blocks of records, and their index."""
 
 import dataclasses
+import functools
 import zlib
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from enum import IntEnum
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastload._cache.format import container, legacy
+from fastload._cache.format import container, legacy, location
 from fastload._cache.format.identity import KEY
+from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import File, Shard
 from fastload._cache.format.settings import FILES, Settings
 from fastload._ir.operations import Size
@@ -37,6 +40,7 @@ INDEX = np.dtype(
 # LMDB rounds a value up to whole pages, which would add a third to a 64x64 image stored alone.
 _BLOCK_BYTES = 4 << 20
 _LARGEST_SIDE = 1 << 28
+_READS = 32
 
 
 class Codec(IntEnum):
@@ -111,7 +115,17 @@ class ShardWriter:
         return self._writer.finish()
 
 
-def read_index(folder: Path, shard: Shard) -> NDArray[np.void]:
+def read_indexes(folder: Location, entries: Sequence[Shard]) -> Iterator[NDArray[np.void]]:
+    """Several at once, where each takes a round trip. Raises CacheError."""
+    read = functools.partial(read_index, folder)
+    if len(entries) < 2 or not location.is_remote(folder):
+        yield from map(read, entries)
+        return
+    with ThreadPoolExecutor(_READS, "fastload") as pool:
+        yield from pool.map(read, entries)
+
+
+def read_index(folder: Location, shard: Shard) -> NDArray[np.void]:
     """Every record in it lies inside the file, and has sizes that fit. Raises CacheError."""
     file = shard.file
     if shard.root:

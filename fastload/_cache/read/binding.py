@@ -4,7 +4,6 @@ import dataclasses
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,11 @@ from fastload._cache.build.inventory import Inventory
 from fastload._cache.build.originals import Originals
 from fastload._cache.build.report import warnings_about
 from fastload._cache.format import folder, identity, legacy, manifest
-from fastload._cache.format.catalog import Catalog, Maps
+from fastload._cache.format.catalog import Catalog
 from fastload._cache.format.identity import Keys
+from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import Listing, Manifest, Shard
+from fastload._cache.format.maps import Maps
 from fastload._cache.format.settings import Settings
 from fastload._cache.read import policy
 from fastload._cache.read.freshness import Freshness, gone_warning
@@ -63,7 +64,7 @@ class Binder:
 
     def attach(
         self,
-        path: Path,
+        path: Location,
         indexing: Indexing,
         leaves: Sequence[Leaf],
         parts: Sequence[Part],
@@ -96,7 +97,7 @@ class Binder:
         return result
 
     def _bind(
-        self, number: int, path: Path, leaf: Leaf, used: Rows, required: policy.RequiredSize
+        self, number: int, path: Location, leaf: Leaf, used: Rows, required: policy.RequiredSize
     ) -> _Bound:
         key = path, required, used.tobytes(), leaf.files
         bound = self._bound.pop(number, None)
@@ -110,7 +111,7 @@ class Binder:
 
 def _bind(
     key: tuple[Any, ...],
-    path: Path,
+    path: Location,
     leaf: Leaf,
     used: Rows,
     required: policy.RequiredSize,
@@ -194,7 +195,7 @@ def _builds_of(present: Manifest, root: str) -> list[Listing]:
     ]
 
 
-def builds_holding(path: Path, present: Manifest, digests: Keys) -> list[Listing | Shard]:
+def builds_holding(path: Location, present: Manifest, digests: Keys) -> list[Listing | Shard]:
     """The finished builds whose settings hold most of these originals, wherever those are now."""
     holding = {
         settings
@@ -227,7 +228,7 @@ def _build(builder: Builder, adds: bool, lists: bool) -> list[str]:
     return [*builder.store.warning_log.values()]
 
 
-def _how_to_update(path: Path, root: str, settings: Settings) -> str:
+def _how_to_update(path: Location, root: str, settings: Settings) -> str:
     size, quality = settings.size[0], settings.quality
     if settings != Settings.chosen(size, settings.codec, quality or 1):
         return "Delete the cache to have it built again."

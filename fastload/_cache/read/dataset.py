@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch.utils.data import Dataset
 
-from fastload._cache.build.api import cache_path
 from fastload._cache.format import listings
+from fastload._cache.format.location import location_of
 from fastload._cache.read import policy
 from fastload._cache.read.reader import open_dataset
 from fastload._compile.transforms import compose
@@ -41,7 +41,7 @@ class CachedDataset(Dataset[tuple[Any, Any]]):
         *,
         source: str | os.PathLike[str] | None = None,
     ) -> None:
-        folder, name = cache_path(path), (source and os.fspath(source)) or None
+        folder, name = location_of(path), (source and os.fspath(source)) or None
         listing, self._reader, self.targets, self.classes = open_dataset(folder, name)
         self._settings = listing.settings
         self.root = path
@@ -63,7 +63,7 @@ class CachedDataset(Dataset[tuple[Any, Any]]):
                 self._warn_of_sizes(compose.first_operations(compose.steps_of(value)))
 
     def _warn_of_sizes(self, operations: Sequence[Operation]) -> None:
-        folder, side = cache_path(self.root), self._settings.size[0]
+        folder, side = location_of(self.root), self._settings.size[0]
         try:
             required = policy.required_size_of(operations)
         except policy.Unsuitable:

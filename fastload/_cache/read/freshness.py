@@ -3,39 +3,31 @@
 Doing it all at the start would hold up each epoch for seconds, or on a network for minutes.
 """
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
-from fastload import _core
 from fastload._cache.format import identity
 from fastload._cache.format.identity import Keys
+from fastload._cache.format.location import Location
 from fastload._ir.sources import RecordKind, Records, Rows
 from fastload._runtime.threads import ThreadPools
-
-# For a file. A local disk answers in less time than it takes to wake a thread.
-_SLOW_SECONDS = 10e-6
 
 
 @dataclass
 class Freshness:
     """Of the files of one dataset that wraps no other."""
 
-    cache: Path
+    cache: Location
     files: Sequence[str]
     fingerprints: Keys  # Zeros for a file that was gone at the start.
     has_changes: bool = False
-    _is_slow: bool = True
 
     def check(self, records: Records, rows: Rows, pools: ThreadPools) -> dict[str, str]:
         """Takes away the record of each of these files that has changed. Gives notices by topic."""
-        files, start = self.files, time.perf_counter()
-        pool = pools.fingerprint_pool() if self._is_slow else None
-        found = _core.fingerprints(pool, [files[row] for row in rows.tolist()])
-        self._is_slow = time.perf_counter() - start > _SLOW_SECONDS * len(rows)
+        files = self.files
+        found = pools.fingerprints([files[row] for row in rows.tolist()])
         known = self.fingerprints.take(rows, 0)
         differs = identity.differ(found[:, :2].view(np.uint64), known)
         if not differs.any():
@@ -64,7 +56,7 @@ def check_all(
     return warning_log
 
 
-def gone_warning(path: Path, example: str) -> str:
+def gone_warning(path: Location, example: str) -> str:
     return (
         f"Some originals are gone, such as {example}. The cache {path} serves them as they were "
         "when it last saw them."

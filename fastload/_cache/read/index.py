@@ -4,7 +4,6 @@ import contextlib
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,8 +11,10 @@ from numpy.typing import NDArray
 
 from fastload import _core
 from fastload._cache.format import identity, legacy, manifest, names
-from fastload._cache.format.catalog import Catalog, Maps
+from fastload._cache.format.catalog import Catalog
+from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import Manifest
+from fastload._cache.format.maps import Maps
 from fastload._cache.format.settings import FILES, PIXELS, Settings
 from fastload._cache.read.required_copies import RequiredCopy, required_copy_of
 from fastload._cache.read.storage_policy import Role, StoragePolicy
@@ -63,7 +64,7 @@ class _Copies:
 class CacheIndex:
     """Finds the record that can serve all that a sample does with an image."""
 
-    def __init__(self, path: Path, plan: StoragePolicy) -> None:
+    def __init__(self, path: Location, plan: StoragePolicy) -> None:
         """Raises CacheError."""
         self.path, self.plan = path, plan
         self.virtual_files = VirtualFiles(path)

@@ -1,22 +1,25 @@
 """What `fastload cache info`, `verify` and `show` report."""
 
 import zlib
-from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from fastload._cache.build.progress import progress_bar
 from fastload._cache.format import container, folder, listings, manifest, names, shards
-from fastload._cache.format.manifest import Entry, Listing, Manifest, Names, Shard
+from fastload._cache.format.location import Location
+from fastload._cache.format.manifest import Entry, File, Listing, Manifest, Names, Shard
 from fastload._cache.read.reader import open_dataset
+from fastload._cache.remote.store import StoreError
 from fastload._ir.sources import CacheError
 
 _CELL, _CAPTION, _COLUMNS = 160, 16, 8
 _MOST_CLASSES = 30
+_NO_RECORDS = np.zeros(0, shards.INDEX)
 
 
-def describe(path: Path, every_class: bool = False) -> str:
+def describe(path: Location, every_class: bool = False) -> str:
     """Raises CacheError."""
     current = manifest.read(path)
     missing = current.missing(path)
@@ -48,7 +51,7 @@ def describe(path: Path, every_class: bool = False) -> str:
     return "\n".join(lines)
 
 
-def _about(path: Path, current: Manifest, listing: Listing, every_class: bool) -> list[str]:
+def _about(path: Location, current: Manifest, listing: Listing, every_class: bool) -> list[str]:
     def counted(samples: listings.Samples, classes: list[str]) -> str:
         labels, counts = np.unique(samples.labels, return_counts=True)
         each = [
@@ -71,41 +74,53 @@ def _about(path: Path, current: Manifest, listing: Listing, every_class: bool) -
     return [", ".join(listing.roots), *(f"  {line}" for line in lines)]
 
 
-def verify(path: Path) -> tuple[int, list[CacheError]]:
+def verify(path: Location) -> tuple[int, list[CacheError]]:
     """Checks every byte. Gives the number of sound records, and an error for each bad file."""
     current, sound, errors = manifest.read(path), 0, list[CacheError]()
     entries: list[Entry] = [*current.shards, *current.names, *current.listings]
     with progress_bar("Verifying", sum(x.file.bytes for x in entries), "B") as bar:
         for entry in entries:
             try:
-                container.check_size(path, entry.file)
-                if container.checksum(path / entry.file.name) != entry.file.crc32:
-                    raise container.damage(path, entry.file.name, "fails its checksum")
                 if isinstance(entry, Shard):
-                    sound += _verify_records(path, entry)
+                    sound += _verify(path, entry.file, shards.read_index(path, entry))
                 elif isinstance(entry, Names):
+                    _verify(path, entry.file, _NO_RECORDS)
                     names.read_table(path, entry)
                     names.path_keys(path, entry)
-                elif not errors:  # A listing needs the shards.
-                    open_dataset(path, entry.file.name)
-                    listings.read_skipped(path, entry)
+                else:
+                    _verify(path, entry.file, _NO_RECORDS)
+                    if not errors:  # A listing needs the shards.
+                        open_dataset(path, entry.file.name)
+                        listings.read_skipped(path, entry)
+            except StoreError:
+                raise
             except CacheError as error:
                 errors.append(error)
             bar.update(entry.file.bytes)
     return sound, errors
 
 
-def _verify_records(path: Path, shard: Shard) -> int:
-    index = shards.read_index(path, shard)
-    with open(path / shard.file.name, "rb") as stream:
-        for offset, length, checksum in index[["offset", "length", "checksum"]].tolist():
-            stream.seek(offset)
-            if zlib.crc32(stream.read(length)) != checksum:
-                raise container.damage(path, shard.file.name, "has a damaged record")
+def _verify(path: Location, file: File, index: NDArray[np.void]) -> int:
+    """Reads the file once, for its own checksum and for those of its records."""
+    records = sorted(index[["offset", "length", "checksum"]].tolist(), reverse=True)
+    total, held, start, are_sound = 0, bytearray(), 0, True
+    for piece in container.pieces(path, file):
+        total = zlib.crc32(piece, total)
+        held += piece
+        while records and sum(records[-1][:2]) <= start + len(held):
+            offset, length, checksum = records.pop()
+            are_sound &= zlib.crc32(held[offset - start : offset - start + length]) == checksum
+        done = min(records[-1][0] - start, len(held)) if records else len(held)
+        del held[:done]
+        start += done
+    if total != file.crc32:
+        raise container.damage(path, file.name, "fails its checksum")
+    if not are_sound:
+        raise container.damage(path, file.name, "has a damaged record")
     return len(index)
 
 
-def contact_sheet(path: Path, count: int, source: str | None) -> Image.Image:
+def contact_sheet(path: Location, count: int, source: str | None) -> Image.Image:
     """Images from all over a dataset, or over each of them, with their classes."""
     every = manifest.read(path).datasets()
     best = {listings.best(y for y in every if y.roots == x.roots).file.name for x in every}

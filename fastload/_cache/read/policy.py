@@ -4,8 +4,8 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
+from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import Listing, Shard
 from fastload._cache.format.settings import LARGEST_SIZE, Settings
 from fastload._ir import operations as ops
@@ -133,7 +133,7 @@ def choose(required: RequiredSize, listings: Sequence[Listing | Shard]) -> Setti
     return max(candidates, key=lambda x: x.size, default=required.wanted)
 
 
-def enlarged_warning(path: Path, settings: Settings, required: RequiredSize) -> str:
+def enlarged_warning(path: Location, settings: Settings, required: RequiredSize) -> str:
     return (
         f"The cache {path} holds images of {settings.size[0]} pixels and the transform makes "
         f"{required.side}, so they are enlarged and lose detail. Build it with --size "

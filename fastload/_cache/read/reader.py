@@ -1,17 +1,19 @@
 """Reads a cache's images by their originals' paths, with no need of the originals."""
 
 import io
+import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
 
 from fastload._cache.format import container, identity, legacy, listings, manifest, names, shards
-from fastload._cache.format.catalog import Catalog, Maps
+from fastload._cache.format.catalog import Catalog
 from fastload._cache.format.identity import Keys
+from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import File, Listing, Manifest
+from fastload._cache.format.maps import Maps
 from fastload._cache.format.settings import Settings
 from fastload._ir.errors import Unsupported
 from fastload._ir.operations import Size
@@ -23,7 +25,7 @@ T = TypeVar("T")
 
 class Reader:
     def __init__(
-        self, path: Path, settings: Settings | None, paths: list[str], digests: Keys
+        self, path: Location, settings: Settings | None, paths: list[str], digests: Keys
     ) -> None:
         """Without `settings`, each image has its largest size. Raises CacheError."""
         self.paths = paths
@@ -45,9 +47,10 @@ class Reader:
         self._catalog, self._numbers = catalog, numbers
 
     @classmethod
-    def of_everything(cls, path: Path) -> "Reader":
+    def of_everything(cls, path: Location) -> "Reader":
         """Every image at its largest size, with those that loaders added. Raises CacheError."""
         files = manifest.consistently(path, lambda current: _every_file(path, current))
+        files = {os.path.normpath(file): x for file, x in files.items()}  # As pathlib has a URL.
         paths = sorted(files)
         return cls(path, None, paths, identity.keys_of(files[file] for file in paths))
 
@@ -98,7 +101,7 @@ class Reader:
 
 
 def decoded(
-    path: Path, file: File, settings: Settings, size: Size, channels: int, record: bytes
+    path: Location, file: File, settings: Settings, size: Size, channels: int, record: bytes
 ) -> Image.Image:
     """A record of this shard. Raises CacheError."""
     height, width = size
@@ -112,7 +115,9 @@ def decoded(
         raise container.damage(path, file.name, "has a record that is no JPEG") from None
 
 
-def open_dataset(path: Path, source: str | None) -> tuple[Listing, Reader, list[int], list[str]]:
+def open_dataset(
+    path: Location, source: str | None
+) -> tuple[Listing, Reader, list[int], list[str]]:
     """The listing that `source` names, and the images, labels and classes of it or of a split."""
 
     def read(current: Manifest) -> tuple[Listing, listings.Samples, list[str]]:
@@ -128,7 +133,7 @@ def open_dataset(path: Path, source: str | None) -> tuple[Listing, Reader, list[
     return listing, reader, samples.labels.tolist(), classes
 
 
-def _catalog(path: Path, current: Manifest, settings: Settings | None) -> Catalog:
+def _catalog(path: Location, current: Manifest, settings: Settings | None) -> Catalog:
     if settings:
         return Catalog.of(path, current, settings)
     resized = [shard for shard in current.shards if shard.settings.size]
@@ -137,7 +142,7 @@ def _catalog(path: Path, current: Manifest, settings: Settings | None) -> Catalo
     return Catalog(path, (shard for shard in resized if shard.file.name in present))
 
 
-def _every_file(path: Path, current: Manifest) -> dict[str, bytes]:
+def _every_file(path: Location, current: Manifest) -> dict[str, bytes]:
     """The digest of each, by its path."""
     catalog, files = _catalog(path, current, None), dict[str, bytes]()
     if missing := [name for name in current.missing(path) if name.startswith("shard")]:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from torch.utils.data import default_collate, default_convert
 
-from fastload import _core
-from fastload._cache.format.catalog import Maps
+from fastload._cache.format.maps import Maps
 from fastload._cache.read.binding import Binder
+from fastload._cache.read.fetching import fetched
 from fastload._compile import workers
 from fastload._compile.datasets import table as compiling
 from fastload._compile.datasets.guard import DatasetGuard
@@ -43,7 +43,6 @@ class KnownDatasets:
         self.folder = current_folder()  # Where relative paths start.
         self._buffers, self._choices = buffers, choices
         self._binder = Binder()
-        self._files = _core.FileBuffers()
         self._seen = SeenDraws()
         self.obstacle = ""  # What kept the transform of a known dataset from being compiled.
         self._at_start: _Reading | None = None
@@ -76,7 +75,10 @@ class KnownDatasets:
             freshness = attached.freshness
         table = compiling.assemble(indexing, leaves, parts, self.folder)
         transforms = tuple(part.transform.compiled for part in table.parts)
-        held = ResidentRows.of(table.sources, indexing.all_rows()) if options.resident else None
+        held = None
+        if options.resident:
+            rows = indexing.all_rows()
+            held = ResidentRows.of(fetched(table.sources, rows), rows)
         size = _common_size(table.sources, transforms)
         sampler = functools.partial(some_samples, table)
         sizes = {size or compiled.size or (0, 0) for compiled in transforms}
@@ -95,7 +97,6 @@ class KnownDatasets:
             read_ahead,
             freshness,
             config,
-            self._files,
             self._seen,
         )
         return _guarded(
@@ -152,10 +153,13 @@ def some_samples(table: Table, count: int) -> Request:
     length = table.indexing.length
     rows = table.indexing.resolve(np.arange(0, length, max(-(-length // count), 1)))
     rows = rows[rows >= 0]  # A bad index is for its own batch to raise.
-    request, transforms = Request(table.sources, rows), [x.transform.compiled for x in table.parts]
+    request, transforms = (
+        Request(fetched(table.sources, rows), rows),
+        [x.transform.compiled for x in table.parts],
+    )
     if all(compiled.size and not compiled.is_random for compiled in transforms):
         return request
-    sizes = Reading(request, None, None).result()[1]
+    sizes = Reading(request, None).result()[1]
     return draws.with_examples(request, [compiled.program for compiled in transforms], sizes)
 
 

@@ -4,13 +4,12 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.utils.data import default_collate, default_convert
 
-from fastload import _core
 from fastload._cache.read.freshness import Freshness, check_all
 from fastload._compile.datasets.leaves import Precompiled, SelfCollating
 from fastload._compile.datasets.table import Part, Table
@@ -54,7 +53,6 @@ class CompiledFetcher:
         read_ahead: ReadAhead | None,
         freshness: Sequence[tuple[int, Freshness]],
         config: Config,
-        buffers: "_core.FileBuffers",
         seen: SeenDraws,
     ) -> None:
         self.dataset = dataset = config.dataset
@@ -86,7 +84,7 @@ class CompiledFetcher:
         self._image_bytes = spec.size and pixel_bytes * spec.size[0] * spec.size[1]
         self._read_ahead = read_ahead
         self._freshness = freshness
-        self._buffers = buffers
+        self._read: dict[int, _Read] = {}  # By the batch's number.
         self._guards = None if self.workers or config.options.resident else SourceGuards(table)
 
     @property
@@ -105,34 +103,53 @@ class CompiledFetcher:
                 )
                 for worker in range(self.workers)
             ]
+        self._read.clear()
         self._lanes = [Lane(each, self._which) for each in sets]
 
+    def read_ahead(self, batch_indices: BatchIndices, pools: ThreadPools) -> None:
+        """Starts on the files of a batch that will be fetched later."""
+        with contextlib.suppress(Exception):  # It is raised again in the batch's turn.
+            self._read[batch_indices.number] = self._start_reading(batch_indices, pools)
+
     def fetch(self, batch_indices: BatchIndices, pools: ThreadPools) -> PendingBatch:
-        rows = self.table.indexing.resolve(batch_indices.indices)
         is_sound = all(part.audit.passes() for part in self.table.parts)
+        read = self._read.pop(batch_indices.number, None)
+        rows, reading, guards, report = read or self._start_reading(batch_indices, pools)
         offsets = np.flatnonzero(rows >= 0) if is_sound else np.arange(0)
         lane = self._lanes[(batch_indices.number - 1) % len(self._lanes)]
         batch = _CompiledBatch(batch_indices, self, rows, offsets, lane)
         batch.nbytes = self._image_bytes and self._image_bytes * len(offsets)
-        if not is_sound:
-            batch.report = Rendered([], warning_log={"audit": _AUDIT_FAILED})
-        if not len(offsets):
+        batch.report = report if is_sound else Rendered([], warning_log={"audit": _AUDIT_FAILED})
+        if not (len(offsets) and reading):
             return batch
-        request = Request(self.table.sources, rows[offsets])
-        if self._freshness and (records := request.sources.records) is not None:
-            warning_log = check_all(self._freshness, records, request.rows, pools)
-            batch.report = Rendered([], warning_log=warning_log) if warning_log else None
-        if self._read_ahead:
-            self._read_ahead.request(request.sources, request.rows, pools, batch_indices.indices)
-        if self._guards:
-            request, batch.guards = self._guards.guard(request, pools)
-        if any(self._which) or not self.spec.size:
-            reading = Reading(request, pools, self._buffers)
+        batch.guards = guards
+        if any(self._which) or not self.spec.size or not reading.is_done:
             batch.result = batch.speculation = Speculation(reading, self._engine, self.spec, pools)
             lane.add(batch_indices.number, batch.speculation)
         else:
-            batch.result = self._engine.submit(request, [self.spec], pools)
+            batch.result = self._engine.submit(reading.result()[0], [self.spec], pools)
         return batch
+
+    def _start_reading(self, batch_indices: BatchIndices, pools: ThreadPools) -> "_Read":
+        rows = self.table.indexing.resolve(batch_indices.indices)
+        request, report = Request(self.table.sources, rows[rows >= 0]), None
+        if not len(request.rows):
+            return _Read(rows, None, [], None)
+        if self._freshness and (records := request.sources.records) is not None:
+            warning_log = check_all(self._freshness, records, request.rows, pools)
+            report = Rendered([], warning_log=warning_log) if warning_log else None
+        if self._read_ahead:
+            self._read_ahead.request(request.sources, request.rows, pools, batch_indices.indices)
+        if self._guards:
+            return _Read(rows, *self._guards.start(request, pools), report)
+        return _Read(rows, Reading(request, pools), [], report)
+
+
+class _Read(NamedTuple):
+    rows: Rows
+    reading: Reading | None
+    guards: list[Guard]
+    report: Rendered | None
 
 
 class _CompiledBatch(PendingBatch):

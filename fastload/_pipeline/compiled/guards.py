@@ -3,7 +3,7 @@
 Without workers, torch reads them only when the batch is asked for.
 """
 
-import time
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,12 +15,11 @@ from fastload._compile.datasets.leaves import PixelArray, array_records
 from fastload._compile.datasets.table import Table
 from fastload._ir.request import Request
 from fastload._ir.sources import RecordKind, Rows, Sources
+from fastload._pipeline.compiled.reading import Reading
 from fastload._runtime.threads import ThreadPools
 
 Guard = Callable[[], bool]  # Whether what it guards is unchanged.
 
-# For a file. A local disk answers in less time than it takes to wake a thread.
-_SLOW_SECONDS = 10e-6
 _KEY, _UNSETTLED = slice(2), 4  # Columns of _core.fingerprints().
 
 
@@ -30,31 +29,18 @@ class SourceGuards:
         self._arrays = [_Array(start, array) for start, array in table.arrays]
         records = table.sources.records
         self._has_files = records is None or bool((records["kind"] == RecordKind.FILE).any())
-        self._is_slow = True
 
-    def guard(self, request: Request, pools: ThreadPools) -> tuple[Request, list[Guard]]:
-        """The request to submit in its place, and the guards for its delivery."""
-        sources, rows = request.sources, request.rows
+    def start(self, request: Request, pools: ThreadPools) -> tuple[Reading, list[Guard]]:
+        """The reading of the request's sources, and the guards for its delivery."""
+        sources, rows, guards = request.sources, request.rows, list[Guard]()
+        images = np.arange(len(rows) * self._has_files)
         if self._has_files and sources.records is not None:
-            rows = rows[sources.records["kind"][rows] == RecordKind.FILE]
-        guards = [self._guard_files(rows, pools)] if self._has_files and len(rows) else []
-        return self._from_copies(request, guards) if self._arrays else request, guards
-
-    def _guard_files(self, rows: Rows, pools: ThreadPools) -> Guard:
-        files = [*map(self._table.sources.files.__getitem__, rows.tolist())]
-        try:
-            before = self._fingerprints(files, pools)
-        except (TypeError, ValueError):  # One is no path, and its sample will say so.
-            return lambda: True
-        if before[:, _UNSETTLED].any():  # So new that another write might get the same times.
-            return lambda: False
-        return lambda: np.array_equal(before[:, _KEY], self._fingerprints(files, pools)[:, _KEY])
-
-    def _fingerprints(self, files: list[Any], pools: ThreadPools) -> NDArray[np.int64]:
-        start = time.perf_counter()
-        found = _core.fingerprints(pools.fingerprint_pool() if self._is_slow else None, files)
-        self._is_slow = time.perf_counter() - start > _SLOW_SECONDS * len(files)
-        return found
+            images = np.flatnonzero(sources.records["kind"][rows] == RecordKind.FILE)
+        reading = Reading(self._from_copies(request, guards) if self._arrays else request, pools)
+        if len(images):
+            files = [*map(sources.files.__getitem__, rows[images].tolist())]
+            guards.append(functools.partial(_are_unchanged, files, reading, images, pools))
+        return reading, guards
 
     def _from_copies(self, request: Request, guards: list[Guard]) -> Request:
         """The engine reads copies, or it might meet a write that is undone before the check."""
@@ -74,6 +60,17 @@ class SourceGuards:
         files = [*map(sources.files.__getitem__, rows.tolist())]
         batch = Sources(files, sources.parts[rows], records, memories, folder=sources.folder)
         return Request(batch, np.arange(len(rows)))
+
+
+def _are_unchanged(files: list[Any], reading: Reading, images: Rows, pools: ThreadPools) -> bool:
+    if (before := reading.fingerprints()) is None:
+        return True
+    if before[images, _UNSETTLED].any():  # So new that another write might get the same times.
+        return False
+    try:
+        return np.array_equal(before[images, _KEY], pools.fingerprints(files)[:, _KEY])
+    except (TypeError, ValueError):  # One is no path, and its sample will say so.
+        return True
 
 
 class _Array:

@@ -13,6 +13,7 @@ from fastload._pipeline.builder import PipelineBuilder
 from fastload._pipeline.collate import Collated, Collator
 from fastload._pipeline.compiled.fetcher import CompiledFetcher
 from fastload._pipeline.generators import HERE
+from fastload._pipeline.iteration.lookahead import FileLookahead
 from fastload._pipeline.iteration.prefetch import Prefetcher
 from fastload._pipeline.iteration.skipping import Skipper
 from fastload._pipeline.iteration.workers import (
@@ -28,6 +29,7 @@ from fastload._pipeline.pipeline import Pipeline
 from fastload._pipeline.state.cursor import EpochState
 from fastload._pipeline.traced.batch import TracedBatch
 from fastload._pipeline.traced.fetcher import TracingFetcher, When
+from fastload._pipeline.traced.file_hints import FileHints
 from fastload._pipeline.traced.maker import BatchMaker
 from fastload._pipeline.traced.pending import Retry
 from fastload._pipeline.traced.renderer import Renderer
@@ -37,6 +39,7 @@ from fastload._runtime.stats import Meter
 from fastload._runtime.threads import ThreadPools
 from fastload._runtime.workers import Workers
 from fastload._tracing import hooks
+from fastload._tracing.opening import Reads
 
 DRAWN_ANEW = (
     "A resumed epoch has the samples that were still to come, but here their random transforms "
@@ -49,6 +52,9 @@ class Sampling(Protocol):
 
     def may_read_ahead(self) -> bool:
         """Whether nothing that the loop does can change the indices that it has yet to give."""
+
+    def may_read_far_ahead(self) -> bool:
+        """The same, and whether reading it further than torch would could show in no other way."""
 
     def note_arrival(self, task: int) -> None:
         """Names the batch that is being delivered, by how many were read before it."""
@@ -88,7 +94,10 @@ class Batches:
         self._close: Callable[[], Any] = type(None)
         self._has_ended = False
         if pipeline.engine_name != "stock":
-            self._pools = ThreadPools(pipeline.threads, pipeline.memory_budget)
+            least = pipeline.config.workers.num_workers
+            self._pools = ThreadPools(
+                pipeline.threads, pipeline.memory_budget, pipeline.storage, least
+            )
             self._close = weakref.finalize(self, self._pools.close)
         self._use(pipeline)
 
@@ -99,7 +108,10 @@ class Batches:
         pipeline, epoch_state = self._pipeline, self._epoch_state
         settings = pipeline.config.workers
         self._index_batches = _IndexReader(
-            self._indices, pipeline.config.batched, epoch_state.batches
+            self._indices,
+            pipeline.config.batched,
+            epoch_state.batches,
+            pipeline.tracing.hints if pipeline.tracing else None,
         )
         fetcher = pipeline.fetcher
         if pipeline.tracing or (isinstance(fetcher, CompiledFetcher) and fetcher.may_draw):
@@ -177,6 +189,17 @@ class Batches:
             ahead,
             pipeline.memory_budget,
             self._meter,
+            self._lookahead(),
+        )
+
+    def _lookahead(self) -> FileLookahead | None:
+        fetcher, sampling = self._pipeline.fetcher, self._sampling
+        if not (isinstance(fetcher, CompiledFetcher) and self._pools):
+            return None
+        return FileLookahead(
+            fetcher,
+            self._pools,
+            (lambda: True) if sampling is None else sampling.may_read_far_ahead,
         )
 
     def _resume_generators(self, workers: int) -> None:
@@ -227,6 +250,8 @@ class Batches:
             collated = self._collator.collate(self._next_pending())
         else:
             collated = self._maker.make(next(self._index_batches), self._pools)  # type: ignore[arg-type]
+            if collated.stats:
+                self._note_reads(collated.stats.reads)
         self._account(collated)
         return collated
 
@@ -267,6 +292,17 @@ class Batches:
             self._sampling.note_arrival(result.task)
         if stats := getattr(result.content, "stats", None):
             self._maker.fetcher.profile.add(stats)
+            self._note_reads(stats.reads)
+            if stats.reads.count:
+                storage = self._pipeline.storage
+                storage.depth = stats.reads.depth
+                for _ in range(stats.reads.count):
+                    storage.latency.note(stats.reads.seconds / stats.reads.count)
+
+    def _note_reads(self, reads: Reads) -> None:
+        self._meter.read_seconds += reads.seconds
+        if (tracing := self._pipeline.tracing) and tracing.hints:
+            tracing.hints.add(reads)
 
     def _follow_changes(self) -> None:
         """Without workers, torch reads the dataset as it is when the batch is asked for."""
@@ -281,7 +317,7 @@ class Batches:
             if self._pipeline.tracing:
                 self._index_batches, self._queue = self._queue.unstarted(), None
             else:
-                self._queue.start_over(self._fetch())
+                self._queue.start_over(self._fetch(), self._lookahead())
 
     def _start_anew(self) -> None:
         self._index_batches = None
@@ -295,6 +331,8 @@ class Batches:
         for topic, text in (report.warning_log | (tracing.warnings() if tracing else {})).items():
             self._builder.warning_log.once(topic, text)
         meter.cache_hits += report.cache_hits
+        meter.read_latency = self._pipeline.storage.latency.seconds
+        meter.read_seconds += 0 if tracing else report.seconds.get("read", 0)
         for stage, seconds in report.seconds.items():
             meter.stages[stage] += seconds
 
@@ -320,10 +358,13 @@ def _submit(
 class _IndexReader(Iterator[BatchIndices]):
     """Unlike a generator, it survives an error in the sampler."""
 
-    def __init__(self, indices: Iterator[Any], batched: bool, done: int) -> None:
+    def __init__(
+        self, indices: Iterator[Any], batched: bool, done: int, hints: FileHints | None
+    ) -> None:
+        self._hints = hints
         self._indices, self._batched, self._number = indices, batched, done
 
     def __next__(self) -> BatchIndices:
         indices = list(next(self._indices)) if self._batched else [next(self._indices)]
         self._number += 1
-        return BatchIndices(indices, self._number)
+        return BatchIndices(indices, self._number, self._hints.of(indices) if self._hints else ())

@@ -4,7 +4,7 @@ import concurrent.futures
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
@@ -15,6 +15,18 @@ from fastload._runtime.stats import Meter
 
 _LEAST_DEPTH = 3
 _SHARE_OF_MEMORY = 0.6  # Large images take up to a quarter more while they are decoded.
+
+
+class Lookahead(Protocol):
+    """Reads the files of batches that have not been started, where the storage is slow."""
+
+    def files(self) -> int:
+        """How many should be under way or waiting."""
+
+    def may_draw(self) -> bool:
+        """Whether the sampler may be read further ahead than torch would read it."""
+
+    def read(self, item: Any) -> None: ...
 
 
 class Prefetcher:
@@ -33,6 +45,7 @@ class Prefetcher:
         ahead: int,
         memory_budget: int,
         meter: Meter,
+        lookahead: Lookahead | None = None,
     ) -> None:
         """`ahead` is how many batches of indices torch's workers would hold, or 0 without any.
 
@@ -45,6 +58,9 @@ class Prefetcher:
         self._ahead = ahead
         self._memory_budget = int(memory_budget * _SHARE_OF_MEMORY) // local_ranks()
         self._meter = meter
+        self._lookahead = lookahead
+        self._read = 0  # Of the batches in `_drawn`.
+        self._batch_size = 1
         meter.ready = 0
         self._depth = _LEAST_DEPTH  # That keeps the threads busy.
         self._fitting = 1  # The batches that fit, besides the two that a loop holds at its next().
@@ -62,11 +78,13 @@ class Prefetcher:
         item = self._started[0][0] if self._started else next(iter(self._drawn), None)
         return None if isinstance(item, Exception) else item
 
-    def start_over(self, start: Callable[[Any], PendingBatch]) -> None:
+    def start_over(
+        self, start: Callable[[Any], PendingBatch], lookahead: Lookahead | None = None
+    ) -> None:
         """Drops the work that has been done, and does it again in this way."""
         self._drawn.extendleft(item for item, _ in reversed(self._started))
         self._started.clear()
-        self._start = start
+        self._start, self._read, self._lookahead = start, 0, lookahead
 
     def unstarted(self) -> Iterator[Any]:
         """Drops the work that has been done, and gives all items that are still to come."""
@@ -112,6 +130,20 @@ class Prefetcher:
         return pending
 
     def refill(self) -> None:
+        self._start_more()
+        if self._lookahead and (files := self._lookahead.files()):
+            self._read_further(self._lookahead, files // self._batch_size - len(self._started))
+
+    def _read_further(self, lookahead: Lookahead, batches: int) -> None:
+        while self._read < batches:
+            if self._read == len(self._drawn) and self._items is not None and lookahead.may_draw():
+                self._draw()
+            if self._read == len(self._drawn) or isinstance(self._drawn[self._read], Exception):
+                return
+            lookahead.read(self._drawn[self._read])
+            self._read += 1
+
+    def _start_more(self) -> None:
         while True:
             depth = min(self._depth, self._fitting)
             if (
@@ -139,12 +171,14 @@ class Prefetcher:
         item = self._drawn[0]
         self._started.append((item, self._try_to_start(item)))
         self._drawn.popleft()
+        self._read = max(self._read - 1, 0)
 
     def _try_to_start(self, item: Any) -> PendingBatch | Exception:
         try:
             pending = self._start(item)
         except Exception as error:
             return without_frames(error)
+        self._batch_size = max(pending.count, self._batch_size)
         # Small batches need a deeper queue to keep every thread busy.
         self._depth = max(_LEAST_DEPTH, 2 * self._threads // max(pending.count, 1))
         if pending.nbytes is not None:

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from fastload._cache.build import api, masks
 from fastload._cache.build.progress import progress_bar
 from fastload._cache.build.report import BuildReport
 from fastload._cache.build.traced import CacheBuilder
+from fastload._cache.format.location import Location
 from fastload._cache.format.settings import Settings
 from fastload._cache.read.storage_policy import (
     PHOTO,
@@ -37,7 +37,7 @@ _BYTES_IN_A_SHARD = 128 << 20
 
 
 def build_traced(
-    dataset: Any, path: Path, by_hand: Settings | None, strict: bool, progress: bool
+    dataset: Any, path: Location, by_hand: Settings | None, strict: bool, progress: bool
 ) -> BuildReport:
     """`by_hand` is for its photos. Raises TypeError if nothing of it can be stored."""
     config, warnings = Config(dataset, Options.of({"cache": path}), 1), list[str]()

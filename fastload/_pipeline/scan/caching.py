@@ -15,6 +15,7 @@ from fastload._cache.build.progress import progress_bar
 from fastload._cache.build.report import warnings_about
 from fastload._cache.build.traced import CacheBuilder
 from fastload._cache.format import folder, identity, manifest
+from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import Manifest
 from fastload._cache.format.settings import Settings
 from fastload._cache.read import policy
@@ -40,7 +41,7 @@ class NothingToStore(Exception):
     """The message says why."""
 
 
-def chooser(path: Path, warnings: list[str], by_hand: Settings | None) -> Chooser:
+def chooser(path: Location, warnings: list[str], by_hand: Settings | None) -> Chooser:
     """Takes the copies that the cache has already, where those will do. Adds to `warnings`."""
     current = manifest.read(path) if folder.exists(path) else Manifest()
 
@@ -58,14 +59,14 @@ def chooser(path: Path, warnings: list[str], by_hand: Settings | None) -> Choose
 class Scan:
     """What a few samples of a dataset showed."""
 
-    path: Path
+    path: Location
     length: int
     apart: Apart
     samples: list[list[ImageUse]]
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, path: Path, dataset: Any, apart: Apart) -> "Scan":
+    def of(cls, path: Location, dataset: Any, apart: Apart) -> "Scan":
         """Raises NothingToStore or CacheError."""
         if not hasattr(dataset, "__len__"):
             raise NothingToStore("the dataset has no length")
@@ -180,7 +181,7 @@ def lookup_for(seen: Scan, resident: bool, lists: bool) -> CacheLookup:
     return CacheLookup(index, [*warnings, *builder.warning_log.values()], True, rows)
 
 
-def lookup_for_iterable(path: Path) -> CacheLookup | str:
+def lookup_for_iterable(path: Location) -> CacheLookup | str:
     """What the cache holds, since such a dataset cannot be read ahead of time. Else the cause."""
     shards = manifest.read(path).shards if folder.exists(path) else ()
     plan = StoragePolicy.of_all(shard.settings for shard in shards)

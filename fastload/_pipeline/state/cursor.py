@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch.utils.data import BatchSampler
+from torch.utils.data import BatchSampler, RandomSampler
 
 from fastload._pipeline.generators import SavedGenerators
-from fastload._pipeline.state import snapshot
+from fastload._pipeline.state import resharding, snapshot
 from fastload._pipeline.state.snapshot import Snapshot
 from fastload._runtime.warning_log import WarningLog
 
@@ -37,6 +37,9 @@ class EpochState:
     by_worker: tuple[
         int, ...
     ] = ()  # An iterable dataset's `batches`, by the worker that gave them.
+
+    # The samples that all ranks together had taken when their number changed. See resharding.py.
+    resharded: int = 0
 
     @property
     def delivered(self) -> int:
@@ -141,6 +144,18 @@ class Cursor:
             return isinstance(self._sampler.sampler, np.ndarray) or _is_fixed(self._groups.opened)
         return _is_fixed(self._indices)
 
+    def may_read_far_ahead(self) -> bool:
+        """A generator of the user's must be used when torch would use it: at the two ends."""
+        if not self.may_read_ahead():
+            return False
+        if not snapshot.generators_of(self._sampler, None):
+            return True
+        inner = getattr(self._sampler, "sampler", self._sampler)
+        shuffles_once = (
+            type(inner) is RandomSampler and not inner.replacement and not inner._num_samples
+        )
+        return shuffles_once and self.epoch_state.batches + len(self._ahead) < len(self) - 1
+
     def regroup(self) -> bool:
         """If the batch size has changed, it takes back the undelivered indices and says so."""
         if not (self._groups and self._ahead and self._groups.is_stale) or self.epoch_state.early:
@@ -152,7 +167,7 @@ class Cursor:
 
     def _open(self) -> None:
         is_torchs = getattr(type(self._sampler), "__iter__", None) is BatchSampler.__iter__
-        self._groups = _Groups(self._sampler) if is_torchs else None
+        self._groups = _Groups(self._sampler, self.epoch_state.resharded) if is_torchs else None
         self._indices = self._groups or iter(self._sampler)
 
     def _next(self, _: None) -> Any:
@@ -206,7 +221,8 @@ class Cursor:
 class _Groups(Iterator[list[Any]]):
     """As torch's BatchSampler, but it shows the sampler's iterator, and can take indices back."""
 
-    def __init__(self, batch_sampler: Any) -> None:
+    def __init__(self, batch_sampler: Any, resharded: int) -> None:
+        self._resharded = resharded
         self.opened: Iterator[Any] | None = None  # As in torch, not before the first batch.
         self._source = batch_sampler
         self._indices: Iterator[Any] = iter(())
@@ -223,7 +239,10 @@ class _Groups(Iterator[list[Any]]):
     def __next__(self) -> list[Any]:
         if self.opened is None:
             self.opened = iter(())  # If opening raises, that is the end.
-            self.opened = self._indices = iter(self._source.sampler)
+            source, done = self._source, self._resharded
+            self.opened = self._indices = iter(
+                resharding.remaining(source, done) if done else source.sampler
+            )
         if not self._size or self.is_stale:
             self._size = self._source.batch_size
         group = list(itertools.islice(self._indices, self._size))

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sized
 from typing import Any
 
 from fastload._pipeline.generators import HERE
-from fastload._pipeline.state import snapshot
+from fastload._pipeline.state import resharding, snapshot
 from fastload._pipeline.state.cursor import EpochState, IteratorState
 from fastload._runtime import seeds
 from fastload._runtime.cores import rank_and_world
@@ -85,7 +85,12 @@ class Progress:
             now = snapshot.take(loader._index_sampler, loader.generator)
             kept = epoch_state.generators
             epoch_state = EpochState(epoch_state.seed, finished=True, opened=now, generators=kept)
-        about = {"version": VERSION, "rank": rank_and_world()[0], "lengths": _shape(loader)}
+        about: dict[str, Any] = {
+            "version": VERSION,
+            "rank": rank_and_world()[0],
+            "lengths": _shape(loader),
+        }
+        about["sharding"] = resharding.sharding_of(loader._index_sampler)
         state = {
             **about,
             **copy.deepcopy({**vars(epoch_state), "generators": None}),
@@ -102,7 +107,13 @@ class Progress:
     ) -> None:
         """Makes the next iterator start there. Raises ValueError."""
         epoch_state = _parse(state)
-        if list(state["lengths"]) != _shape(loader):
+        old, new = state.get("sharding"), resharding.sharding_of(loader._index_sampler)
+        if old and new and list(old) != new and state["lengths"][0] == _shape(loader)[0]:
+            done = epoch_state.resharded + epoch_state.batches * old[0] * old[1]
+            epoch_state = dataclasses.replace(
+                epoch_state, batches=0, checksum=0, early=(), generators={}, resharded=done
+            )
+        elif list(state["lengths"]) != _shape(loader):
             warning_log.once(
                 "The saved state is of a loader with {} samples in {} batches, and this has {} in "
                 "{}. It starts a new epoch.".format(*state["lengths"], *_shape(loader))
@@ -136,12 +147,17 @@ def _parse(state: Any) -> EpochState:
     version = state.get("version") if isinstance(state, Mapping) else None
     if type(version) is int and version > VERSION:
         raise ValueError(f"The state has version {version}, from a newer fastload. Upgrade.")
-    names = {field.name for field in dataclasses.fields(EpochState)} - {"generators", *_UNORDERED}
+    names = {field.name for field in dataclasses.fields(EpochState)} - {
+        "generators",
+        "resharded",
+        *_UNORDERED,
+    }
     is_whole = version in (1, VERSION) and state.keys() >= {*names, "rank", "lengths"}
     if not is_whole or type(state["batches"]) is not int or state["batches"] < 0:
         raise ValueError("This is not a loader's state. Give what state_dict() returned.")
     epoch_state = EpochState(**{name: copy.deepcopy(state[name]) for name in names})
     saved = state.get("generators", {})  # Version 1 has none, so its transforms are drawn anew.
     epoch_state.generators = {name: snapshot.states_from(x) for name, x in saved.items()}
+    epoch_state.resharded = state.get("resharded", 0)
     epoch_state.early, epoch_state.by_worker = (tuple(state.get(name, ())) for name in _UNORDERED)
     return epoch_state

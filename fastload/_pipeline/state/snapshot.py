@@ -26,7 +26,7 @@ def _samplers(sampler: Any, depth: int = 4) -> Iterator[Any]:
             yield from _samplers(own[name], depth - 1)
 
 
-def _generators(sampler: Any, generator: Any) -> list[Any]:
+def generators_of(sampler: Any, generator: Any) -> list[Any]:
     values = [value for x in _samplers(sampler) for value in getattr(x, "__dict__", {}).values()]
     found = {id(x): x for x in [generator, *values] if isinstance(x, seeds.GENERATORS)}
     return list(found.values())
@@ -73,12 +73,12 @@ def take(sampler: Any, generator: Any) -> Snapshot:
             samplers[-1]["state"] = copy.deepcopy(each.state_dict())
     generators = []
     with contextlib.suppress(Exception):
-        generators = [_get(each) for each in _generators(sampler, generator)]
+        generators = [_get(each) for each in generators_of(sampler, generator)]
     return {"global": [_get(x) for x in _GLOBAL], "generators": generators, "samplers": samplers}
 
 
 def restore_generators(snapshot: Snapshot, sampler: Any, generator: Any) -> None:
-    generators = _generators(sampler, generator)
+    generators = generators_of(sampler, generator)
     if len(generators) == len(snapshot["generators"]):
         for each, state in zip(generators, snapshot["generators"], strict=True):
             _set(each, state)

@@ -19,8 +19,12 @@ from fastload._pipeline.pipeline import Pipeline
 from fastload._pipeline.scan.processes import CacheScan
 from fastload._pipeline.traced.decisions import EngineChoice, Tracing, require_images, why_no_gain
 from fastload._pipeline.traced.fetcher import TracingFetcher, When
+from fastload._pipeline.traced.file_hints import FileHints
 from fastload._pipeline.traced.renderer import Delivery, Renderer
 from fastload._pipeline.traced.requests import request_for
+from fastload._runtime.storage import Storage
+from fastload._tracing.file_names import FileNames
+from fastload._tracing.opening import Opener
 from fastload._tracing.outputs import Output, only_converting
 from fastload._tracing.profile import TraceProfile
 from fastload._tracing.signature import signature_of
@@ -33,7 +37,9 @@ class NoGain(Unsupported):
 class TracedDatasets:
     """Keeps what has been learned, and the renderer with its buffers, from epoch to epoch."""
 
-    def __init__(self, choices: Choices) -> None:
+    def __init__(self, choices: Choices, storage: Storage) -> None:
+        self._storage = storage
+        self._opener, self._hints = Opener(storage), FileHints(storage)
         self._choices, self._scan = choices, CacheScan()
         self._signature: Any = None
         self._profile = TraceProfile()
@@ -52,7 +58,9 @@ class TracedDatasets:
         if signature != self._signature:
             require_images(dataset, config.collate_fn)
             self._signature, self._profile = signature, TraceProfile()
-        if _when(config) is When.WHERE_IT_PAYS and self._profile.pays is False:
+            self._opener.names, self._hints = FileNames(), FileHints(self._storage)
+        may_give_up = _when(config) is When.WHERE_IT_PAYS and not self._storage.latency.is_slow
+        if may_give_up and self._profile.pays is False:
             raise NoGain(why_no_gain(dataset, self._profile))
 
     def build(self, pipeline: Pipeline) -> Pipeline:
@@ -85,9 +93,11 @@ class TracedDatasets:
         )
         if self._tracing is None or self._tracing[0] != (key := (*key, config.stacks)):
             self._tracing = key, self._new_tracing(pipeline, cache, held)
-        tracing = dataclasses.replace(self._tracing[1], dataset=config.dataset)
+        tracing = dataclasses.replace(self._tracing[1], dataset=config.dataset, hints=self._hints)
         settings = options.skips_errors, cache, options.approximate_decode, self._profile
-        fetcher = TracingFetcher(config.dataset, tracing.when, config.batched, *settings)
+        fetcher = TracingFetcher(
+            config.dataset, tracing.when, config.batched, *settings, self._opener
+        )
         is_named = options.engine != "auto" or options.resident
         return dataclasses.replace(
             pipeline,

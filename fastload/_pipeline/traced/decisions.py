@@ -13,6 +13,7 @@ from fastload._engines.engine import Engine
 from fastload._engines.selection.choice import EngineSelection
 from fastload._ir.errors import Unsupported
 from fastload._pipeline.traced.fetcher import When
+from fastload._pipeline.traced.file_hints import FileHints
 from fastload._pipeline.traced.renderer import Renderer
 from fastload._runtime import installation, patches
 from fastload._tracing.outputs import Output
@@ -49,6 +50,7 @@ class Tracing:
     renderer: Renderer
     engine: EngineChoice | None = None  # Without one, it is `cpu`.
     dataset: Any = None
+    hints: FileHints | None = None
 
     def why_no_gain(self) -> str | None:
         is_off = self.when is When.WHERE_IT_PAYS and self.profile.pays is False

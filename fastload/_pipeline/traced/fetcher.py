@@ -13,10 +13,13 @@ from fastload._ir import placeholders
 from fastload._ir.errors import naming_its_file
 from fastload._ir.sources import CacheError
 from fastload._pipeline.pending import BatchIndices, Failure
+from fastload._pipeline.traced import spilling
 from fastload._pipeline.traced.batch import TracedBatch
 from fastload._pipeline.traced.requests import render_alone
 from fastload._runtime import patches
+from fastload._runtime.storage import Storage
 from fastload._tracing import guard, hooks, virtual_file_hooks
+from fastload._tracing.opening import BatchFiles, Opener
 from fastload._tracing.pillow import image
 from fastload._tracing.profile import TraceProfile
 from fastload._tracing.trace import RetrySample, Trace, set_renderer, suspended
@@ -47,6 +50,7 @@ class TracingFetcher:
     cache: CacheIndex | None = None
     approximate_decode: bool = False
     profile: TraceProfile = field(default_factory=TraceProfile)
+    opener: Opener = field(default_factory=lambda: Opener(Storage()))
     virtual_files: VirtualFiles | None = (
         None  # For originals that are gone. By default, the cache's.
     )
@@ -83,12 +87,12 @@ class TracingFetcher:
                     _Run(self, batch, None, collate_fn, collates).fill()
             else:
                 trace = kind(self.cache, self.approximate_decode)
+                batch.stats = trace.stats
                 with hooks.installed(), trace.running():
                     try:
                         _Run(self, batch, trace, collate_fn, collates).fill()
                     finally:
                         trace.materialize_kept()
-                batch.stats = trace.stats
                 batch.stats.add_batch(len(batch_indices.indices), batch.outputs)
         if file_scope:
             warning_log = getattr(self.cache, "warning_log", {})
@@ -146,22 +150,38 @@ class _Run:
         return True
 
     def _one_by_one(self, get: Callable[[Any], Any], indices: Sequence[Any]) -> None:
-        for offset, index in enumerate(indices):
-            try:
-                self._add(lambda: [get(index)])  # noqa: B023
-            except CacheError:
+        fetcher, trace, hints = self.fetcher, self.trace, self.batch.batch_indices.files
+        with BatchFiles(fetcher.opener, fetcher.dataset, indices, hints) as files:
+            self.batch.stats.reads = files.reads
+            for offset, index in enumerate(indices):
+                if trace and spilling.has_too_much(trace):
+                    self._spill(trace)
+                self._add_one(get, offset, index)
+                files.after_sample(trace.files if trace else [])
+        self.batch.batch_indices = self.batch.batch_indices._replace(files=())
+
+    def _spill(self, trace: Trace) -> None:
+        if not self.collates:
+            spilling.spill(self.batch, trace, self.fetcher.cache)
+        else:
+            spilling.materialize_bulky(trace)
+
+    def _add_one(self, get: Callable[[Any], Any], offset: int, index: Any) -> None:
+        try:
+            self._add(lambda: [get(index)])
+        except CacheError:
+            raise
+        except Exception as error:
+            suspect = self.trace and self.trace.suspect
+            if not self.fetcher.skips_errors:
+                if isinstance(error, OSError) and not error.filename:
+                    naming_its_file(error, suspect)
                 raise
-            except Exception as error:
-                suspect = self.trace and self.trace.suspect
-                if not self.fetcher.skips_errors:
-                    if isinstance(error, OSError) and not error.filename:
-                        naming_its_file(error, suspect)
-                    raise
-                named = getattr(error, "filename", None)
-                file = named or suspect or file_of(self.fetcher.dataset, index)
-                failure = self.batch.failures[offset] = Failure.of(index, file, error)
-                failure.error = None  # It might not pickle.
-                self.batch.samples.append(None)
+            named = getattr(error, "filename", None)
+            file = named or suspect or file_of(self.fetcher.dataset, index)
+            failure = self.batch.failures[offset] = Failure.of(index, file, error)
+            failure.error = None  # It might not pickle.
+            self.batch.samples.append(None)
 
     def _add(self, make: Callable[[], Any]) -> None:
         trace, before = self.trace, len(self.batch.samples)

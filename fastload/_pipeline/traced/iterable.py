@@ -1,5 +1,6 @@
 """Reads an IterableDataset under the tracer. Its proxies may wait long in a shuffle buffer."""
 
+import functools
 import io
 import itertools
 import weakref
@@ -9,6 +10,7 @@ from typing import Any
 
 from fastload._cache.read.index import CacheIndex
 from fastload._pipeline.pending import BatchIndices
+from fastload._pipeline.traced import spilling
 from fastload._pipeline.traced.batch import TracedBatch
 from fastload._pipeline.traced.fetcher import When
 from fastload._tracing import guard, hooks
@@ -110,7 +112,7 @@ class IterableFetcher:
             batch = TracedBatch(batch_indices)
             trace = _IterableTrace(self._waiting, self.cache, self.approximate_decode)
             with hooks.installed(), trace.running():
-                [*map(batch.add, self._next_samples())]
+                [*map(functools.partial(self._add, batch, trace), self._next_samples())]
                 if len(batch.samples) < self.batch_size:
                     trace.materialize_kept()
             self._waiting.tidy()
@@ -124,6 +126,12 @@ class IterableFetcher:
 
     def fetch_eagerly(self, index: Any) -> Any:
         raise OSError("an image of this dataset seemed sound when opened, but failed to decode")
+
+    @guard.unwatched
+    def _add(self, batch: TracedBatch, trace: Trace, sample: Any) -> None:
+        batch.add(sample)
+        if spilling.has_too_much(trace):
+            spilling.spill(batch, trace, self.cache)
 
     def _next_samples(self) -> Iterator[Any]:
         return itertools.islice(self.samples, 0 if self._has_ended else self.batch_size)

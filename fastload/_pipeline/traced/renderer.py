@@ -149,7 +149,7 @@ class Renderer:
         ]
         sizes = columns[2:].T.astype(np.int64)
         pending.nbytes = int(sizes.prod(axis=1) @ np.take(pixel_bytes, columns[0]))
-        request = request_for(batch.outputs, cache)
+        request = request_for(batch.outputs, cache, pools)
         if cache:
             batch.stats.report.warning_log.update(cache.warning_log)
         if self._read_ahead:

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 from fastload import _core
+from fastload._cache.read.fetching import start_fetching
 from fastload._cache.read.index import CacheIndex
 from fastload._engines.cpu import CpuField
 from fastload._engines.engine import FieldSpec, OutputSpec
@@ -18,6 +19,7 @@ from fastload._ir.operations import reads_indices
 from fastload._ir.rendered import Rendered
 from fastload._ir.request import Request
 from fastload._ir.sources import RecordKind, Sources
+from fastload._runtime.threads import ThreadPools
 from fastload._tracing import virtual_file_hooks
 from fastload._tracing.outputs import Output, as_kind, by_value, value_of
 from fastload._tracing.source import ImageSource
@@ -28,7 +30,9 @@ class _Held(list[bytes]):
         return None
 
 
-def request_for(outputs: Sequence[Output], cache: CacheIndex | None) -> Request:
+def request_for(
+    outputs: Sequence[Output], cache: CacheIndex | None, pools: ThreadPools | None = None
+) -> Request:
     """Each output is still to be given its compiled transform's number."""
     numbers: dict[Any, int] = {}
     each = [numbers.setdefault((x.source, reads_indices(x.steps)), len(numbers)) for x in outputs]
@@ -53,11 +57,13 @@ def request_for(outputs: Sequence[Output], cache: CacheIndex | None) -> Request:
         records[row] = _record(source, contents)
     files, parts = [x.source.path for x in firsts], np.zeros(len(firsts), np.int32)
     steps = [output.steps for output in outputs]
-    return Request(
+    request = Request(
         Sources(files, parts, records, memories, homes),
         rows,
         steps=steps if any(steps) else None,
     )
+    fetching = start_fetching(request, pools) if cache else None
+    return fetching() if fetching else request
 
 
 def _record(source: ImageSource, contents: bytes) -> tuple[Any, ...]:
@@ -93,11 +99,18 @@ def render_alone(
     return as_kind(pixels.to(compiled.dtype), output.kind), result
 
 
-def materialize_sample(sample: Any, outputs: Sequence[Output], cache: CacheIndex | None) -> Any:
+def materialize_sample(
+    sample: Any,
+    outputs: Sequence[Output],
+    cache: CacheIndex | None,
+    approximate_decode: bool = False,
+) -> Any:
     """The sample with its placeholders filled, on this thread."""
     images = []
     for output in outputs:
-        image, result = render_alone(output._replace(kind=torch.Tensor, axes="chw"), cache, False)
+        image, result = render_alone(
+            output._replace(kind=torch.Tensor, axes="chw"), cache, approximate_decode
+        )
         if result.failures:
             raise result.failures.pop(0)
         images.append(image)

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from fastload._cache.build import compaction, originals
-from fastload._cache.build.api import build_listed, cache_path
+from fastload._cache.build.api import build_listed
 from fastload._cache.format import folder
+from fastload._cache.format.location import location_of
 from fastload._cache.format.settings import Settings
 from fastload._cache.read import inspection
 
@@ -60,7 +61,7 @@ def add_commands(commands: Any) -> None:
 
 def _build(options: argparse.Namespace) -> int:
     settings = Settings.chosen(options.size, options.codec, options.quality)
-    path = cache_path(options.cache)
+    path = location_of(options.cache)
     folder.exists(path)  # A wrong destination should not have to wait for a long scan.
     with warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)
@@ -70,7 +71,7 @@ def _build(options: argparse.Namespace) -> int:
 
 
 def _info(options: argparse.Namespace) -> int:
-    print(inspection.describe(cache_path(options.cache), options.classes))
+    print(inspection.describe(location_of(options.cache), options.classes))
     return 0
 
 
@@ -84,14 +85,14 @@ def _compact(options: argparse.Namespace) -> int:
             return not options.dry_run
         return input("Go on? [y/N] ").strip().lower() in ("y", "yes")
 
-    path = cache_path(options.cache)
+    path = location_of(options.cache)
     if freed := compaction.compact(path, options.forget, options.forget_missing, agrees):
         print(f"Freed {freed / 1e6:,.1f} MB.")
     return 0
 
 
 def _verify(options: argparse.Namespace) -> int:
-    sound, errors = inspection.verify(cache_path(options.cache))
+    sound, errors = inspection.verify(location_of(options.cache))
     for error in errors:
         print(f"fastload: {error}", file=sys.stderr)
     print(f"{sound:,} records are sound, and {len(errors):,} files are damaged.")
@@ -101,7 +102,7 @@ def _verify(options: argparse.Namespace) -> int:
 def _show(options: argparse.Namespace) -> int:
     if not 0 < options.count <= 2000:
         raise ValueError(f"--count {options.count} is not valid. Use a number from 1 to 2000.")
-    sheet = inspection.contact_sheet(cache_path(options.cache), options.count, options.source)
+    sheet = inspection.contact_sheet(location_of(options.cache), options.count, options.source)
     sheet.save(options.out, "PNG")
     print(f"Wrote {options.out}")
     return 0

@@ -9,6 +9,7 @@ import sys
 import sysconfig
 from typing import Any, NoReturn
 
+from fastload._cache.remote import urls
 from fastload._integrations.install import switch
 from fastload._runtime.installation import DEFAULTS, ENGINES
 
@@ -40,7 +41,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _folder(text: str) -> str:
-    path = os.path.abspath(os.path.expanduser(text))
+    path = text if urls.is_url(text) else os.path.abspath(os.path.expanduser(text))
     if not text or os.path.isfile(path):
         raise argparse.ArgumentTypeError(f"{text!r} is not a folder")
     return path

@@ -71,11 +71,11 @@ def _for_storage(found: Measurements) -> Iterator[Advice]:
         )
     else:
         yield Advice("Copy the files to a local SSD, or to memory.")
-    overlap = "More reads at once hide the wait for each, even beyond the number of cores."
-    if found.loader.stages and not dominant:
-        yield Advice(overlap, _with_option(setup, "threads", 4 * setup.threads))
-    elif setup.library:
-        yield Advice(overlap, _call(setup, f"num_workers={2 * max(setup.workers, setup.cores)}"))
+    if setup.library and (dominant or not found.loader.stages):
+        yield Advice(
+            "More reads at once hide the wait for each, even beyond the number of cores.",
+            _call(setup, f"num_workers={2 * max(setup.workers, setup.cores)}"),
+        )
 
 
 def _for_cpu(found: Measurements, cause: Cause) -> Iterator[Advice]:

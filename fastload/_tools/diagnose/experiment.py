@@ -116,9 +116,12 @@ class _Experiment:
             marks[-1] = marks[-1]._replace(done=time.perf_counter())
             # Epochs of one batch have no other time to go by.
             usage = meter.read(ThreadMeter() if all(x.opens_epoch for x in marks) else openings)
+        stats = self._subject.stats() if source is self._feed else None
         return dataclasses.replace(
             average(marks, self._feed.epoch_length),
             usage=usage,
+            read_latency=stats.read_latency if stats else 0,
+            reads_under_way=stats.reads_under_way if stats else 0,
             stages={name: x / len(marks) for name, x in (self._stages(source) - stages).items()},
             readings=tuple(readings),
         )

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Iterator
 
+from fastload import _core
 from fastload._tools.diagnose.advice import DOMINANT, advise
 from fastload._tools.diagnose.measurements import GpuFacts, Measurements, Phase, Profile
 from fastload._tools.diagnose.page import WAITING, Breakdown, Curve, Page, Panel, Span, duration
@@ -63,6 +64,11 @@ def _speeds(found: Measurements, verdict: Verdict) -> Iterator[str]:
         + (f" ({', '.join(makers)})" if makers else "")
         + f", and was blocked for {verdict.blocked:.0%} of its time."
     )
+    if found.loader.read_latency >= _core.Latency.SLOW_SECONDS:
+        yield (
+            f"Storage: {duration(found.loader.read_latency)} for each file, with "
+            f"{found.loader.reads_under_way:.1f} reads under way on average."
+        )
 
 
 def _machine(found: Measurements) -> Iterator[str]:

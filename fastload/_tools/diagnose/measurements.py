@@ -47,6 +47,8 @@ class Phase:
     opening: float = 0  # The part of `wait` that comes from starting each epoch.
     usage: Usage = Usage()
     stages: dict[str, float] = field(default_factory=dict)  # fastload's, over all of its threads.
+    read_latency: float = 0  # As in stats().
+    reads_under_way: float = 0
     marks: tuple[Mark, ...] = ()
     readings: tuple[MachineReading, ...] = ()
 

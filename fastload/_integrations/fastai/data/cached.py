@@ -8,6 +8,7 @@ from fastai.data.core import Datasets
 from fastai.data.transforms import Categorize, GrandparentSplitter, RandomSplitter
 from fasttransform import Transform
 
+from fastload._cache.format.location import Location
 from fastload._cache.read.reader import Reader
 from fastload._integrations.fastai.data.columns import FromCache
 
@@ -34,7 +35,7 @@ class _Datasets(Datasets):
 
 
 def datasets_of(
-    path: Path,
+    path: Location,
     folders: tuple[str, str],
     valid_pct: float | None,
     seed: int | None,

@@ -139,6 +139,8 @@ class Items(Precompiled, torch.utils.data.Dataset[Any]):
         """Without workers, fastai runs a getter only when its batch is asked for."""
         return self.num_workers > 0 or all(target.is_pure for target in self.reading.targets)
 
+    may_read_far_ahead = may_read_ahead
+
     def note_arrival(self, task: int) -> None:
         """fastai's batches come in order, so there is nothing to remember."""
 

@@ -10,7 +10,7 @@ from fastai.data import block, core, transforms
 from fastai.vision import data
 from fastai.vision.core import PILImage
 
-from fastload._cache.build.api import cache_path
+from fastload._cache.format.location import location_of
 from fastload._integrations.fastai.data.cached import datasets_of
 from fastload._integrations.fastai.data.loader import accelerated, take_options
 from fastload._pipeline.config import Options
@@ -114,7 +114,7 @@ class ImageDataLoaders(data.ImageDataLoaders):
         """
         options = _checked_options(kwargs)
         datasets = datasets_of(
-            cache_path(path), (train, valid), valid_pct, seed, label_func, vocab, img_cls
+            location_of(path), (train, valid), valid_pct, seed, label_func, vocab, img_cls
         )
         tfms = block.DataBlock(
             [data.ImageBlock(img_cls)], item_tfms=item_tfms, batch_tfms=batch_tfms
