@@ -23,7 +23,7 @@ def train(config: dict[str, Any]) -> None:
     dataset = datasets.ImageFolder(config["folder"], T.Compose(steps))
     loader = DataLoader(dataset, config["batch_size"], shuffle=True, num_workers=2)
     loader = ray.train.torch.prepare_data_loader(loader)
-    model = ray.train.torch.prepare_model(models.resnet18(num_classes=len(dataset.classes)))
+    model = ray.train.torch.prepare_model(models.resnet18(num_classes=len(dataset.class_to_idx)))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
     for epoch in range(config["epochs"]):
         if ray.train.get_context().get_world_size() > 1:

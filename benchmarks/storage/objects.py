@@ -141,7 +141,11 @@ def _run(name: str, workers: int, root: str) -> None:
 def _measure(name: str, workers: int, root: Path, port: int) -> list[float]:
     code = f"from {__spec__.name} import _run; _run({name!r}, {workers}, {str(root)!r})"
     with tempfile.TemporaryDirectory() as disk:
-        environment = os.environ | s3_server.environment(port) | {"XDG_CACHE_HOME": disk}
+        environment = (
+            os.environ
+            | s3_server.environment(port)
+            | {"XDG_CACHE_HOME": disk, "AWS_ALLOW_HTTP": "true"}
+        )
         output = subprocess.check_output([sys.executable, "-c", code], env=environment)
     return list(json.loads(output.splitlines()[-1]))
 
