@@ -49,7 +49,7 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/clang-format --dry-run --Werror $(CORE) $(BINDINGS) $(NATIVE_TESTS) $(FUZZ_TARGET) $(HEADERS) $(STUB)
+	$(BIN)/clang-format --dry-run --Werror $(CORE) $(BINDINGS) $(NATIVE_TESTS) $(FUZZ_TARGET) $(HEADERS) $(STUB) benchmarks/storage/*.c
 
 # ThreadSanitizer cannot start under the wide address randomisation of recent kernels.
 sanitize: build/tests-address build/tests-thread

@@ -29,11 +29,11 @@ def build_cache(
 
     Args:
         folder_or_dataset: A folder of images, flat or nested, or any dataset that fastload speeds
-            up. An ImageFolder's transforms play no part. Any other dataset's decide what is stored,
+            up. An ImageFolder's transforms play no part. Any other dataset's samples all run once,
             and it then trains with `cache=path` even if its image files are gone.
         path: The cache's folder: a new or empty one, or a cache.
         size: The short side, as in `Resize(size)`. The "jpeg" codec never enlarges. By default it
-            is 256, or what the transforms of a dataset of your own need.
+            is 256, and a dataset of your own is stored as `cache=` would store it.
         codec: "jpeg", which keeps whatever may be a mask without loss, or "raw" for exactly the
             pixels of `Resize(size)`.
         quality: Of the JPEGs.
@@ -50,7 +50,7 @@ def build_cache(
 
     # From here on, torch is needed.
     from fastload._cache.build import datasets
-    from fastload._pipeline.scan.building import build_traced
+    from fastload._pipeline.traced.building import build_traced
 
     if source := datasets.of_dataset(folder_or_dataset):
         return api.build_listed(source, where, settings, strict, progress)

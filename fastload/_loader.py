@@ -30,8 +30,8 @@ class DataLoader(data.DataLoader[T_co]):
         engine: "auto" gives torch's pixels. "gpu" decodes on the GPU, which is slightly lossy.
             The others are "cpu", "hybrid", "nvjpeg", "dali" and "stock".
             One that is named raises if it cannot serve.
-        cache: A folder of pre-resized images to take the pixels from. What it lacks for this
-            dataset and transform is built first.
+        cache: A folder that fills as the batches pass, and then takes the place of the originals.
+        cache_resolution: Store photos with this short side. That is faster, but lossy.
         resident: Keep the pixels of a raw cache, or of a dataset of arrays, on the GPU, and make
             each batch there.
         dtype: A floating-point type to cast the images to.
@@ -45,6 +45,7 @@ class DataLoader(data.DataLoader[T_co]):
     device: str | int | torch.device
     engine: str
     cache: str | os.PathLike[str] | None
+    cache_resolution: int | None
     resident: bool
     dtype: torch.dtype | None
     channels_last: bool
@@ -75,6 +76,7 @@ class DataLoader(data.DataLoader[T_co]):
         device: str | int | torch.device = "auto",
         engine: str = "auto",
         cache: str | os.PathLike[str] | None = None,
+        cache_resolution: int | None = None,
         resident: bool = False,
         dtype: torch.dtype | None = None,
         channels_last: bool = False,
@@ -101,9 +103,9 @@ class DataLoader(data.DataLoader[T_co]):
             pin_memory_device=pin_memory_device,
         )
         self.in_order = in_order  # Set here because torch takes it only from 2.6 on.
-        given = device, engine, cache, resident, dtype, channels_last, approximate_decode
+        given = device, engine, cache, cache_resolution, resident, dtype, channels_last
         self._fastload = LoaderState(
-            self, dict(zip(OPTIONS, (*given, on_error, threads), strict=True))
+            self, dict(zip(OPTIONS, (*given, approximate_decode, on_error, threads), strict=True))
         )
 
     def explain(self) -> Explanation:

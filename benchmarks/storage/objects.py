@@ -114,6 +114,8 @@ def _loader(name: str, workers: int, transform: Any) -> Any:
         return torch.utils.data.DataLoader(dataset, BATCH_SIZE, num_workers=workers)
     import litdata
 
+    litdata.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
+
     def decode(sample: dict[str, Any]) -> tuple[Any, int]:
         return transform(Image.open(io.BytesIO(sample["image"])).convert("RGB")), sample["label"]
 
@@ -141,11 +143,7 @@ def _run(name: str, workers: int, root: str) -> None:
 def _measure(name: str, workers: int, root: Path, port: int) -> list[float]:
     code = f"from {__spec__.name} import _run; _run({name!r}, {workers}, {str(root)!r})"
     with tempfile.TemporaryDirectory() as disk:
-        environment = (
-            os.environ
-            | s3_server.environment(port)
-            | {"XDG_CACHE_HOME": disk, "AWS_ALLOW_HTTP": "true"}
-        )
+        environment = os.environ | s3_server.environment(port) | {"XDG_CACHE_HOME": disk}
         output = subprocess.check_output([sys.executable, "-c", code], env=environment)
     return list(json.loads(output.splitlines()[-1]))
 

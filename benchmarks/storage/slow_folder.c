@@ -11,6 +11,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -18,7 +19,7 @@ enum { kOpen, kStat, kRead, kSlots = 1 << 21, kDescriptors = 1 << 16 };
 
 // Forked children share it. slow_folder.py describes the fields.
 struct {
-  long latency_us, remember_us, forget_until_us, inode_offset;
+  long latency_us, remember_us, forget_until_us, inode_offset, made_up_seconds;
   long calls[3], trips, main_trips, most_at_once, at_once;
   long met_us[2][kSlots];
 }* slow_folder;
@@ -84,7 +85,12 @@ static int stat_slowly(int base, const char* path, void* status, int flags) {
   const unsigned long key = key_of(base, path);
   if (*path) wait_for(kStat, key);
   const int result = REAL(fstatat)(base, path, status, flags);
-  if (!result && key) ((struct stat*)status)->st_ino += slow_folder->inode_offset;
+  struct stat* found = status;
+  if (result || !key) return result;
+  found->st_ino += slow_folder->inode_offset;
+  if (slow_folder->made_up_seconds) {
+    found->st_mtim = found->st_ctim = (struct timespec){slow_folder->made_up_seconds, 0};
+  }
   return result;
 }
 
@@ -126,6 +132,15 @@ static void before_read(int fd) {
   }
 WRAP()
 WRAP(64)
+
+// Nothing in the folder is on a local disk.
+int statfs(const char* path, struct statfs* system) {
+  const int result = REAL(statfs)(path, system);
+  if (!result && key_of(AT_FDCWD, path)) system->f_type = 0;
+  return result;
+}
+
+int statfs64(const char* path, struct statfs64* system) { return statfs(path, (void*)system); }
 
 ssize_t read(int fd, void* out, size_t count) {
   before_read(fd);

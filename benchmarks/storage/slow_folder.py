@@ -13,13 +13,14 @@ class SlowFolder(ctypes.Structure):
     Attributes:
         remember_us: How long the client's caches last.
         inode_offset: Added to each inode number, as when a bucket is mounted again.
+        made_up_seconds: Unless it is 0, the date of every file.
         main_trips: The round trips that the first process's main thread has waited for.
     """
 
     _fields_ = tuple(
         (name, ctypes.c_long)
         for name in (
-            *("latency_us", "remember_us", "forget_until_us", "inode_offset"),
+            *("latency_us", "remember_us", "forget_until_us", "inode_offset", "made_up_seconds"),
             *("opens", "stats", "reads", "trips", "main_trips", "most_at_once"),
         )
     )

@@ -71,14 +71,14 @@ __attribute__((target("avx2,vpclmulqdq"))) size_t fold_wide(Bytes bytes, __m128i
   return done;
 }
 
-__attribute__((target("pclmul"))) uint32_t folded_crc32(Bytes bytes) {
+__attribute__((target("pclmul"))) uint32_t folded_crc32(Bytes bytes, uint32_t before) {
   constexpr int64_t kFar[] = {factor(8 * kStride - 32), factor(8 * kStride + 32)};
   constexpr int64_t kNear[] = {factor(128 - 32), factor(128 + 32)};
   const __m128i far = _mm_set_epi64x(kFar[0], kFar[1]), near = _mm_set_epi64x(kNear[0], kNear[1]);
   const auto* blocks = reinterpret_cast<const __m128i*>(bytes.data);
   __m128i chains[kStride / 16];
   std::memcpy(chains, bytes.data, kStride);
-  chains[0] ^= _mm_cvtsi32_si128(-1);
+  chains[0] ^= _mm_cvtsi32_si128(~before);
   size_t done = kStride;
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("vpclmulqdq")) {
     // It leaves a stride for the loop below, so that both are tested wherever it runs.
@@ -98,13 +98,15 @@ __attribute__((target("pclmul"))) uint32_t folded_crc32(Bytes bytes) {
 
 }  // namespace
 
-uint32_t portable_crc32(Bytes bytes) { return ~advance(~0u, bytes.data, bytes.size); }
+uint32_t portable_crc32(Bytes bytes, uint32_t before) {
+  return ~advance(~before, bytes.data, bytes.size);
+}
 
-uint32_t crc32(Bytes bytes) {
+uint32_t crc32(Bytes bytes, uint32_t before) {
 #if defined(__x86_64__)
-  if (bytes.size >= kStride && __builtin_cpu_supports("pclmul")) return folded_crc32(bytes);
+  if (bytes.size >= kStride && __builtin_cpu_supports("pclmul")) return folded_crc32(bytes, before);
 #endif
-  return portable_crc32(bytes);
+  return portable_crc32(bytes, before);
 }
 
 }  // namespace fastload

@@ -5,7 +5,8 @@
 
 namespace fastload {
 
-uint32_t crc32(Bytes bytes);
-uint32_t portable_crc32(Bytes bytes);
+// `before` is that of what precedes the bytes.
+uint32_t crc32(Bytes bytes, uint32_t before = 0);
+uint32_t portable_crc32(Bytes bytes, uint32_t before = 0);
 
 }  // namespace fastload

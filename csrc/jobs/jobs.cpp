@@ -178,7 +178,7 @@ void RenderJob::render_pixels(size_t index, const uint8_t* rgb, Size size) {
   const Record& record = sample(index).record;
   Stopwatch watch;
   Source& source = workspace().source;
-  source.open_record(packed_pixels(rgb, size, record.is_image_file() ? size : record.original()));
+  source.open_record(packed_pixels(rgb, size, record.is_scaled() ? record.original() : size));
   try {
     process_alone(index, source);
   } catch (const Unfit&) {

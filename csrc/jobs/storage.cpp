@@ -11,7 +11,7 @@ std::vector<ReadAheadJob::Range> ReadAheadJob::ranges_of(const std::vector<Recor
   const uint64_t page = sysconf(_SC_PAGESIZE);
   std::vector<Range> ranges;
   for (const Record& record : records) {
-    if (record.kind != kRaw && record.kind != kTiles) continue;
+    if (!record.is_cached()) continue;
     const Range range{record.address / page * page, record.address + record.length};
     if (ranges.empty() || range.first < ranges.back().first || range.first > ranges.back().second) {
       ranges.push_back(range);

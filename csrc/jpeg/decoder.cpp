@@ -20,6 +20,15 @@ bool has_short_intervals(const JpegHeader& header, const CodedData& data) {
   return blocks <= 32 || (blocks <= 4096 && data.scan().bytes <= bytes);
 }
 
+// Enough to keep the decoder within its memory. It finds a wrong point where a segment ends.
+bool are_in_order(const EntryPoints& points, int mcus, int64_t bits) {
+  if (points.empty() || points[0].mcu || points.back().mcu != mcus) return false;
+  for (size_t i = 1; i < points.size(); ++i) {
+    if (points[i].mcu <= points[i - 1].mcu || points[i].bit < points[i - 1].bit) return false;
+  }
+  return points.back().bit <= bits;
+}
+
 }  // namespace
 
 bool JpegDecoder::open(Bytes file, const JpegHeader& header) {
@@ -29,12 +38,17 @@ bool JpegDecoder::open(Bytes file, const JpegHeader& header) {
   file_ = {file.data, static_cast<size_t>(data_.end_in_file() - file.data)};
   header_ = &header;
   has_points_ = false;
+  stored_ = {};
   return true;
 }
 
 bool JpegDecoder::find_entry_points(JpegIndex* index) {
   if (!find_restarts(*header_, data_, points_)) return false;
   if (has_short_intervals(*header_, data_)) return true;
+  if (stored_.size) {
+    unpack_points(stored_, points_);
+    return are_in_order(points_, header_->mcus().area(), 8 * int64_t{data_.scan().bytes});
+  }
   const ContentsKey file = index ? ContentsKey::of(file_) : ContentsKey{};
   if (index && index->find(file, points_)) {
     return !points_.empty() && points_.back().mcu == header_->mcus().area();
@@ -42,6 +56,15 @@ bool JpegDecoder::find_entry_points(JpegIndex* index) {
   if (!speculation_.add_points(*kernels_, data_.scan(), tables_.skips(), points_)) points_.clear();
   if (index) index->add(file, points_);
   return !points_.empty();
+}
+
+std::vector<uint64_t> JpegDecoder::packed_points(const DecoderKernels& kernels, JpegIndex* index) {
+  kernels_ = &kernels;
+  std::vector<uint64_t> words;
+  const bool has_points = tables_.build(*header_) && find_entry_points(index);
+  if (!has_points || has_short_intervals(*header_, data_) || !pack_points(points_, words))
+    return {};
+  return words;
 }
 
 bool JpegDecoder::start(const DecoderKernels& kernels, Window window, JpegIndex* index) {

@@ -14,6 +14,10 @@ class JpegDecoder : public RowReader {
   // False if the file is not of a kind that this decodes, or is not complete. `file` and `header`
   // must last while it is read.
   bool open(Bytes file, const JpegHeader& header);
+  // Those that packed_points() gave for the open file. They must last while it is read.
+  void use_points(Bytes packed) { stored_ = packed; }
+  // Empty if the file needs none, or is not decodable.
+  std::vector<uint64_t> packed_points(const DecoderKernels& kernels, JpegIndex* index);
   // May be called again for another window. `index` may be null. False if it declines.
   bool start(const DecoderKernels& kernels, Window window, JpegIndex* index);
   // Likewise for a window of the image at 1 / `reduction` of its size. Null if it declines.
@@ -30,7 +34,7 @@ class JpegDecoder : public RowReader {
   void transform_next_row();
   uint8_t* samples(int component, int row) const;
 
-  Bytes file_;
+  Bytes file_, stored_;
   const JpegHeader* header_ = nullptr;
   const DecoderKernels* kernels_ = nullptr;
   CodedData data_;

@@ -35,8 +35,9 @@ EntryPoint unpack(uint64_t word, const EntryPoint& before) {
   return point;
 }
 
-// False if a point does not fit its word, which takes DCs that no image has.
-bool pack_all(const EntryPoints& points, std::vector<uint64_t>& words) {
+}  // namespace
+
+bool pack_points(const EntryPoints& points, std::vector<uint64_t>& words) {
   EntryPoint before{};
   for (const EntryPoint& point : points) {
     // The DCs are zero at a restart, which no segment may run across, and at both ends.
@@ -49,7 +50,15 @@ bool pack_all(const EntryPoints& points, std::vector<uint64_t>& words) {
   return true;
 }
 
-}  // namespace
+void unpack_points(Bytes packed, EntryPoints& points) {
+  points.resize(packed.size / 8);
+  EntryPoint point{};
+  for (size_t i = 0; i < points.size(); ++i) {
+    uint64_t word;
+    std::memcpy(&word, packed.data + 8 * i, 8);
+    points[i] = point = unpack(word, point);
+  }
+}
 
 ContentsKey ContentsKey::of(Bytes file) {
   uint64_t chains[4] = {kSalts[0], kSalts[1], kSalts[2], kSalts[3]}, words[8];
@@ -112,10 +121,7 @@ bool JpegIndex::find(const ContentsKey& file, EntryPoints& points) const {
     const Node* node = reinterpret_cast<const Node*>(words_ + at);
     at = node->next;
     if (node->file.hash != file.hash || node->file.size != file.size) continue;
-    const auto* packed = reinterpret_cast<const uint64_t*>(node + 1);
-    points.resize(node->count);
-    EntryPoint point{};
-    for (uint32_t i = 0; i < node->count; ++i) points[i] = point = unpack(packed[i], point);
+    unpack_points({reinterpret_cast<const uint8_t*>(node + 1), size_t{8} * node->count}, points);
     return true;
   }
   return false;
@@ -124,7 +130,7 @@ bool JpegIndex::find(const ContentsKey& file, EntryPoints& points) const {
 void JpegIndex::add(const ContentsKey& file, const EntryPoints& points) {
   std::vector<uint64_t> packed;
   packed.reserve(points.size());
-  if (!words_ || !pack_all(points, packed)) return;
+  if (!words_ || !pack_points(points, packed)) return;
   const size_t length = sizeof(Node) / 8 + packed.size();
   uint64_t at = counters_->words;
   do {

@@ -7,6 +7,11 @@
 
 namespace fastload {
 
+// Keeps about one point for every 512 bytes of the file, in 8 bytes. False if one does not fit its
+// word, which takes DCs that no image has.
+bool pack_points(const EntryPoints& points, std::vector<uint64_t>& words);
+void unpack_points(Bytes packed, EntryPoints& points);
+
 // A file is known by its contents. A path, a size and a time can all stay the same through a
 // change, and a file that is in memory has none of them.
 struct ContentsKey {
@@ -32,7 +37,6 @@ class JpegIndex {
 
   // `points` come back empty for a file that was added with none, as one that is not decodable.
   bool find(const ContentsKey& file, EntryPoints& points) const;
-  // Keeps about one point for every 512 bytes of the file, in 8 bytes.
   void add(const ContentsKey& file, const EntryPoints& points);
   Usage usage() const;
 

@@ -2,6 +2,7 @@
 // Python objects that the job uses.
 #pragma once
 
+#include "base/keys.h"
 #include "jobs/jobs.h"
 #include "python/bindings.h"
 
@@ -48,6 +49,20 @@ class JobHandle : public ProcessOwned<T> {
 
  private:
   py::object borrowed_;
+};
+
+// An array of keys is uint64, and has two columns.
+inline const Key* keys_in(const Array<uint64_t>& array) {
+  if (array.ndim() != 2 || array.shape(1) != 2) throw py::value_error("keys have two columns");
+  return reinterpret_cast<const Key*>(array.data());
+}
+
+struct TableHandle {
+  explicit TableHandle(Array<uint64_t> array)
+      : keys(std::move(array)), table(keys_in(keys), keys.size() / 2) {}
+
+  Array<uint64_t> keys;
+  KeyTable table;
 };
 
 using Programs = std::vector<std::shared_ptr<Program>>;

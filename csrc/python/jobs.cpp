@@ -125,7 +125,7 @@ py::class_<Handle> bind_sample_job(py::module_& module, const char* name) {
       read += sample.read_seconds;
       decode += sample.decode_seconds;
       other += sample.other_seconds;
-      cached += sample.record.kind == kRaw || sample.record.kind == kTiles;
+      cached += sample.record.is_cached();
     }
     return py::make_tuple(read, decode, other, cached);
   };

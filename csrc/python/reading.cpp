@@ -25,16 +25,35 @@ Array<int64_t> as_rows(const std::vector<Fingerprint>& found) {
 }
 
 std::unique_ptr<FileHandle> start_files(ReadersHandle* readers, const py::object& request,
-                                        std::shared_ptr<FileBuffers> buffers) {
+                                        std::shared_ptr<FileBuffers> buffers,
+                                        const py::object& held_files) {
   std::vector<FileJob::File> files;
   for (Sample& sample : work_of(request, {}, 0, nullptr).samples) {
     files.push_back({sample.record, std::move(sample.path)});
   }
+  Held held;
+  if (!held_files.is_none()) {
+    const auto records =
+        held_files.attr("records").cast<py::array_t<int32_t, py::array::c_style>>();
+    const auto parts = request.attr("transform_numbers")().cast<Array<int32_t>>();
+    held = {&held_files.attr("fingerprints").cast<TableHandle&>().table, records.data(),
+            size_t(records.shape(1)),
+            field<std::shared_ptr<Notifications>>(held_files, "notifications")};
+    for (size_t i = 0; i < files.size(); ++i) files[i].part = parts.at(i);
+  }
   auto job = std::make_shared<FileJob>(std::move(files), std::move(buffers),
-                                       readers ? readers->get() : nullptr);
-  if (!readers) return std::make_unique<FileHandle>(nullptr, std::move(job), request);
+                                       readers ? readers->get() : nullptr, std::move(held));
+  const py::tuple borrowed = py::make_tuple(request, held_files);
+  if (!readers) return std::make_unique<FileHandle>(nullptr, std::move(job), borrowed);
   readers->get()->submit(job);
-  return std::make_unique<FileHandle>(std::move(job), request);
+  return std::make_unique<FileHandle>(std::move(job), borrowed);
+}
+
+template <typename T>
+std::vector<T> column(FileHandle& handle, T FileJob::File::* member) {
+  std::vector<T> values;
+  for (const FileJob::File& file : handle.get()->files()) values.push_back(file.*member);
+  return values;
 }
 
 // `run` files go to a thread at a time.
@@ -68,12 +87,20 @@ void bind_reading(py::module_& module) {
       .def(py::init())
       .def("set_budget", &FileBuffers::set_budget)
       .def("mean_size", &FileBuffers::mean_size);
+  py::class_<Notifications, std::shared_ptr<Notifications>>(module, "Notifications")
+      .def(py::init())
+      .def("changes", &Notifications::changes)
+      .def("check_folders", &Notifications::check_folders);
   py::class_<FileHandle>(module, "FileJob")
       .def(py::init(&start_files))
       .def("wait", &FileHandle::wait)
       .def("settles_within", &FileHandle::settles_within)
       .def("seconds", [](FileHandle& handle) { return handle.get()->seconds(); })
-      .def("fingerprints", [](FileHandle& handle) { return as_rows(handle.get()->fingerprints()); })
+      .def("fingerprints",
+           [](FileHandle& handle) { return as_rows(column(handle, &FileJob::File::fingerprint)); })
+      .def("keys", [](FileHandle& handle) { return as_array(column(handle, &FileJob::File::key)); })
+      .def("watched",
+           [](FileHandle& handle) { return as_array(column(handle, &FileJob::File::is_watched)); })
       .def("records", [](FileHandle& handle) { return as_array(handle.get()->records()); });
   py::class_<OpenHandle>(module, "OpenJob")
       .def(py::init([](PoolHandle& pool, const py::list& files) {
@@ -86,6 +113,9 @@ void bind_reading(py::module_& module) {
              return has;
            })
       .def("take", [](OpenHandle& handle, size_t index) { return handle.get()->take(index); });
+  module.def("stat_ahead", [](PoolHandle& pool, const py::list& files) {
+    pool.get()->submit(std::make_shared<StatJob>(paths_of(files), 1));
+  });
   module.def("fingerprints", &fingerprints, py::arg("pool"), py::arg("files"),
              py::arg("run") = StatJob::kRun);
 }

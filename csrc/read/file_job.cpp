@@ -81,12 +81,6 @@ std::vector<Record> FileJob::records() const {
   return records;
 }
 
-std::vector<Fingerprint> FileJob::fingerprints() const {
-  std::vector<Fingerprint> found;
-  for (const File& file : files_) found.push_back(file.fingerprint);
-  return found;
-}
-
 double FileJob::seconds() const {
   double total = 0;
   for (const File& file : files_) total += file.seconds;
@@ -99,7 +93,7 @@ void FileJob::run(size_t index) noexcept {
   try {
     if (file.record.kind == kFile) {
       WaitTimer timer;
-      read(file);
+      if (!is_held(file)) read(file);
       const float waited = timer.waited(file.contents ? file.size : 0);
       if (const auto readers = readers_.lock()) readers->note(waited);
     } else if (file.record.kind == kEncoded && !file.record.original().area()) {
@@ -110,6 +104,23 @@ void FileJob::run(size_t index) noexcept {
     // The engine reads the file itself.
   }
   file.seconds = watch.lap();
+}
+
+bool FileJob::is_held(File& file) {
+  if (!held_.hints) return false;
+  file.is_watched = held_.notifications && held_.notifications->watch(file.path);
+  const Fingerprint& found = file.fingerprint = fingerprint_of(file.path);
+  if (found.is_linked) file.is_watched = false;
+  const Access access(*this);
+  if (!access || found.bytes < 0) return true;
+  for (const Key& key : {found.key, found.by_path, found.by_date}) {
+    const int64_t row = held_.fingerprints->find(key);
+    if (row >= 0 && held_.records[file.part * held_.hints + row % held_.hints] >= 0) {
+      file.key = row;
+      return true;
+    }
+  }
+  return false;
 }
 
 void FileJob::read(File& file) {

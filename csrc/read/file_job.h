@@ -4,6 +4,7 @@
 #include <string>
 
 #include "jobs/pool.h"
+#include "read/notifications.h"
 #include "read/readers.h"
 #include "source/fingerprint.h"
 #include "source/record.h"
@@ -31,11 +32,23 @@ class FileBuffers {
   std::atomic<size_t> budget_{0}, total_{0}, count_{0};
 };
 
+// The files that a cache has records of, which need not be read.
+struct Held {
+  const KeyTable* fingerprints = nullptr;
+  // For each kind of sample, a row with each hint's record or -1. Key i is of hint i % `hints`.
+  const int32_t* records = nullptr;
+  size_t hints = 0;
+  std::shared_ptr<Notifications> notifications;
+};
+
 class FileJob : public Job {
  public:
   struct File {
     Record record;
     std::string path;  // Where the record's kind is kFile.
+    int part = 0;
+    int64_t key = -1;  // By which the cache has it.
+    uint8_t is_watched = false;
     FileBuffers::Buffer contents{};
     size_t size = 0;
     float seconds = 0;
@@ -44,26 +57,29 @@ class FileJob : public Job {
 
   // Without `buffers` it reads only the headers. `readers` learn how long each file took.
   FileJob(std::vector<File> files, std::shared_ptr<FileBuffers> buffers,
-          std::weak_ptr<Readers> readers)
+          std::weak_ptr<Readers> readers, Held held = {})
       : Job(files.size()),
         files_(std::move(files)),
         buffers_(std::move(buffers)),
-        readers_(std::move(readers)) {}
+        readers_(std::move(readers)),
+        held_(std::move(held)) {}
   ~FileJob() override;
 
   // These are for after wait(). A record points to contents that last as long as the job, if there
   // was room for them. It has a size if the file is a plain JPEG or a PNG.
   std::vector<Record> records() const;
-  std::vector<Fingerprint> fingerprints() const;
+  const std::vector<File>& files() const { return files_; }
   double seconds() const;
 
  private:
   void run(size_t index) noexcept override;
+  bool is_held(File& file);
   void read(File& file);
 
   std::vector<File> files_;
   std::shared_ptr<FileBuffers> buffers_;
   std::weak_ptr<Readers> readers_;
+  Held held_;
 };
 
 }  // namespace fastload

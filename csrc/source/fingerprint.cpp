@@ -26,11 +26,20 @@ const uint64_t kThisProcess = now();
 
 }  // namespace
 
+Key key_by_date(std::string_view path, int64_t bytes, int64_t modified) {
+  return modified < kStartOf1981 * kSecond ? Key{} : Key{}.with(path).with(bytes).with(modified);
+}
+
 Fingerprint fingerprint_of(const std::string& path, int folder) {
   const char* name = path.c_str() + (path.rfind('/') + 1);
   struct stat status;
-  if (fstatat(folder, folder == AT_FDCWD ? path.c_str() : name, &status, 0)) return {};
-  return fingerprint_of(path, status);
+  if (folder == AT_FDCWD) name = path.c_str();
+  if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW)) return {};
+  const bool is_link = S_ISLNK(status.st_mode);
+  if (is_link && fstatat(folder, name, &status, 0)) return {};
+  Fingerprint found = fingerprint_of(path, status);
+  found.is_linked |= is_link;
+  return found;
 }
 
 Fingerprint fingerprint_of(const std::string& path, const struct stat& status) {
@@ -48,8 +57,16 @@ Fingerprint fingerprint_of(const std::string& path, const struct stat& status) {
   key = key.with(nanoseconds(modified)).with(nanoseconds(changed));
   if (changed.tv_sec < kStartOf1981) key = key.with(kThisProcess);
   const int64_t tick = is_coarse ? kCoarseTick : kFineTick, age = now() - nanoseconds(changed);
-  return {key, status.st_size, static_cast<int64_t>(nanoseconds(modified)),
-          -tick < age && age < tick ? tick - age : 0};
+  const Key by_date = key_by_date(path, status.st_size, nanoseconds(modified));
+  const bool has_dates = by_date && changed.tv_sec >= kStartOf1981;
+  return {key,
+          status.st_size,
+          static_cast<int64_t>(nanoseconds(modified)),
+          -tick < age && age < tick ? tick - age : 0,
+          has_dates ? by_date.with(nanoseconds(changed)) : Key{},
+          by_date,
+          is_coarse,
+          status.st_nlink > 1};
 }
 
 }  // namespace fastload

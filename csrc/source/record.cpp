@@ -20,9 +20,7 @@ void Record::check_size() const {
 }
 
 void Record::check_sum() const {
-  // An image file's contents have a checksum only where they come from a cache.
-  const bool has_sum = kind == kRaw || kind == kTiles || (kind == kEncoded && checksum);
-  if (has_sum && crc32(bytes()) != checksum) throw Damaged{};
+  if (is_cached() && crc32(bytes()) != checksum) throw Damaged{};
 }
 
 Record packed_pixels(const uint8_t* rgb, Size size, Size original) {

@@ -13,11 +13,17 @@ struct Record {
   uint64_t address;
   uint32_t length, checksum;
   int32_t original_size[2], size[2];
-  int32_t strides[3];  // Between rows, pixels and channels. Not for tiles.
+  // Between rows, pixels and channels. For kEncoded, the first is the length of the entry points
+  // with which a cache's record ends.
+  int32_t strides[3];
   int32_t kind;
 
   Bytes bytes() const { return {reinterpret_cast<const uint8_t*>(address), length}; }
   bool is_image_file() const { return kind == kFile || kind == kEncoded; }
+  bool is_cached() const {
+    return kind == kRaw || kind == kTiles || (kind == kEncoded && checksum);
+  }
+  bool is_scaled() const { return size[0] != original_size[0] || size[1] != original_size[1]; }
   Size original() const { return {original_size[1], original_size[0]}; }
   Size stored() const { return {size[1], size[0]}; }
   // These throw Damaged, unless a cache's record has a size that fits its bytes, and its checksum.

@@ -143,8 +143,14 @@ bool Source::open_bytes(Bytes file, int64_t max_pixels) {
 
 bool Source::open_encoded(const Record& record, int64_t max_pixels) {
   record.check_sum();
-  const bool opened = open_bytes(record.bytes(), max_pixels);
+  const uint32_t points = record.strides[0];
+  if (points > record.length) throw Damaged{};
+  const Bytes file{record.bytes().data, record.length - points};
+  const bool opened = open_bytes(file, max_pixels);
   state_->record = record;
+  if (opened && record.is_scaled()) state_->original = record.original();
+  if (opened && state_->format == Format::kJpeg)
+    state_->decoder.use_points({file.data + file.size, points});
   return opened;
 }
 

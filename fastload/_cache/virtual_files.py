@@ -1,9 +1,10 @@
-"""Image files that the cache makes up for originals that are gone."""
+"""The files that the cache stands in for: those that it holds, and originals that are gone."""
 
 import functools
 import io
 import os
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,16 +12,51 @@ from PIL import Image
 
 from fastload._cache.format import container, folder, manifest, names
 from fastload._cache.format.catalog import Catalog
+from fastload._cache.format.identity import Fingerprint
 from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import Extent, File, Manifest
 from fastload._cache.format.settings import FILES, PIXELS, Settings
-from fastload._cache.format.shards import Traits, record_settings
-from fastload._cache.read.freshness import gone_warning
+from fastload._cache.format.shards import POINT_BYTES, Traits, record_settings, traits_in
 from fastload._cache.read.reader import decoded
 from fastload._ir.operations import Size
 
+__all__ = ["Fingerprint", "KnownFile", "VirtualFile", "VirtualFiles", "gone_warning"]
+
 _ORIENTATION = 0x0112
 _LARGEST_JPEG_SIDE = 65500
+
+
+@dataclass(slots=True)
+class KnownFile:
+    """A file that a sample has opened, and what the cache has of it.
+
+    Attributes:
+        digest: Set if its fingerprint leads to a record.
+        jpeg: The channels, width, height and orientation of one that is sure to decode.
+        contents: Gives them, if a record holds the file itself.
+        is_traced: Whether the tracer has made an image of it.
+        is_requested: Whether an engine is to decode that.
+        is_read: Whether anything else has needed its bytes.
+    """
+
+    path: str
+    fingerprint: Fingerprint | None = None
+    digest: bytes | None = None
+    jpeg: tuple[int, int, int, int] | None = None
+    contents: Callable[[], bytes] | None = None
+    is_traced: bool = False
+    is_requested: bool = False
+    is_read: bool = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KnownFile, (self.path, self.fingerprint, self.digest)
+
+
+def gone_warning(path: Location, example: str) -> str:
+    return (
+        f"Some originals are gone, such as {example}. The cache {path} serves them as they were "
+        "when it last saw them."
+    )
 
 
 @dataclass(frozen=True)
@@ -36,6 +72,7 @@ class VirtualFile:
     original_size: Size
     size: Size
     traits: Traits
+    entry_points: int
 
     @property
     def is_original(self) -> bool:
@@ -56,7 +93,7 @@ class VirtualFile:
         """The whole file. It is slow unless it is the original. Raises CacheError."""
         record = container.read(self.cache, self.file, self.extent)
         if self.is_original:
-            return record
+            return record[: len(record) - POINT_BYTES * self.entry_points]
         about = self.file, self.settings, self.size, self.traits.channels
         image = decoded(self.cache, *about, record).convert(self.mode)
         if not self.header():
@@ -105,10 +142,6 @@ class VirtualFiles:
     def __reduce__(self) -> tuple[Any, ...]:
         return VirtualFiles, (self.path,)
 
-    def load(self) -> None:
-        """Raises CacheError."""
-        _ = self._names, self._catalogs
-
     @functools.cached_property
     def _names(self) -> names.PathIndex:
         def read(current: Manifest) -> names.PathIndex:
@@ -125,7 +158,7 @@ class VirtualFiles:
     @functools.cached_property
     def _catalogs(self) -> list[Catalog]:
         def read(current: Manifest) -> list[Catalog]:
-            kinds = sorted({shard.settings for shard in current.shards}, key=_faithfulness)
+            kinds = sorted({shard.settings for shard in current.shards}, key=Settings.faithfulness)
             return [Catalog.of(self.path, current, settings) for settings in reversed(kinds)]
 
         return manifest.consistently(self.path, read)
@@ -137,24 +170,21 @@ class VirtualFiles:
         for catalog in self._catalogs:
             if (number := catalog.table.get(digest)) >= 0:
                 shard, row = catalog.row(number)
-                offset, _, _, length, checksum, original, size, _, *traits, codec, _ = row.item()
+                offset, _, _, length, checksum, original, size, *_ = row.item()
                 found = VirtualFile(
                     self.path,
                     os.path.abspath(name),
                     digest,
-                    record_settings(shard.settings, codec),
+                    record_settings(shard.settings, row["codec"]),
                     shard.file,
                     Extent(offset, length, checksum),
                     tuple(original.tolist()),
                     tuple(size.tolist()),
-                    Traits(*traits),
+                    traits_in(row),
+                    int(row["entry_points"]),
                 )
                 if found.is_original or (shard.settings == PIXELS and found.traits.channels):
                     return found
                 if found.traits.is_photo and max(found.original_size) <= _LARGEST_JPEG_SIDE:
                     return found
         return None
-
-
-def _faithfulness(settings: Settings) -> tuple[Any, ...]:
-    return settings == FILES, settings == PIXELS, min(settings.size, default=0), repr(settings)

@@ -60,6 +60,10 @@ class PipelineBuilder:
         pipeline = Pipeline(
             config, self._placement(config), threads, self._memory_budget, self._storage
         )
+        if options.cache_resolution and not options.cache:
+            given = option("cache_resolution", options.cache_resolution)
+            warning = f"{given} does nothing without {option('cache')}."
+            pipeline = dataclasses.replace(pipeline, warnings=(warning,))
         if options.engine == "stock" and options.cache:
             pipeline = pipeline.without_cache(f"{option('engine', 'stock')} reads the files")
         elif options.engine != "stock":

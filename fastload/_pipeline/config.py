@@ -10,6 +10,7 @@ import torch
 from torch.utils.data import IterableDataset, default_collate
 
 from fastload._cache.format.location import Location, location_of
+from fastload._cache.format.settings import LARGEST_SIZE
 from fastload._runtime.installation import DEFAULTS, ENGINES
 from fastload._runtime.workers import WorkerSettings
 
@@ -30,6 +31,8 @@ class Options:
     threads: int | None
     cache: Location | None
     resident: bool
+    cache_resolution: int | None
+    spares_fixed: bool  # Whether a transform that draws nothing stays exact, whatever the cache.
 
     @property
     def needs_gpu_engine(self) -> bool:
@@ -39,7 +42,16 @@ class Options:
     def of(cls, given: Mapping[str, Any], dataset: Any = None, folder: str = "") -> "Options":
         """Checks them. A relative `cache` starts at `folder`. Raises ValueError."""
         given = {"device": "auto", **DEFAULTS, **given}
-        threads, cache = given["threads"], given["cache"]
+        threads, cache, resolution = given["threads"], given["cache"], given["cache_resolution"]
+        if resolution is not None and (
+            isinstance(resolution, bool)
+            or not isinstance(resolution, Integral)
+            or not 0 < int(resolution) <= LARGEST_SIZE
+        ):
+            raise ValueError(
+                f"cache_resolution={resolution!r} is not valid. Use None, or a short side in "
+                "pixels, such as 256."
+            )
         if threads is not None and (
             isinstance(threads, bool) or not isinstance(threads, Integral) or int(threads) < 1
         ):
@@ -65,6 +77,8 @@ class Options:
             None if threads is None else int(threads),
             None if cache is None else location_of(cache, "cache", folder),
             resident,
+            None if resolution is None else int(resolution),
+            bool(given.get("spares_fixed")),
         )
 
 

@@ -22,6 +22,8 @@ _SAMPLES = 8
 _LEAST_SAVING = 1.5  # The originals' pixels, over those of their copies in a cache.
 # With the usual random crops, most are then shrunk by half or more.
 _LEAST_TO_APPROXIMATE = 32
+_LEAST_FOR_A_COPY = 67  # Likewise, from here on a default cache has a smaller copy.
+_SMALL_SIDE = 128
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class DataInHand:
 
 def data_of(pipeline: Pipeline) -> DataInHand | None:
     """It opens a few files. None where nothing is known."""
-    if isinstance(pipeline.fetcher, CompiledFetcher):
+    if isinstance(pipeline.fetcher, CompiledFetcher) and not pipeline.cache:
         table, formats, areas = pipeline.fetcher.table, set(), []
         for row in some_samples(table, _SAMPLES).rows.tolist():
             # The file may be broken, or only the cache may have it.
@@ -71,19 +73,19 @@ def hints(pipeline: Pipeline, data: DataInHand) -> Iterator[str]:
     if options.cache or pipeline.caches or not data.formats or not data.transforms:
         return
     try:
-        required_sizes = [policy.required_size_of(operations) for operations in data.transforms]
+        side = max(map(policy.required_side, data.transforms))
     except policy.Unsuitable:
         return
-    if (
-        data.area
-        >= _LEAST_SAVING * max(required.wanted.size[0] for required in required_sizes) ** 2 * 4 / 3
+    is_fixed = all(isinstance(x[0], ops.Resize) for x in data.transforms)
+    size = max(policy.with_room_to_crop(side), 256)
+    if data.area >= _LEAST_FOR_A_COPY * side**2 or (
+        is_fixed and side <= _SMALL_SIDE < math.sqrt(data.area)
     ):
-        is_exact = all(required.resize for required in required_sizes)
-        loss = "It loses nothing." if is_exact else "It is slightly lossy."
-        yield f"{option('cache')} would resize each image once, and leave less to decode. {loss}"
-    is_large = (
-        data.area >= _LEAST_TO_APPROXIMATE * max(required.side for required in required_sizes) ** 2
-    )
+        yield f"{option('cache')} would store each image at the size that the transform can use."
+    elif data.area >= _LEAST_SAVING * size**2 * 4 / 3:
+        options_text = f"{option('cache')} with {option('cache_resolution', size)}"
+        yield f"{options_text} would leave less to decode. It is lossy."
+    is_large = data.area >= _LEAST_TO_APPROXIMATE * side**2
     can_scale = "JPEG" in data.formats and pipeline.engine_name == "cpu"
     if is_large and can_scale and not options.approximate_decode:
         approximate = option("approximate_decode", True)

@@ -64,6 +64,9 @@ class LoaderState:
             given |= {
                 name: x for name, x in unwrapped(loader.dataset)[1].items() if not given[name]
             }
+        # Options that are given to all of a script's loaders leave its validation exact.
+        is_own = given["cache_resolution"] or given["cache"]
+        given["spares_fixed"] = not (is_own or _shuffles(loader))
         return Options.of(installation.with_installed(given), loader.dataset, self._folder)
 
     @property
@@ -117,6 +120,12 @@ class LoaderState:
 
     def iterator(self, loader: Any) -> LoaderIterator:
         return LoaderIterator(loader, _begin_epoch)
+
+
+def _shuffles(loader: Any) -> bool:
+    sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)
+    is_in_order = isinstance(sampler, data.SequentialSampler | range)
+    return not is_in_order and getattr(sampler, "shuffle", True) is not False
 
 
 def _begin_epoch(loader: Any) -> Epoch:

@@ -19,6 +19,7 @@ class BatchIndices(NamedTuple):
     indices: list[Any]
     number: int = 1  # The batches of the epoch up to it, from 1.
     files: Sequence[Sequence[str]] = ()  # That each index has opened in earlier epochs, if known.
+    is_last: bool = False  # For its worker, in this epoch.
 
 
 @dataclass

@@ -1,9 +1,10 @@
 """What runs where, in one epoch."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from fastload._cache.read.binding import CacheBinding
+from fastload._cache.read.lookup import CacheLookup
 from fastload._compile.datasets.guard import DatasetGuard
 from fastload._compile.datasets.leaves import Leaf
 from fastload._device.placement import Placement
@@ -15,11 +16,11 @@ from fastload._ir.sources import Indexing
 from fastload._pipeline.compiled.fetcher import CompiledFetcher
 from fastload._pipeline.compiled.tensors import TensorFetcher
 from fastload._pipeline.config import Config
-from fastload._pipeline.scan.caching import CacheLookup
 from fastload._pipeline.traced.decisions import Tracing
 from fastload._pipeline.traced.fetcher import TracingFetcher, When
 from fastload._pipeline.traced.renderer import Renderer, output_spec_for
 from fastload._runtime.storage import Storage
+from fastload._runtime.warning_log import WarningLog
 from fastload._tracing.opening import Opener
 from fastload._tracing.profile import TraceProfile
 
@@ -42,7 +43,9 @@ class Pipeline:
     engine_name: str = "stock"
     reason: str = "it was asked for"
     warnings: tuple[str, ...] = ()
-    caches: tuple[str, ...] = ()  # What each underlying dataset takes from the cache.
+    caches: tuple[str, ...] = ()  # What the dataset takes from the cache.
+    cache: CacheLookup | None = None
+    flush_cache: Callable[[], None] | None = None  # For the end of the epoch.
     details: tuple[str, ...] = ()  # Of the choice of fetcher and engine.
     guard: DatasetGuard | None = None  # Where working ahead must not show.
     listing: tuple[Indexing, list[Leaf]] | None = None  # A known dataset's samples.
@@ -74,9 +77,13 @@ class Pipeline:
             details=(*self.details, *choice.details),
         )
 
-    def with_cache(self, found: CacheBinding | CacheLookup) -> "Pipeline":
-        warnings = (*self.warnings, *found.warnings)
-        return dataclasses.replace(self, warnings=warnings, caches=tuple(found.descriptions))
+    def with_cache(
+        self, cache: CacheLookup, descriptions: list[str], flush: Callable[[], None]
+    ) -> "Pipeline":
+        warnings, caches = (*self.warnings, *cache.warnings), tuple(descriptions)
+        return dataclasses.replace(
+            self, warnings=warnings, caches=caches, cache=cache, flush_cache=flush
+        )
 
     def without_cache(self, cause: str) -> "Pipeline":
         warnings = (*self.warnings, f"The cache is not used: {cause}.")
@@ -99,3 +106,11 @@ class Pipeline:
         if self.config.stacks or self.collation:
             return output_spec_for(self.placement, compiled, not self.config.stacks)
         return OutputSpec(compiled.dtype, stacked=False)
+
+
+def flush_cache(pipeline: Pipeline, warning_log: WarningLog) -> None:
+    """At the end of an epoch, so that the next finds all that this one has offered."""
+    if pipeline.cache and pipeline.flush_cache:
+        pipeline.flush_cache()
+        for topic, text in pipeline.cache.all_warnings().items():
+            warning_log.once(topic, text)

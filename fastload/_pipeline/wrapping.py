@@ -5,23 +5,21 @@ import os
 from typing import Any
 
 from PIL import Image
-from torch.utils.data import Dataset, IterableDataset
+from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
-from fastload._compile.datasets.tree import is_subset
+from fastload._cache.read.traced import TracedLookup
 from fastload._ir.errors import Unsupported
+from fastload._pipeline.caching import lookup_for
 from fastload._pipeline.collate import Collator
-from fastload._pipeline.config import Config, Options
+from fastload._pipeline.config import Options
 from fastload._pipeline.pending import BatchIndices
-from fastload._pipeline.scan.processes import CacheScan
 from fastload._pipeline.traced.decisions import NO_GAIN, require_images, why_no_gain
 from fastload._pipeline.traced.fetcher import TracingFetcher, When
 from fastload._pipeline.traced.maker import BatchMaker
 from fastload._pipeline.traced.renderer import Renderer
-from fastload._runtime.cores import default_threads
+from fastload._runtime.cores import default_threads, rank_and_world
 from fastload._runtime.warning_log import WarningLog
 from fastload._tracing.trace import active
-
-_RETRIES = 4  # Or a dataset that makes a transform for each sample is scanned without end.
 
 
 def open_image(path: str | os.PathLike[str]) -> Image.Image:
@@ -33,6 +31,7 @@ def wrap_dataset(
     dataset: Any,
     *,
     cache: str | os.PathLike[str] | None = None,
+    cache_resolution: int | None = None,
     approximate_decode: bool = False,
     threads: int | None = None,
 ) -> Dataset[Any]:
@@ -42,13 +41,16 @@ def wrap_dataset(
     and written to `dataset`. One that cannot gain runs as it is, with a warning.
 
     Args:
-        cache: A folder of pre-resized images, which is built now if need be, or else once
-            the dataset is given its transform.
-        approximate_decode: As for DataLoader.
+        cache, cache_resolution, approximate_decode: As for DataLoader.
         threads: The native threads of all of a loader's workers together.
     """
     options = Options.of(
-        {"cache": cache, "approximate_decode": approximate_decode, "threads": threads}
+        {
+            "cache": cache,
+            "cache_resolution": cache_resolution,
+            "approximate_decode": approximate_decode,
+            "threads": threads,
+        }
     )
     if isinstance(dataset, IterableDataset):
         WarningLog().once("An IterableDataset runs as it is. Only indexed datasets are sped up.")
@@ -64,15 +66,12 @@ def unwrapped(dataset: Any) -> tuple[Any, dict[str, Any]]:
     if not isinstance(dataset, _Wrapped):
         return dataset, {}
     options = dataset._fastload.options
-    given = {"cache": options.cache, "approximate_decode": options.approximate_decode}
+    given = {
+        "cache": options.cache,
+        "cache_resolution": options.cache_resolution,
+        "approximate_decode": options.approximate_decode,
+    }
     return dataset._fastload.dataset, given
-
-
-def _functions_of(dataset: Any) -> list[Any]:
-    while is_subset(dataset):
-        dataset = dataset.dataset
-    own = getattr(dataset, "__dict__", {})
-    return [*filter(callable, (*own.values(), *own.get("_format_kwargs", {}).values()))]
 
 
 def _as_they_are(samples: Any) -> Any:
@@ -86,20 +85,15 @@ class _WrapperState:
         self.dataset = dataset
         self.options = options
         self.is_stale = True
-        self._functions: list[Any] = []  # The dataset's, when its cache was last built.
-        self._retries = _RETRIES
-        self._scan = CacheScan()
+        self._cache: TracedLookup | None = None
+        self._samples = 0  # Since the cache was last refreshed.
         self._warning_log = WarningLog()
         self._maker: BatchMaker | None = None
 
     def maker(self) -> BatchMaker | None:
         """None if the dataset runs as it is."""
-        # A transform may be given to the dataset itself, and decides what the cache should hold.
-        if self.options.cache and self._retries and not self.is_stale:
-            self.is_stale = [*map(id, _functions_of(self.dataset))] != [*map(id, self._functions)]
-            self._retries -= self.is_stale
         if self.is_stale:
-            self.is_stale, self._maker, self._functions = False, None, _functions_of(self.dataset)
+            self.is_stale, self._maker = False, None
             try:
                 self._maker = self._new_maker()
             except Unsupported as cause:
@@ -107,14 +101,11 @@ class _WrapperState:
         return self._maker
 
     def _new_maker(self) -> BatchMaker:
-        config, options, cache = Config(self.dataset, self.options, 1), self.options, None
+        options, cache = self.options, None
         require_images(self.dataset)
-        found = self._scan.lookup(config) if options.cache else None
-        if isinstance(found, str):
-            self._warning_log.once(f"The cache is not used: {found}.")
-        elif found:
-            cache = found.index
-            for warning in found.warnings:
+        if options.cache:
+            cache = self._cache = lookup_for(TracedLookup, self._cache, options, self.dataset)
+            for warning in cache.warnings:
                 self._warning_log.once(warning)
         when = When.ALWAYS if cache else When.WHERE_IT_PAYS
         return BatchMaker(
@@ -124,12 +115,27 @@ class _WrapperState:
             options.threads or default_threads(),
         )
 
+    def refresh_cache(self) -> None:
+        """In the process that forks the workers, so that they need not each read the cache."""
+        if self._cache and not (self._samples or get_worker_info()):
+            self._cache.refresh()
+
+    def _count(self, samples: int) -> None:
+        """No loader says when an epoch ends, so it goes by this process's share of the samples."""
+        if self._cache:
+            worker, self._samples = get_worker_info(), self._samples + samples
+            processes = (worker.num_workers if worker else 1) * rank_and_world()[1]
+            if self._samples >= len(self.dataset) // processes:
+                self._samples = 0
+                self._cache.refresh()
+
     def samples(self, indices: Any) -> list[Any] | None:
         """None if the dataset is to give them itself, as it is within another that is traced."""
         maker = None if active.get() else self.maker()
         if maker is None:
             return None
         collated = maker.make(BatchIndices(list(indices)))
+        self._count(len(indices))
         for topic, text in collated.report.warning_log.items():
             self._warning_log.once(topic, text)
         if maker.fetcher.when is When.WHERE_IT_PAYS and maker.fetcher.profile.pays is False:
@@ -162,6 +168,7 @@ class _Wrapped(Dataset[Any]):
         return _Wrapped(_WrapperState(copy.copy(self._fastload.dataset), self._fastload.options))
 
     def __len__(self) -> int:
+        self._fastload.refresh_cache()
         return len(self._fastload.dataset)
 
     def __getitem__(self, index: Any) -> Any:

@@ -78,6 +78,11 @@ def cgroup_quotas(
                 yield int(words[0]) / int(words[1])
 
 
+def local_rank() -> int:
+    given = (os.environ.get(name, "") for name in _RANK_VARIABLES)
+    return next((int(x) for x in given if x.isdecimal()), rank_and_world()[0])
+
+
 def local_ranks() -> int:
     """The ranks that share this machine."""
     for name in _LOCAL_SIZE_VARIABLES:

@@ -9,6 +9,7 @@ from typing import Any
 DEFAULTS: dict[str, Any] = {
     "engine": "auto",
     "cache": None,
+    "cache_resolution": None,
     "resident": False,
     "dtype": None,
     "channels_last": False,

@@ -1,5 +1,6 @@
 """Decodes what the native decoder leaves alone, as torchvision's pil_loader does."""
 
+import contextlib
 import ctypes
 import io
 from collections.abc import Callable
@@ -34,8 +35,19 @@ def opened_file(sources: Sources, row: int) -> BinaryIO:
     """For a row that is a file, or a file's contents."""
     record = None if sources.records is None else sources.records[row]
     if record is not None and record["kind"] == RecordKind.ENCODED:
-        return io.BytesIO(ctypes.string_at(int(record["address"]), int(record["length"])))
+        return io.BytesIO(
+            ctypes.string_at(
+                int(record["address"]), int(record["length"]) - int(record["strides"][0])
+            )
+        )
     return open(sources.path(row), "rb")
+
+
+def size_of(stream: BinaryIO) -> tuple[int, int]:
+    """The height and the width, or zeros for what is no image. It closes the stream."""
+    with stream, contextlib.suppress(Exception):
+        return open_unpatched(stream).size[::-1]
+    return 0, 0
 
 
 def decode(stream: BinaryIO, admit: Callable[[int, int], None], indices: bool = False) -> Pixels:

@@ -6,6 +6,14 @@ from dataclasses import dataclass
 
 from fastload import _core
 
+_BUSY_SHARE, _LEAST_BUSY_SECONDS = 0.2, 0.1
+_busy_until = [0.0]
+
+
+def is_idle() -> bool:
+    """Whether no loop in this process has lately spent much of its time waiting for a loader."""
+    return time.perf_counter() > _busy_until[0]
+
 
 @dataclass(frozen=True)
 class JpegIndexStats:
@@ -104,7 +112,9 @@ class Meter:
 
     def waited(self, since: float, images: int | None = None) -> None:
         """`images` is given if the wait ended with a batch."""
-        self._end = time.perf_counter()
+        before, self._end = self._end, time.perf_counter()
+        if (seconds := self._end - since) > _BUSY_SHARE * (self._end - before):
+            _busy_until[0] = self._end + max(2 * seconds, _LEAST_BUSY_SECONDS)
         self._waited += self._end - since
         if images is not None:
             self._batches += 1

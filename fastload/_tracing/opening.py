@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from torch.utils.data import get_worker_info
 
@@ -41,6 +41,18 @@ class Reads:
     depth: int = 0
 
 
+class Cache(Protocol):
+    @property
+    def is_far(self) -> bool: ...
+
+    def unknown_among(self, files: list[str], pool: _core.Pool) -> list[str]: ...
+
+
+def _processes() -> int:
+    worker = get_worker_info()
+    return worker.num_workers if worker else 1
+
+
 class Opener:
     """Each process has its own threads, and its own verdict on the storage."""
 
@@ -54,17 +66,20 @@ class Opener:
     def __reduce__(self) -> tuple[Any, ...]:
         return Opener, (self.storage,)
 
-    def start(self, files: list[str]) -> tuple["_core.OpenJob", int]:
-        """The job for as many of the files as may be open, and their number."""
-        worker = get_worker_info()
-        workers = worker.num_workers if worker else 1
+    def pool(self) -> tuple[_core.Pool, int]:
+        """With the most threads that it may have."""
         if self._pool is None or self._pool[0] != os.getpid():
-            threads = memory.affordable_threads(max(MOST_READS // workers, 8))
+            threads = memory.affordable_threads(max(MOST_READS // _processes(), 8))
             self._pool = os.getpid(), _core.Pool.for_reading(threads), threads
             weakref.finalize(self, self._pool[1].close)
+        return self._pool[1:]
+
+    def start(self, files: list[str]) -> tuple["_core.OpenJob", int]:
+        """The job for as many of the files as may be open, and their number."""
+        pool, threads = self.pool()
         most = min(max(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8, 1), MOST_READS)
-        self.storage.depth = min(len(files), most, self._pool[2]) * workers
-        return _core.OpenJob(self._pool[1], files[:most]), most
+        self.storage.depth = min(len(files), most, threads) * _processes()
+        return _core.OpenJob(pool, files[:most]), most
 
     def has_been_waiting(self) -> bool:
         """Call after each sample. True once several in a row have slept."""
@@ -88,20 +103,25 @@ class BatchFiles:
     """The files of one batch. Enter it around the samples, and call it after each."""
 
     def __init__(
-        self, opener: Opener, dataset: Any, indices: Sequence[Any], hints: Sequence[Sequence[str]]
+        self,
+        opener: Opener,
+        dataset: Any,
+        indices: Sequence[Any],
+        hints: Sequence[Sequence[str]],
+        cache: Cache | None = None,
     ) -> None:
         """`hints` are the files that each index has opened before, if any are known."""
-        self.reads = Reads()
+        self.reads, self._cache = Reads(), cache
         self._opener, self._dataset, self._indices, self._hints = opener, dataset, indices, hints
         self._stack = contextlib.ExitStack()
         self._is_hooked = False
-        self._done = 0  # Samples.
+        self._done = self._foreseen = 0  # Samples.
         self._opened: list[str] = []  # By the sample that is running.
         self._job: _core.OpenJob | None = None
         self._places: dict[str, int] = {}  # In the job.
 
     def __enter__(self) -> "BatchFiles":
-        if self._opener.storage.latency.is_slow:
+        if self._opener.storage.latency.is_slow or (self._cache and self._cache.is_far):
             self._hook()
         return self
 
@@ -121,10 +141,10 @@ class BatchFiles:
         if is_new and not (self._is_hooked and opener.names.explain(self._dataset, index, files)):
             self.reads.files[index] = files
         if self._is_hooked:
-            if not self._places:
+            if not self._places and self._done >= self._foreseen:
                 self._open_ahead()
-        elif opener.has_been_waiting():
-            if files and not self._is_slow_to_open(files[0]):
+        elif (is_far := self._cache and self._cache.is_far) or opener.has_been_waiting():
+            if files and not is_far and not self._is_slow_to_open(files[0]):
                 return opener.pause()
             if is_new:
                 opener.names.explain(self._dataset, index, files)
@@ -168,6 +188,9 @@ class BatchFiles:
             )
             if len(files) >= MOST_READS:
                 break
+        if files and self._cache and self._cache.is_far:
+            self._foreseen = offset + 1
+            files = dict.fromkeys(self._cache.unknown_among([*files], self._opener.pool()[0]))
         if len(files) > 1:
             self._job, most = self._opener.start([*files])
             self._places = {path: place for place, path in enumerate(files) if place < most}

@@ -1,27 +1,24 @@
 """Where a lazy image's pixels are to come from."""
 
+import contextlib
 import io
 import os
 import pickle
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Any
 
 from PIL import Image
 
 from fastload import _core
-from fastload._cache.virtual_files import VirtualFile
+from fastload._cache.virtual_files import KnownFile, VirtualFile
 from fastload._runtime import pillow
-from fastload._tracing.virtual_file_hooks import VirtualFileReader
+from fastload._tracing.cached_file import CachedFile
+from fastload._tracing.virtual_file_hooks import VirtualFileReader, known_file
 
 Reader = Callable[[Any, Any], Any]  # One of Pillow's: takes a stream and its name.
 
 _LARGEST_FILE = 1 << 28  # A larger one may be a small image with other data behind it.
 _PNG_SIGNATURE = 8  # In bytes.
-
-
-class SourceCache(Protocol):
-    def fingerprint_if_held(self, file: str) -> bytes | None:
-        """The file's fingerprint, if there is a record of it, so that it need not be read."""
 
 
 class ImageSource:
@@ -33,7 +30,7 @@ class ImageSource:
 
     __slots__ = (
         *("contents", "is_jpeg", "is_sure", "mode", "orientation", "path", "pixels", "reader"),
-        *("size", "fingerprint", "virtual_file", "uses"),
+        *("size", "known", "virtual_file", "uses", "may_lose", "role"),
     )
 
     def __init__(
@@ -45,7 +42,9 @@ class ImageSource:
         pixels: bytes | None = None,
         virtual_file: VirtualFile | None = None,
         is_jpeg: bool = False,
-        fingerprint: bytes | None = None,
+        known: KnownFile | None = None,
+        may_lose: bool = False,
+        role: int = 0,
     ) -> None:
         self.size = size  # Width, height.
         self.mode = mode
@@ -54,7 +53,9 @@ class ImageSource:
         self.pixels = pixels  # Packed, and grey or RGB.
         self.virtual_file = virtual_file  # The cache's, for a file that is gone.
         self.is_jpeg = is_jpeg
-        self.fingerprint = fingerprint  # Of a file that has not been read.
+        self.known = known  # Set for a file, if there is a cache.
+        self.may_lose = may_lose  # Whether its place in its sample allows a lossy copy.
+        self.role = role  # That place. -1 for an image that the sample has made itself.
         self.is_sure = True  # Whether it is known to decode, as far as its structure shows.
         self.reader: Reader | None = None
         self.orientation = -1  # Of a JPEG, as in csrc/jobs/peek.h.
@@ -64,7 +65,7 @@ class ImageSource:
         """Only for rendering. The bytes may travel out of band, and then arrive as a memoryview."""
         held = None if self.pixels else self.contents, self.pixels
         buffers = [pickle.PickleBuffer(x) if x and protocol >= 5 else x for x in held]
-        rest = self.virtual_file, self.is_jpeg, self.fingerprint
+        rest = self.virtual_file, self.is_jpeg, self.known, self.may_lose, self.role
         return ImageSource, (self.size, self.mode, self.path, *buffers, *rest)
 
     @property
@@ -85,9 +86,7 @@ class ImageSource:
         return cls(image.size, image.mode, pixels=image.tobytes())
 
     @classmethod
-    def of_stream(
-        cls, stream: Any, reader: Reader, cache: SourceCache | None
-    ) -> "ImageSource | None":
+    def of_stream(cls, stream: Any, reader: Reader, has_cache: bool) -> "ImageSource | None":
         """None if its library should have it at once. Only a plain JPEG's size is filled in.
 
         A file that may not decode is deferred only for a cache, which may have a record of it.
@@ -102,9 +101,9 @@ class ImageSource:
             source.reader, source.orientation = reader, 0 if turn == 1 else turn
             return source
         path, contents, is_sure = path_of(stream), None, True
-        fingerprint = cache.fingerprint_if_held(path) if cache and path else None
-        if fingerprint:
-            peek = _core.peek_file(stream.fileno())
+        known = known_file(path) if has_cache and path else None
+        if known and known.jpeg and _is_cached(stream):
+            peek = True, *known.jpeg
         elif (contents := _contents_of(stream, path)) is not None:
             peek = _core.peek_bytes(contents)
             is_sure = _core.is_sure_to_decode(contents, pillow.max_pixels())
@@ -112,16 +111,18 @@ class ImageSource:
             return None
         is_complete, channels, width, height, orientation = peek
         is_jpeg_or_png = getattr(reader, "format", "") in ("JPEG", "PNG")
-        if not is_complete or not (is_sure or (cache and not is_jpeg_or_png)):
+        if not is_complete or not (is_sure or (has_cache and not is_jpeg_or_png)):
             return None
         source = cls(
             (width, height),
             "L" if channels == 1 else "RGB",
             path,
             contents,
-            fingerprint=fingerprint,
+            known=known,
         )
         source.orientation = orientation if channels else -1
+        if known:
+            known.is_traced = True
         if virtual_file:
             source.virtual_file, source.path = virtual_file, virtual_file.name
         source.is_jpeg, source.reader, source.is_sure = bool(channels), reader, is_sure
@@ -129,13 +130,10 @@ class ImageSource:
 
     def read(self) -> bytes:
         """The file's contents. Empty, and so undecodable, if it has changed since it was opened."""
-        if self.contents is None and self.path:
-            try:
-                with io.FileIO(self.path) as file:
-                    contents = file.readall()
-            except OSError:
-                contents = b""
-            self.contents = contents if _core.fingerprint(self.path)[0] == self.fingerprint else b""
+        if known := self.known:
+            known.is_read = True
+            if self.contents is None:
+                self.contents = known.contents() if known.contents else _unchanged_contents(known)
         return self.contents or b""
 
     def lacks_exif(self) -> bool:
@@ -163,6 +161,18 @@ class ImageSource:
         return self.reader(io.BytesIO(head), "").info
 
 
+def _unchanged_contents(known: KnownFile) -> bytes:
+    with contextlib.suppress(OSError), io.FileIO(known.path) as file:
+        contents = file.readall()
+        if known.fingerprint and _core.fingerprint(known.path)[0] == known.fingerprint.key:
+            return contents
+    return b""
+
+
+def _is_cached(stream: Any) -> bool:
+    return type(stream) is io.BufferedReader and type(stream.raw) is CachedFile
+
+
 def _png_chunks(contents: bytes) -> Iterator[tuple[bytes, memoryview]]:
     """Each with its type, up to the end marker."""
     rest = memoryview(contents)[_PNG_SIGNATURE:]
@@ -175,14 +185,14 @@ def _png_chunks(contents: bytes) -> Iterator[tuple[bytes, memoryview]]:
 def _contents_of(stream: Any, path: str | None) -> bytes | None:
     if type(stream) is io.BytesIO:
         return stream.getvalue()
-    if path is None:
+    if path is None or _is_cached(stream):
         return stream.read()  # type: ignore[no-any-return]
     size = os.fstat(stream.fileno()).st_size
     return os.pread(stream.fileno(), size, 0) if 0 < size <= _LARGEST_FILE else None
 
 
 def path_of(stream: Any) -> str | None:
-    if type(stream) is not io.BufferedReader or type(stream.raw) is not io.FileIO:
+    if type(stream) is not io.BufferedReader or type(stream.raw) not in (io.FileIO, CachedFile):
         return None
     name = stream.name
     if type(name) is not str:

@@ -18,7 +18,7 @@ from fastload._tracing import guard
 from fastload._tracing.guard import Kind
 from fastload._tracing.outputs import Output
 from fastload._tracing.profile import TraceStats
-from fastload._tracing.source import ImageSource, Reader, SourceCache, path_of
+from fastload._tracing.source import ImageSource, Reader, path_of
 
 active: ContextVar["Trace | None"] = ContextVar("trace", default=None)
 
@@ -41,7 +41,7 @@ class Trace:
 
     def __init__(
         self,
-        cache: SourceCache | None = None,
+        cache: Any = None,
         approximate_decode: bool = False,
         defers: bool = True,
     ) -> None:
@@ -57,6 +57,8 @@ class Trace:
         self.files: list[str] = []  # The images that the sample has opened.
         self.held_bytes = 0  # Of the files that have been opened.
         self._defers = defers
+        self._sources: list[ImageSource] = []  # For the cache.
+        self._early_at_start = 0
         # Made on first use. Some code asks for one kind at each call, while many of another wait.
         self._by_kind: dict[Kind, list[weakref.ref[Any]]] | None = None
         self._outermost: FrameType | None = None
@@ -84,6 +86,8 @@ class Trace:
     def begin_sample(self) -> None:
         """Code is watched only while there are proxies, so not as far as a sample's first image."""
         self.suspect, self.must_retry, self.files = None, False, []
+        if self.cache:
+            self._sources, self._early_at_start = [], self.stats.early.total()
         while self.proxies and not guard.kind_of(self.proxies[-1]()):
             self.proxies.pop()
         if self.proxies:
@@ -100,7 +104,7 @@ class Trace:
 
     def source_of(self, stream: Any, reader: Reader) -> ImageSource | None:
         """None if the image is not to be deferred."""
-        source = ImageSource.of_stream(stream, reader, self.cache)
+        source = ImageSource.of_stream(stream, reader, self.cache is not None)
         if not (source and source.is_sure):
             self.suspect = path_of(stream)
         if path := source.path if source else self.suspect:
@@ -110,6 +114,33 @@ class Trace:
     def opened(self, source: ImageSource, is_for_pillow: bool) -> None:
         self.stats.add_file(source.format, source.area, is_for_pillow)
         self.held_bytes += source.nbytes
+        if self.cache:
+            known, is_late = source.known, self.stats.early.total() > self._early_at_start
+            is_own = is_late and not (
+                known and known.fingerprint and not known.fingerprint.unsettled
+            )
+            source.role = -1 if is_own else len(self._sources)
+            source.may_lose = source.is_jpeg and source.mode == "RGB"
+            self._sources.append(source)
+
+    def end_samples(self, count: int | None) -> None:
+        """Beside other images, one in grey or without loss may be a mask or a target.
+
+        `count` samples have opened the images since the last call, if that is known.
+        """
+        sources, self._sources = self._sources, []
+        if not sources:
+            return
+        self._early_at_start, each = (
+            self.stats.early.total(),
+            max(len(sources) // (count or len(sources)), 1),
+        )
+        for start in range(0, len(sources), each):
+            first, *others = sample = sources[start : start + each]
+            kinds = {(x.is_jpeg, x.mode) for x in others}
+            first.may_lose |= count is not None and (first.is_jpeg, first.mode) not in kinds
+            for role, source in enumerate(sample):
+                source.role = -1 if source.role < 0 else role if count else int(not source.may_lose)
 
     def materialize_live(self, kinds: Kind = Kind.ALL) -> None:
         if self._by_kind is None:

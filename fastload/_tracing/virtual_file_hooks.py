@@ -1,7 +1,4 @@
-"""Lets a dataset's own code open images that are gone, where its cache can stand in for them.
-
-Each hook calls the original first, so a file that is there is never affected.
-"""
+"""Lets a dataset's own code open images through its cache, even if the originals are gone."""
 
 import contextlib
 import io
@@ -14,16 +11,34 @@ from typing import Any
 
 import numpy as np
 
-from fastload._cache.virtual_files import VirtualFile, VirtualFiles
+from fastload import _core
+from fastload._cache.virtual_files import Fingerprint, KnownFile, VirtualFile, VirtualFiles
 from fastload._runtime import patching
 from fastload._runtime.patching import Hook, HookSet, Wrap
+from fastload._tracing import guard
+from fastload._tracing.cached_file import open_cached
 
 
 @dataclass
 class VirtualFileScope:
+    """Of one batch."""
+
     virtual_files: VirtualFiles
+    look_up: Callable[[str], KnownFile | None]  # None for a file that is not there.
     warning_log: dict[str, str] = field(default_factory=dict)
-    opened: list[str] | None = None  # If it is set, it gets the files that are opened for bytes.
+    opened: dict[str, KnownFile] = field(default_factory=dict)  # By path.
+
+    def known(self, file: Any) -> KnownFile | None:
+        if not isinstance(file, str | bytes | os.PathLike):
+            return None
+        token = _active.set(None)
+        try:
+            known = self.look_up(os.path.abspath(os.fsdecode(file)))
+        finally:
+            _active.reset(token)
+        if known:
+            self.opened[known.path] = known
+        return known
 
     def find(self, file: Any) -> VirtualFile | None:
         if not isinstance(file, str | bytes | os.PathLike):
@@ -35,13 +50,19 @@ class VirtualFileScope:
         return found
 
 
-_active: ContextVar[VirtualFileScope | None] = ContextVar("absences", default=None)
+_active: ContextVar[VirtualFileScope | None] = ContextVar("virtual_files", default=None)
 
 
 def virtual_file_for(file: Any) -> VirtualFile | None:
     """For a path that leads nowhere."""
     file_scope = _active.get()
     return file_scope.find(file) if file_scope else None
+
+
+def known_file(path: str) -> KnownFile | None:
+    """For a file that this batch has opened."""
+    file_scope = _active.get()
+    return file_scope.opened.get(os.path.normpath(path)) if file_scope else None
 
 
 def contents_of(virtual_file: VirtualFile) -> bytes:
@@ -91,22 +112,22 @@ class VirtualFileReader(io.BufferedIOBase):
 # Each takes the original function and its arguments.
 
 
+@guard.unwatched
 def _open(original: Any, file: Any, mode: Any = "r", *arguments: Any, **options: Any) -> Any:
+    file_scope, is_for_bytes = _active.get(), mode in ("rb", "br")
+    known = file_scope.known(file) if file_scope and is_for_bytes else None
+    is_plain = arguments in ((), (-1, None, None, None)) and not options  # As pathlib has it.
+    if known and is_plain and (known.contents or known.jpeg):
+        return open_cached(known, file)
     try:
-        stream = original(file, mode, *arguments, **options)
+        stream = guard.call_watched(original, file, mode, *arguments, **options)
     except FileNotFoundError:
-        if mode not in ("rb", "br") or (found := virtual_file_for(file)) is None:
+        if not is_for_bytes or (found := virtual_file_for(file)) is None:
             raise
         return VirtualFileReader(found)
-    if mode == "rb":
-        _note(file)
+    if known and not known.fingerprint:
+        known.fingerprint = Fingerprint._make(_core.fingerprint(known.path, stream.fileno()))
     return stream
-
-
-def _note(file: Any) -> None:
-    file_scope = _active.get()
-    if file_scope and file_scope.opened is not None and isinstance(file, str | bytes | os.PathLike):
-        file_scope.opened.append(os.path.abspath(os.fsdecode(file)))
 
 
 def _exists(original: Any, path: Any, **options: Any) -> bool:
@@ -114,27 +135,33 @@ def _exists(original: Any, path: Any, **options: Any) -> bool:
 
 
 def _bytes_of(file: Any) -> Any:
-    """An array of a virtual file's bytes. None for a file that is there, or is not known."""
-    _note(file)
-    is_path = isinstance(file, str | bytes | os.PathLike)
-    found = virtual_file_for(file) if is_path and not os.access(file, os.F_OK) else None
+    """An array of a file's bytes, if the cache has them or the file is gone. Otherwise None."""
+    file_scope = _active.get()
+    if file_scope and (known := file_scope.known(file)) and known.contents:
+        return np.frombuffer(bytearray(known.contents()), np.uint8)
+    found = None if _is_there(file) else virtual_file_for(file)
     return found and np.frombuffer(bytearray(contents_of(found)), np.uint8)
 
 
 def _imread(original: Any, filename: Any, *arguments: Any, **options: Any) -> Any:
     """Under the tracer, `original` is its hook, which opens a virtual file as it would any file."""
-    _note(filename)
     image = original(filename, *arguments, **options)
-    if image is not None or (contents := _bytes_of(filename)) is None:
+    if image is not None or _is_there(filename) or (contents := _bytes_of(filename)) is None:
         return image
     flags = [*arguments, *options.values(), sys.modules["cv2"].IMREAD_COLOR][0]
     return sys.modules["cv2"].imdecode(contents, flags)
 
 
 def _fromfile(original: Any, file: Any, *arguments: Any, **options: Any) -> Any:
-    if (contents := _bytes_of(file)) is None:
-        return original(file, *arguments, **options)
-    return np.frombuffer(contents, *arguments, **options)
+    dtype = [*arguments, options.get("dtype")][0]
+    is_whole = len(arguments) + len(options) == 1 and dtype in (np.uint8, "uint8")
+    if (is_whole or not _is_there(file)) and (contents := _bytes_of(file)) is not None:
+        return np.frombuffer(contents, *arguments, **options)
+    return original(file, *arguments, **options)
+
+
+def _is_there(file: Any) -> bool:
+    return not isinstance(file, str | bytes | os.PathLike) or os.access(file, os.F_OK)
 
 
 def _read_file(original: Any, path: Any) -> Any:

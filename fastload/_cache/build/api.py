@@ -16,6 +16,7 @@ from fastload._runtime.warning_log import warn
 
 # Ranks start at slightly different times, and each should get its share.
 SECONDS_FOR_OTHER_RANKS = 10
+_NAMED = 40  # Of the extensions that are left out.
 
 
 def build_listed(
@@ -35,12 +36,15 @@ def build_listed(
     if resized_masks and not source.remote:  # For a loader, once the originals are gone.
         whole = dataclasses.replace(source, paths=resized_masks, unreadable={})
         Builder(path, whole, FILES).build(progress=False)
-    for text in publishing.publish(builder, automatic=False):
+    finished = publishing.Finished(
+        source, settings, builder.inventory.digests, stored, builder.skipped
+    )
+    for text in publishing.publish(path, finished, automatic=False):
         warn(text)
 
     images, splits = int(stored.sum()), listings.splits_among(source.classes)
-    size = sum(shard.file.bytes for shard in builder.store.shards)
-    each = size / sum(shard.records for shard in builder.store.shards)
+    size = sum(shard.file.bytes for shard in builder.held.shards)
+    each = size / sum(shard.records for shard in builder.held.shards)
     before = int(builder.inventory.sizes.sum(where=stored & (builder.inventory.sizes > 0)))
     lines = [
         f"{size / 1e6:,.1f} MB on disk with these settings, {each / 1e3:,.1f} kB an image. The "
@@ -56,11 +60,18 @@ def build_listed(
             "the codec 'raw' stores only their resized pixels."
         )
     if source.other_files:
-        lines.append(f"Ignored {source.other_files:,} files without an image's extension.")
+        kinds = ", ".join(
+            f"{n:,} {x or 'without an extension'}"
+            for x, n in source.other_files.most_common(_NAMED)
+        )
+        more = " and others" if len(source.other_files) > _NAMED else ""
+        lines.append(
+            f"Ignored {source.other_files.total():,} files that Pillow cannot read: {kinds}{more}."
+        )
     parts = f"the splits {', '.join(splits)}" if splits else f"{len(source.classes):,} classes"
     title = f"{path}: {images:,} images in {parts} ({settings})."
-    lines += builder.store.warning_log.values()
-    return told(BuildReport(title, images, builder.store.added, builder.skipped, lines), progress)
+    lines += builder.writer.warning_log.values()
+    return told(BuildReport(title, images, builder.writer.added, builder.skipped, lines), progress)
 
 
 def told(report: BuildReport, progress: bool) -> BuildReport:

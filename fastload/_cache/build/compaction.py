@@ -169,12 +169,7 @@ def _rewrite(path: Location, old: Shard, kept: Kept) -> None:
     with folder.draft(path, "listing", "shard") as writer:
         shard = shards.ShardWriter(writer)
         for number in np.flatnonzero(kept).tolist():
-            _, row, contents = catalog.read(number)
-            traits = shards.Traits(*(row[name] for name in shards.Traits._fields))
-            record = shards.Record(
-                row["original_size"], row["size"], traits, contents, row["codec"]
-            )
-            shard.add(row["digest"].tobytes(), record)
+            shard.copy(*catalog.read(number)[1:])
         new = dataclasses.replace(old, file=shard.finish(), records=len(shard))
         folder.update(path, functools.partial(_exchanged, old, new), [writer])
 

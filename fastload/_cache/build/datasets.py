@@ -13,20 +13,26 @@ from fastload._compile.datasets.table import compile_leaves
 from fastload._ir.errors import Unsupported
 
 
-def of_leaf(leaf: Leaf) -> Originals:
-    """A dataset without a root has the folder that its files share."""
+def of_leaf(leaf: Leaf, folder: str | None = None) -> Originals:
+    """A dataset without a root has the folder that its files share.
+
+    Relative paths start at `folder`, or else at the working folder.
+    """
+
+    def absolute(path: str) -> str:
+        return os.path.abspath(os.path.join(folder or "", path))
+
     files, root = leaf.files or [], getattr(leaf.dataset, "root", None)
     if set(map(type, files)) != {str}:
-        files = [*map(os.fsdecode, files)]
-    has_root = root is not None
-    if root is None:
-        files = [*map(os.path.abspath, files)]
-        root = Originals.unlabelled(files, True).roots[0] if files else os.sep
-    given = os.path.join(os.fsdecode(root), "")
-    real = os.path.realpath(given)
+        files = [os.fsdecode(x) if isinstance(x, str | bytes | os.PathLike) else "" for x in files]
+    if not (has_root := isinstance(root, str | bytes | os.PathLike)):
+        files = [*map(absolute, files)]
+        root = os.path.commonpath([*{*map(os.path.dirname, files)}] or [os.sep])
+    given = os.path.join(os.fsdecode(root or ""), "")
+    real = os.path.realpath(absolute(given))
     prefix, skip = os.path.join(real, ""), len(given)
     if prefix != given or not all(map(str.startswith, files, itertools.repeat(given))):
-        files = [prefix + x[skip:] if x.startswith(given) else os.path.abspath(x) for x in files]
+        files = [prefix + x[skip:] if x.startswith(given) else absolute(x) for x in files]
     labels = [None] * len(leaf.labels) if isinstance(leaf.labels, SelfCollating) else leaf.labels
     classes = [str(x) for x in getattr(leaf.dataset, "classes", [])]
     return Originals([real], files, labels, classes, has_own_roots=has_root, are_photos=True)

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,6 @@ _COMMON_COLOURS, _COMMON_SHARE = 16, 0.45
 _FLAT_SHARE = 0.25
 # A few photos are as plain as a mask. Where more are, the others may be masks with fine detail.
 _DOUBTFUL_SHARE = 1 / 4
-_PROBES = 16
 
 
 def may_be_mask(grid: NDArray[np.uint8], original: Size, is_jpeg: bool) -> bool:
@@ -53,13 +51,6 @@ def file_may_be_mask(file: str | bytes) -> bool | None:
     return None
 
 
-def may_be_masks(verdicts: Iterable[bool | None]) -> bool:
-    """Of all the images that have one use, from some of them."""
-    known = [verdict for verdict in verdicts if verdict is not None]
-    return sum(known) > _DOUBTFUL_SHARE * len(known)
-
-
-def files_may_be_masks(paths: Sequence[str]) -> bool:
-    """It reads a few from all over them."""
-    count = min(len(paths), _PROBES)
-    return may_be_masks(file_may_be_mask(paths[i * len(paths) // count]) for i in range(count))
+def are_many(doubtful: int, others: int) -> bool:
+    """Whether all the images that have one use count as masks, by the verdicts on some of them."""
+    return doubtful > _DOUBTFUL_SHARE * (doubtful + others)

@@ -1,10 +1,14 @@
 """The files that a cache is built from, and how those under a folder are found."""
 
+import functools
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from PIL import Image
 
 from fastload._cache.build.packed import PackedPaths
 from fastload._cache.format.listings import splits_among
@@ -12,8 +16,19 @@ from fastload._cache.format.location import location_of
 from fastload._cache.remote.originals import RemoteOriginals
 from fastload._cache.remote.store import Listed, ObjectStore
 
-# ImageFolder's, so that the two see the same files.
-SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
+# Pillow recognises these, but they are seldom images, or it needs another program for them.
+_NOT_IMAGES = ("BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF")
+
+
+@functools.cache
+def suffixes() -> tuple[str, ...]:
+    """Of the images that Pillow reads, with the plugins that are installed."""
+    known = Image.registered_extensions().items()
+    return (
+        ".jfif",
+        ".mpo",
+        *(x for x, kind in known if kind in Image.OPEN and kind not in _NOT_IMAGES),
+    )
 
 
 @dataclass
@@ -23,7 +38,7 @@ class Originals:
     labels: Any  # A list or an array.
     classes: list[str]
     unreadable: dict[str, str] = field(default_factory=dict)  # Folders, with their errors.
-    other_files: int = 0
+    other_files: Counter[str] = field(default_factory=Counter)  # By extension.
     inner_classes: list[str] = field(default_factory=list)  # The folders inside any split.
     has_own_roots: bool = True  # Otherwise a root is only the folder that the files share.
     are_photos: bool = False  # Whether a dataset is known to resize them all as photos.
@@ -33,12 +48,6 @@ class Originals:
         roots = [root for root in self.roots if file.startswith(os.path.join(root, ""))]
         return (roots or self.roots)[-1]
 
-    @classmethod
-    def unlabelled(cls, files: list[str], are_photos: bool) -> "Originals":
-        """Under the folder that these absolute paths share."""
-        root = os.path.commonpath([*{file.rpartition(os.sep)[0] or os.sep for file in files}])
-        return cls([root], files, [], [], has_own_roots=False, are_photos=are_photos)
-
 
 def scan(folder: Any) -> Originals:
     """Each folder directly inside is a class, as ImageFolder numbers them with allow_empty."""
@@ -46,7 +55,7 @@ def scan(folder: Any) -> Originals:
     found = _scan_store(where) if isinstance(where, ObjectStore) else _scan_folder(where, folder)
     if not found.paths:
         raise FileNotFoundError(
-            f"{folder} holds no images. Their names must end in {', '.join(SUFFIXES)}."
+            f"{folder} holds no images. Their names must end in .jpg, .png or the like."
         )
     return found
 
@@ -65,15 +74,19 @@ def _scan_folder(folder: Path, given: Any) -> Originals:
 
 def _scan_store(store: ObjectStore) -> Originals:
     """The same dataset as a folder with the same files would give."""
-    images, folders, other_files = dict[str, dict[str, Listed]](), set[tuple[str, ...]](), 0
+    images, folders, other_files = (
+        dict[str, dict[str, Listed]](),
+        set[tuple[str, ...]](),
+        Counter[str](),
+    )
     for listed in store.walk():
         *above, name = parts = listed.name.split("/")
         if not name or any(part.startswith(".") for part in parts):
             continue
-        if name.lower().endswith(SUFFIXES):
+        if name.lower().endswith(suffixes()):
             images.setdefault("/".join([store.url, *above]), {})[name] = listed
         elif listed.bytes or "." in name:
-            other_files += 1
+            other_files[os.path.splitext(name)[1].lower()] += 1
         else:  # Some tools mark a folder with an empty object.
             above = parts
         folders.add(tuple(above[:2]))
@@ -130,16 +143,16 @@ def _walk(folder: str, above: tuple[str, ...], found: Originals) -> Iterator[tup
         yield from _walk(os.path.join(folder, name), (*above, real), found)
 
 
-def _contents(folder: str) -> tuple[list[str], list[str], int]:
-    images, folders, other_files = [], [], 0
+def _contents(folder: str) -> tuple[list[str], list[str], Counter[str]]:
+    images, folders, other_files = [], [], Counter[str]()
     with os.scandir(folder) as entries:
         for entry in (x for x in entries if not x.name.startswith(".")):
             if _is_folder(entry):
                 folders.append(entry.name)
-            elif entry.name.lower().endswith(SUFFIXES):
+            elif entry.name.lower().endswith(suffixes()):
                 images.append(entry.name)
             else:
-                other_files += 1
+                other_files[os.path.splitext(entry.name)[1].lower()] += 1
     images.sort()
     return PackedPaths.pack(images), folders, other_files
 

@@ -4,32 +4,72 @@ import dataclasses
 import json
 import os
 import zlib
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastload import _core
-from fastload._cache.build.builder import Builder
-from fastload._cache.format import container, folder, identity, listings, manifest
+from fastload._cache.build.originals import Originals
+from fastload._cache.format import container, folder, identity, listings, manifest, names
+from fastload._cache.format.catalog import Catalog
 from fastload._cache.format.identity import Keys
 from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import File, Listing, Manifest
+from fastload._cache.format.settings import FILES, Settings
 
 
-def publish(builder: Builder, automatic: bool) -> list[str]:
+class Finished(NamedTuple):
+    source: Originals
+    settings: Settings
+    digests: Keys
+    stored: NDArray[np.bool_]  # Which of the files have a record.
+    skipped: dict[str, str]
+
+
+def publish_if_whole(
+    path: Location, source: Originals, lossy: Settings | None, skipped: dict[str, str]
+) -> None:
+    """For a loader. A listing of FILES shows the best record that each image has."""
+    present = manifest.read(path).present(path)
+    by_hand = [x for x in present.datasets() if not x.automatic]
+    is_built = any(
+        identity.overlap(x, source.roots[0]) for listing in by_hand for x in listing.roots
+    )
+    if is_built or sum(entry.files for entry in present.names) + len(skipped) < len(source.paths):
+        return
+    index = names.PathIndex(path, present.names)
+    digests = identity.joined(index.find(files) for _, files in identity.in_pieces(source.paths))
+    kinds = {
+        x.settings for x in present.shards if x.settings.codec != "jpeg" or x.settings == lossy
+    }
+    held = {x: Catalog.of(path, present, x).table.find(digests) >= 0 for x in kinds}
+    stored = np.logical_or.reduce([np.zeros(len(digests), bool), *held.values()])
+    lacking = [source.paths[i] for i in np.flatnonzero(~stored)[: len(skipped) + 1].tolist()]
+    if stored.any() and skipped.keys() >= {*lacking}:
+        whole = [x for x, has in held.items() if (has == stored).all()]
+        settings = lossy if lossy in whole else max(whole, key=Settings.faithfulness, default=FILES)
+        assert settings
+        publish(
+            path,
+            Finished(source, settings, digests, stored, {x: skipped[x] for x in lacking}),
+            True,
+        )
+
+
+def publish(path: Location, build: Finished, automatic: bool) -> list[str]:
     """Lists the files that have records, and gives the warnings. Raises Unwritable.
 
     An `automatic` listing is a loader's, and is left out if it would hide any image.
     """
-    path, source, stored = builder.path, builder.source, builder.stored()
-    values, keys, digests = _contents(builder, stored)
+    source, (values, keys, digests) = build.source, _contents(build)
     new = Listing(
         File("", 0, 0, {}),
-        builder.store.settings,
+        build.settings,
         tuple(source.roots),
         tuple(source.classes),
         len(keys),
-        len(builder.skipped),
+        len(build.skipped),
         automatic,
     )
     with folder.writing(path), folder.lock(path, "listing", wait=True):
@@ -64,10 +104,10 @@ def publish(builder: Builder, automatic: bool) -> list[str]:
 
 
 def _contents(
-    builder: Builder, stored: NDArray[np.bool_]
+    build: Finished,
 ) -> tuple[dict[str, bytes | bytearray], Keys, Keys]:
     """The listing's values, and the keys of its paths, and its digests."""
-    source, base = builder.source, listings.base_of(builder.source.roots)
+    source, stored, base = build.source, build.stored, listings.base_of(build.source.roots)
     table, paths = bytearray(int(stored.sum()) * listings.SAMPLES.itemsize), bytearray()
     samples = np.frombuffer(table, listings.SAMPLES)
     keys, start = identity.no_keys(len(samples)), 0
@@ -75,11 +115,11 @@ def _contents(
         places, labels = np.flatnonzero(stored[some]).tolist(), source.labels[some]
         chosen = identity.relative([files[i] for i in places], base)
         rows = slice(start, start := start + len(places))
-        samples["digest"][rows] = builder.inventory.digests[some][places]
+        samples["digest"][rows] = build.digests[some][places]
         samples["label"][rows], keys[rows] = [labels[i] for i in places], _core.path_keys(chosen)
         paths += os.fsencode("".join(f"{file}\0" for file in chosen))
     del paths[-1:]
-    skipped = json.dumps(builder.skipped, sort_keys=True).encode()
+    skipped = json.dumps(build.skipped, sort_keys=True).encode()
     values: dict[str, bytes | bytearray] = {"samples": table, "paths": paths, "skipped": skipped}
     if source.inner_classes:
         values["inner_classes"] = json.dumps(source.inner_classes).encode()

@@ -13,6 +13,12 @@ from fastload._cache.format.location import Location
 from fastload._runtime.cores import rank_and_world
 
 
+def chunks_of(count: int) -> list[slice]:
+    """Enough to share and for a kill to lose little, and few enough to sync cheaply."""
+    size = min(8192, max(-(-count // 64), min(256, -(-count // 4)), 1))
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
 def lock_name(*what: object) -> str:
     return hashlib.sha256(ascii(what).encode()).hexdigest()[:16]
 

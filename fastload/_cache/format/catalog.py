@@ -88,7 +88,8 @@ def _records(rows: NDArray[np.void], address: np.uint64, settings: Settings) -> 
     records = np.zeros(len(rows), _core.RECORD)
     are_raw = shards.are_raw(rows, settings)
     records["kind"] = np.where(are_raw, RecordKind.RAW, RecordKind.TILES)
-    records["kind"][rows["codec"] == shards.Codec.FILE] = RecordKind.ENCODED
+    are_files = (rows["codec"] == shards.Codec.FILE) | (settings.codec in ("file", "photo"))
+    records["kind"][are_files] = RecordKind.ENCODED
     records["address"] = address + rows["offset"]
     for name in ("length", "checksum", "original_size", "size"):
         records[name] = rows[name]
@@ -96,4 +97,5 @@ def _records(rows: NDArray[np.void], address: np.uint64, settings: Settings) -> 
     strides = records["strides"]
     strides[:, 0], strides[:, 1] = channels * rows["size"][:, 1], channels
     strides[:, 2] = channels // 3
+    strides[are_files, 0] = rows["entry_points"][are_files].astype(np.int32) * shards.POINT_BYTES
     return records

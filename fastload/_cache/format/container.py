@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastload import _core
 from fastload._cache.format import location
 from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import Extent, File
@@ -101,8 +102,8 @@ class Writer:
 def checksum(path: Path) -> int:
     total = 0
     with open(path, "rb") as file:
-        while chunk := file.read(1 << 16):
-            total = zlib.crc32(chunk, total)
+        while chunk := file.read(1 << 20):
+            total = _core.crc32(chunk, total)
     return total
 
 
@@ -162,7 +163,7 @@ def read(folder: Location, file: File, extent: Extent) -> bytes:
     """Raises CacheError."""
 
     def is_sound(contents: Any) -> bool:
-        return len(contents) == extent.bytes and zlib.crc32(contents) == extent.crc32
+        return len(contents) == extent.bytes and _core.crc32(contents) == extent.crc32
 
     if not location.is_remote(folder):
         check_size(folder, file)

@@ -74,8 +74,7 @@ def writing(folder: Location) -> Iterator[None]:
         elif error.errno == errno.EDQUOT:
             cause = "because your disk quota is used up. Free some space, or use another disk"
         raise Unwritable(
-            f"The cache {folder} could not be written {cause}. What was finished is kept for the "
-            "next build."
+            f"The cache {folder} could not be written {cause}. What was finished is kept."
         ) from error
 
 
@@ -96,11 +95,13 @@ def _file_lock(folder: Path, name: str, wait: bool) -> Iterator[bool]:
                 return
             if not _is_at(file.fileno(), path):  # The last holder removed it while this one waited.
                 continue
+            process = os.getpid()
             try:
                 yield True
             finally:
-                path.unlink(missing_ok=True)
-                fcntl.flock(file, fcntl.LOCK_UN)  # A forked child may share the descriptor.
+                if os.getpid() == process:  # A forked child may share the descriptor.
+                    path.unlink(missing_ok=True)
+                    fcntl.flock(file, fcntl.LOCK_UN)
             return
 
 
@@ -131,10 +132,12 @@ def temporary(folder: Location, lock_name: str) -> Iterator[Path]:
     """A path to write to while holding a lock. After a kill, the next build removes it."""
     work = staging.folder() if isinstance(folder, ObjectStore) else folder / _WORK
     path = work / f"{lock_name}.{secrets.token_hex(4)}.tmp"
+    process = os.getpid()
     try:
         yield path
     finally:
-        path.unlink(missing_ok=True)
+        if os.getpid() == process:
+            path.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

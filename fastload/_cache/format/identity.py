@@ -1,23 +1,26 @@
 """Identifies an original by the digest of its contents. Its fingerprint is a shortcut to that."""
 
+import contextlib
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastload import _core
 from fastload._cache.remote import urls
-from fastload._runtime.cores import usable_cores
+from fastload._runtime.threads import ThreadPools
 
 Keys = NDArray[np.uint64]  # Two columns. A row of zeros stands for none.
 KEY = ("<u8", 2)
 NO_KEY = bytes(16)
+# In a row of `_core.fingerprints`. The keys are those of Fingerprint, in order.
+KEY_COLUMNS, SIZE, UNSETTLED, IS_COARSE = (slice(0, 2), slice(5, 7), slice(7, 9)), 2, 4, 9
 
 AT_A_TIME = 2048  # Of paths. A list of them all would be large, and Ctrl-C would not be heard.
-_SAMPLED = 1024
 _LARGEST_HELD = 64 << 20
 
 
@@ -53,32 +56,44 @@ def digest_of(contents: bytes) -> bytes:
     return xxhash.xxh3_128_digest(contents)
 
 
+class Fingerprint(NamedTuple):
+    """The state of a file. See csrc/source/fingerprint.h."""
+
+    key: bytes
+    size: int
+    unsettled: float
+    by_path: bytes
+    by_date: bytes
+    is_coarse: bool
+
+    @classmethod
+    def of_row(cls, row: NDArray[np.int64]) -> "Fingerprint":
+        key, by_path, by_date = (row[columns].tobytes() for columns in KEY_COLUMNS)
+        return cls(
+            key, int(row[SIZE]), row[UNSETTLED] / 1e9, by_path, by_date, bool(row[IS_COARSE])
+        )
+
+
 @dataclass(frozen=True)
 class Original:
     path: str | None
     contents: bytes | None  # None if the file is too large to hold.
     digest: bytes
     fingerprint: bytes = NO_KEY  # Only if the file cannot change without changing it.
-
-    @classmethod
-    def in_memory(cls, contents: bytes) -> "Original":
-        return cls(None, contents, digest_of(contents))
+    by_path: bytes = NO_KEY
 
     @classmethod
     def read(cls, path: str) -> "Original":
         """Raises OSError."""
-        fingerprint, size, unsettled = _core.fingerprint(path)
-        if unsettled:
-            time.sleep(unsettled)
-        if size < 0 and os.path.exists(path):  # Opening a pipe would never return.
+        before = Fingerprint._make(_core.fingerprint(path))
+        if before.unsettled:
+            time.sleep(before.unsettled)
+        if before.size < 0 and os.path.exists(path):  # Opening a pipe would never return.
             raise OSError(f"{path} is not a regular file")
-        contents, digest = contents_and_digest(path, size)
-        return cls(
-            path,
-            contents,
-            digest,
-            fingerprint if _core.fingerprint(path)[0] == fingerprint else NO_KEY,
-        )
+        contents, digest = contents_and_digest(path, before.size)
+        if _core.fingerprint(path)[0] != before.key:
+            return cls(path, contents, digest)
+        return cls(path, contents, digest, before.key, before.by_path)
 
 
 def contents_and_digest(path: str, size: int) -> tuple[bytes | None, bytes]:
@@ -97,12 +112,10 @@ def contents_and_digest(path: str, size: int) -> tuple[bytes | None, bytes]:
 
 def states(paths: Sequence[str]) -> Iterator[tuple[slice, NDArray[np.int64]]]:
     """Rows of `_core.fingerprints`, for some of the files at a time."""
-    pool = _core.Pool(max(usable_cores(), 4))  # On a network, the threads mostly wait.
-    try:
+    with contextlib.closing(ThreadPools(1)) as pools:
         for some, files in in_pieces(paths):
-            yield some, _core.fingerprints(pool, files)
-    finally:
-        pool.close()
+            pools.fingerprints(files[:1])  # This shows whether the storage is slow.
+            yield some, pools.fingerprints(files)
 
 
 def fingerprints(paths: Sequence[str]) -> tuple[Keys, NDArray[np.int64]]:
@@ -111,16 +124,6 @@ def fingerprints(paths: Sequence[str]) -> tuple[Keys, NDArray[np.int64]]:
     for some, found in states(paths):
         keys[some], sizes[some] = found[:, :2].view(np.uint64), found[:, 2]
     return keys, sizes
-
-
-def are_unchanged(paths: Sequence[str], known: Keys) -> bool:
-    return not any(differ(x[:, :2].view(np.uint64), known[some]).any() for some, x in states(paths))
-
-
-def seem_unchanged(paths: Sequence[str], known: Keys) -> bool:
-    """By files from all over them."""
-    some = slice(None, None, len(paths) // _SAMPLED or 1)
-    return are_unchanged(paths[some], known[some])
 
 
 def overlap(first: str, second: str) -> bool:

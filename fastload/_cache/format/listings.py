@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastload._cache.format import container, identity, legacy
-from fastload._cache.format.catalog import Catalog
 from fastload._cache.format.identity import KEY, Keys
 from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import Listing, Manifest
@@ -40,24 +39,11 @@ def base_of(roots: Iterable[str]) -> str:
 def read(path: Location, current: Manifest, listing: Listing) -> Samples:
     """Raises CacheError."""
     if listing.shards:
-        return _read_format_1(path, current, listing)
+        paths, digests, labels = legacy.samples(path, current, listing)
+        return Samples(identity.relative(paths, base_of(listing.roots)), digests, labels)
     table = container.table(path, listing.file, "samples", SAMPLES, listing.images)
     paths = [x for some in container.paths(path, listing.file, listing.images) for x in some]
     return Samples(paths, table["digest"], table["label"])
-
-
-def _read_format_1(path: Location, current: Manifest, listing: Listing) -> Samples:
-    table = container.table(path, listing.file, "samples", legacy.SAMPLES, listing.images)
-    by_name = {shard.file.name: shard for shard in current.shards if shard.root}
-    if by_name.keys() >= {*listing.shards}:
-        catalog = Catalog(path, (by_name[name] for name in listing.shards))
-        starts, which = catalog.starts, table["shard"]
-        if (which < len(catalog.shards)).all() and (table["row"] < np.diff(starts)[which]).all():
-            numbers = starts[which] + table["row"]
-            files = [file for shard in catalog.shards for file in legacy.paths(path, shard)]
-            paths = identity.relative([files[i] for i in numbers.tolist()], base_of(listing.roots))
-            return Samples(paths, catalog.digests()[numbers], table["label"])
-    raise container.damage(path, listing.file.name, "lists records that do not exist")
 
 
 def read_skipped(path: Location, listing: Listing) -> dict[str, str]:
@@ -103,7 +89,7 @@ def split(
 
 def best(listings: Iterable[Listing]) -> Listing:
     """The one that a CachedDataset shows, of those of one folder."""
-    return max(listings, key=lambda x: (min(x.settings.size), x.settings.quality or 101))
+    return max(listings, key=lambda x: (min(x.settings.size, default=0), x.settings.quality or 101))
 
 
 def choose(path: Location, current: Manifest, source: str | None) -> tuple[Listing, str | None]:

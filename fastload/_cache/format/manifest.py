@@ -219,7 +219,7 @@ def _checked(manifest: Manifest) -> Manifest:
         and all(shard.records < shard.file.bytes for shard in manifest.shards)
         and all(entry.settings.is_valid() for entry in entries)
         and all(len(shard.witness) == 2 for shard in manifest.shards if shard.root)
-        and all(x.roots and x.images and x.settings.size for x in manifest.listings)
+        and all(x.roots and x.images for x in manifest.listings)
     ):
         raise ValueError("the entries are not valid")
     return manifest

@@ -17,6 +17,8 @@ from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import Manifest, Names
 
 FILES = np.dtype([("stamp", *KEY), ("digest", *KEY)])
+_BY_PATH = np.dtype([("key", *KEY)])
+_MOST_PARTS = 32
 
 
 def read_table(path: Location, entry: Names) -> NDArray[np.void]:
@@ -24,14 +26,11 @@ def read_table(path: Location, entry: Names) -> NDArray[np.void]:
     return container.table(path, entry.file, "files", FILES, entry.files)
 
 
-def read_hints(path: Location, entries: Sequence[Names]) -> tuple[_core.KeyTable, Keys]:
-    """Finds a fingerprint's row among the digests. Raises CacheError."""
-    tables = [read_table(path, entry) for entry in entries]
-    fingerprints, digests = (
-        identity.joined(x[name] for x in tables) for name in ("stamp", "digest")
-    )
-    del tables
-    return _core.KeyTable(fingerprints), digests
+def read_fingerprints_by_path(path: Location, entry: Names) -> Keys:
+    """Zeros in format 2. Raises CacheError."""
+    if "by_path" not in entry.file.values:
+        return identity.no_keys(entry.files)
+    return container.table(path, entry.file, "by_path", _BY_PATH, entry.files)["key"]
 
 
 def read_paths(path: Location, entry: Names) -> Iterator[list[str]]:
@@ -47,11 +46,17 @@ def path_keys(path: Location, entry: Names) -> Keys:
 
 
 def write(
-    writer: container.Writer, root: str, paths: list[str], fingerprints: Keys, digests: Keys
+    writer: container.Writer,
+    root: str,
+    paths: list[str],
+    fingerprints: Keys,
+    digests: Keys,
+    by_path: Keys,
 ) -> Names:
     table = np.empty(len(paths), FILES)
     table["stamp"], table["digest"] = fingerprints, digests
     writer.put("files", table.tobytes())
+    writer.put("by_path", by_path.tobytes())
     writer.put("paths", os.fsencode("\0".join(identity.relative(paths, root))))
     return Names(writer.finish(), root, len(paths), _working_folder())
 
@@ -63,12 +68,22 @@ def _working_folder() -> str:
         return os.sep
 
 
-def merge(path: Location, root: str) -> None:
+def forget_fingerprints(path: Location, entries: Sequence[Names]) -> None:
+    """For a file system that has given changed files their old ones."""
+    with folder.lock(path, "names", wait=True):
+        for entry in filter(entries.__contains__, manifest.read(path).present(path).names):
+            rewrite(path, [entry], np.ones(entry.files, bool), keeps_fingerprints=False)
+
+
+def merge(path: Location, root: str, if_worth_it: bool = False) -> None:
     """Leaves one file of names for a folder, which takes the place of those of its former homes."""
     with folder.lock(path, "names", wait=True):
         current = manifest.read(path)
         present = current.present(path).names
         parts = [entry for entry in present if entry.root == root]
+        sizes = sorted(entry.files for entry in parts)
+        if if_worth_it and 1 < len(parts) < _MOST_PARTS and 16 * sum(sizes[:-1]) < sizes[-1]:
+            return
         if len(parts) > 1:
             keys = identity.joined(path_keys(path, part) for part in parts)
             is_latest = _core.KeyTable(keys).find(keys) == np.arange(len(keys))
@@ -78,15 +93,20 @@ def merge(path: Location, root: str) -> None:
             _take_over(path, entry, [x for x in present if not identity.is_there(x.root)])
 
 
-def rewrite(path: Location, parts: Sequence[Names], kept: NDArray[np.bool_]) -> list[Names]:
+def rewrite(
+    path: Location, parts: Sequence[Names], kept: NDArray[np.bool_], keeps_fingerprints: bool = True
+) -> list[Names]:
     """Replaces them by one file with only these rows. The caller holds the lock "names"."""
     old = {part.file.name for part in parts}
     if not kept.any():
         folder.update(path, lambda current: current.without(old))
         return []
-    table, paths, start = bytearray(), bytearray(), 0
+    table, by_path, paths, start = bytearray(), bytearray(), bytearray(), 0
     for part in parts:
-        table += read_table(path, part)[kept[start : start + part.files]].data
+        rows = read_table(path, part)[own := kept[start : start + part.files]]
+        rows["stamp"] *= keeps_fingerprints
+        table += rows.data
+        by_path += (read_fingerprints_by_path(path, part)[own] * keeps_fingerprints).tobytes()
         for some in read_paths(path, part):
             chosen = np.flatnonzero(kept[start : start + len(some)]).tolist()
             paths += os.fsencode("".join(f"{some[i]}\0" for i in chosen))
@@ -95,6 +115,7 @@ def rewrite(path: Location, parts: Sequence[Names], kept: NDArray[np.bool_]) -> 
     former = tuple(dict.fromkeys(root for part in parts for root in part.former_roots))
     with folder.draft(path, "names", "names") as writer:
         writer.put("files", table)
+        writer.put("by_path", by_path)
         writer.put("paths", paths)
         entry = dataclasses.replace(
             parts[-1], file=writer.finish(), files=int(kept.sum()), former_roots=former

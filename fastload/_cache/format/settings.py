@@ -10,6 +10,8 @@ from fastload._runtime import pillow_resize
 
 LARGEST_SIZE = 8000  # Times the longest ratio, that is still a side that JPEG can hold.
 LONGEST_RATIO = 8
+QUALITY = 90
+_PHOTO_QUALITY = 95
 
 # The name in the manifest for each way of rounding. "pillow" gives Pillow's exact bits.
 _ROUNDINGS = {
@@ -22,7 +24,7 @@ _ROUNDINGS = {
 
 @dataclass(frozen=True)
 class Settings:
-    codec: str  # "jpeg", "raw", or "file" for the original's own bytes.
+    codec: str  # "jpeg", "raw", "photo" for a large copy, or "file" for the original's own bytes.
     size: tuple[int, ...]  # The short side, or the height and the width. Empty for the full size.
     max_side: int  # 0 with a height and a width.
     quality: int = 0  # Of JPEG.
@@ -31,7 +33,7 @@ class Settings:
     rounding: str = "pillow"
 
     @classmethod
-    def chosen(cls, size: Any, codec: Any, quality: Any) -> "Settings":
+    def chosen(cls, size: Any, codec: Any, quality: Any = QUALITY) -> "Settings":
         """From build_cache's arguments. Raises ValueError."""
         if codec not in ("jpeg", "raw"):
             raise ValueError(f"codec={codec!r} is not valid. Use 'jpeg' or 'raw'.")
@@ -45,6 +47,11 @@ class Settings:
         if codec == "raw":
             return cls(codec, (int(size),), LONGEST_RATIO * int(size))
         return cls(codec, (int(size),), LONGEST_RATIO * int(size), int(quality), rounding="bytes")
+
+    @classmethod
+    def of_photos(cls, side: int) -> "Settings":
+        """Copies in which no loss should show. Their chroma has the full resolution."""
+        return cls("photo", (side,), LONGEST_RATIO * side, _PHOTO_QUALITY, "lanczos", True, "bytes")
 
     @classmethod
     def holding(cls, resize: Resize) -> "Settings":
@@ -68,13 +75,16 @@ class Settings:
         """Of resizing."""
         return self.filter, self.antialias, self.rounding
 
+    def faithfulness(self) -> tuple[Any, ...]:
+        return self == FILES, self == PIXELS, min(self.size, default=0), repr(self)
+
     def is_valid(self) -> bool:
         return (
-            self.codec in (("jpeg", "raw") if self.size else ("raw", "file"))
+            self.codec in (("jpeg", "raw", "photo") if self.size else ("raw", "file"))
             and len(self.size) <= 2
             and all(0 < side <= LONGEST_RATIO * LARGEST_SIZE for side in self.size)
             and self.max_side <= LONGEST_RATIO * LARGEST_SIZE
-            and bool(self.quality) == (self.codec == "jpeg")
+            and bool(self.quality) == (self.codec in ("jpeg", "photo"))
             and self.quality <= 100
             and self.filter.upper() in Filter.__members__
             and self.rounding in _ROUNDINGS
@@ -98,7 +108,7 @@ class Settings:
         size = (
             f"short side {self.size[0]}" if len(self.size) == 1 else "x".join(map(str, self.size))
         )
-        detail = f"quality {self.quality}" if self.codec == "jpeg" else self.filter
+        detail = f"quality {self.quality}" if self.quality else self.filter
         return f"{self.codec}, {size}, {detail}"
 
 

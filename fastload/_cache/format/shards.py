@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from enum import IntEnum
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastload import _core
 from fastload._cache.format import container, legacy, location
 from fastload._cache.format.identity import KEY
 from fastload._cache.format.location import Location
@@ -33,7 +33,8 @@ INDEX = np.dtype(
         ("is_photo", "u1"),
         ("may_be_mask", "u1"),
         ("codec", "u1"),
-        ("reserved", "u1", 3),
+        ("exif", "u1"),
+        ("entry_points", "<u2"),
     ]
 )
 
@@ -41,6 +42,8 @@ INDEX = np.dtype(
 _BLOCK_BYTES = 4 << 20
 _LARGEST_SIDE = 1 << 28
 _READS = 32
+EXIF_OFFSET = 2
+POINT_BYTES = 8
 
 
 class Codec(IntEnum):
@@ -71,6 +74,8 @@ class Traits(NamedTuple):
     orientation: int = 1  # EXIF's. The pixels are not turned.
     is_photo: bool = False  # A JPEG, or an image that its dataset resizes as one.
     may_be_mask: bool = False  # By its pixels. Then no loader takes it from a lossy record.
+    # The orientation of csrc/jobs/peek.h plus EXIF_OFFSET, for a JPEG that is sure to decode.
+    exif: int = 0
 
 
 class Record(NamedTuple):
@@ -79,6 +84,16 @@ class Record(NamedTuple):
     traits: Traits
     contents: Any
     codec: int = Codec.OF_SHARD
+    entry_points: int = 0  # Those with which the contents end.
+
+
+def traits_in(row: Any) -> Traits:
+    return Traits._make(row[name].item() for name in Traits._fields)
+
+
+def file_in(row: Any, record: bytes) -> bytes:
+    """A record without its entry points."""
+    return record[: len(record) - POINT_BYTES * int(row["entry_points"])]
 
 
 class ShardWriter:
@@ -93,13 +108,24 @@ class ShardWriter:
 
     def add(self, digest: bytes, record: Record) -> None:
         contents = record.contents
-        place = len(self._block_offsets), len(self._block), len(contents), zlib.crc32(contents)
+        place = len(self._block_offsets), len(self._block), len(contents), _core.crc32(contents)
         key = np.frombuffer(digest, np.uint64)
-        row = 0, *place, record.original_size, record.size, key, *record.traits, record.codec, 0
+        *traits, exif = record.traits
+        about = *traits, record.codec, exif, record.entry_points
+        row = 0, *place, record.original_size, record.size, key, *about
         self._rows += np.array(row, INDEX).tobytes()
         self._block += memoryview(contents)
         if len(self._block) >= _BLOCK_BYTES:
             self._flush()
+
+    def copy(self, row: Any, contents: bytes) -> None:
+        """Adds a record of another shard."""
+        about = row["original_size"], row["size"], traits_in(row), contents
+        self.add(row["digest"].tobytes(), Record(*about, row["codec"], row["entry_points"]))
+
+    def index(self) -> NDArray[np.void]:
+        """Once it is finished."""
+        return np.frombuffer(self._rows, INDEX)
 
     def _flush(self) -> None:
         key = f"block/{len(self._block_offsets)}"
@@ -109,7 +135,7 @@ class ShardWriter:
     def finish(self) -> File:
         if self._block:
             self._flush()
-        index = np.frombuffer(self._rows, INDEX)
+        index = self.index()
         index["offset"] = np.array(self._block_offsets)[index["block"]] + index["block_offset"]
         self._writer.put("index", self._rows)
         return self._writer.finish()
@@ -129,15 +155,12 @@ def read_index(folder: Location, shard: Shard) -> NDArray[np.void]:
     """Every record in it lies inside the file, and has sizes that fit. Raises CacheError."""
     file = shard.file
     if shard.root:
-        old = container.table(folder, file, "index", legacy.INDEX, shard.records)
-        index = np.zeros(len(old), INDEX)
-        for name in (legacy.INDEX.names or ())[:-1]:
-            index[name] = old[name]
-        index["digest"] = legacy.digests(legacy.paths(folder, shard), old["stamp"])
+        index = legacy.index(folder, shard, INDEX)
     else:
         index = container.table(folder, file, "index", INDEX, shard.records)
     fits = np.minimum(index["offset"], file.bytes + 1) + index["length"] <= file.bytes
     fits &= index["codec"] <= (max(Codec) if shard.settings.codec == "jpeg" else Codec.OF_SHARD)
+    fits &= index["entry_points"].astype(np.int64) * POINT_BYTES <= index["length"]
     if shard.settings.codec != "file":
         sides = [index[name][:, axis] for name in ("size", "original_size") for axis in (0, 1)]
         for side in sides:

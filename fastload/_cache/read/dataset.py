@@ -63,19 +63,19 @@ class CachedDataset(Dataset[tuple[Any, Any]]):
                 self._warn_of_sizes(compose.first_operations(compose.steps_of(value)))
 
     def _warn_of_sizes(self, operations: Sequence[Operation]) -> None:
-        folder, side = location_of(self.root), self._settings.size[0]
+        folder, size = location_of(self.root), min(self._settings.size, default=0)
         try:
-            required = policy.required_size_of(operations)
+            side = policy.required_side(operations)
         except policy.Unsuitable:
-            if count := self._reader.count_unshrunk_masks(side):
+            if size and (count := self._reader.count_unshrunk_masks(size)):
                 warn(
                     f"{count:,} images in the cache {folder} may be masks, so they have their full "
-                    f"size and not a short side of {side}. The transform does not resize first. "
+                    f"size and not a short side of {size}. The transform does not resize first. "
                     "If they are no masks, begin it with a Resize, or build with codec='raw'."
                 )
             return
-        if self._settings != required.wanted and side < required.side and self._reader.has_shrunk():
-            warn(policy.enlarged_warning(folder, self._settings, required))
+        if 0 < max(self._settings.size, default=0) < side and self._reader.has_shrunk():
+            warn(policy.enlarged_warning(folder, size, side))
 
     def __len__(self) -> int:
         return len(self.samples)

@@ -14,7 +14,7 @@ from fastload._cache.format.identity import Keys
 from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import File, Listing, Manifest
 from fastload._cache.format.maps import Maps
-from fastload._cache.format.settings import Settings
+from fastload._cache.format.settings import FILES, Settings
 from fastload._ir.errors import Unsupported
 from fastload._ir.operations import Size
 from fastload._ir.sources import CacheError, Records
@@ -27,7 +27,7 @@ class Reader:
     def __init__(
         self, path: Location, settings: Settings | None, paths: list[str], digests: Keys
     ) -> None:
-        """Without `settings`, each image has its largest size. Raises CacheError."""
+        """Without `settings`, each image has its best record. Raises CacheError."""
         self.paths = paths
         self._path, self._settings, self._digests = path, settings, digests
         self._places = {file: place for place, file in enumerate(paths)}
@@ -73,7 +73,7 @@ class Reader:
         shard, row, record = self._retrying(lambda: self._catalog.read(self._numbers[place]))
         settings = shards.record_settings(shard.settings, row["codec"])
         about = shard.file, settings, row["size"].tolist(), row["channels"]
-        image = decoded(self._path, *about, record)
+        image = decoded(self._path, *about, shards.file_in(row, record))
         return image if image.mode == "RGB" else image.convert("RGB")
 
     def records(self, files: list[str]) -> tuple[Records, Maps]:
@@ -107,7 +107,7 @@ def decoded(
     height, width = size
     if settings.codec == "raw":
         return Image.frombytes("L" if channels == 1 else "RGB", (width, height), record)
-    if settings.codec == "file":
+    if settings.codec in ("file", "photo"):
         return pillow.open_unpatched(io.BytesIO(record)).convert("RGB")
     try:
         return pillow.decode_tiles(record, height, width)
@@ -134,12 +134,14 @@ def open_dataset(
 
 
 def _catalog(path: Location, current: Manifest, settings: Settings | None) -> Catalog:
-    if settings:
+    """With FILES, each image has its most faithful record. With None, one built by hand first."""
+    if settings and settings != FILES:
         return Catalog.of(path, current, settings)
-    resized = [shard for shard in current.shards if shard.settings.size]
-    present = {shard.file.name for shard in resized} - set(current.missing(path))
-    resized.sort(key=lambda shard: min(shard.settings.size))
-    return Catalog(path, (shard for shard in resized if shard.file.name in present))
+    by_hand = set() if settings else {x.settings for x in current.builds() if not x.automatic}
+    present = current.present(path).shards
+    return Catalog(
+        path, sorted(present, key=lambda x: (x.settings in by_hand, x.settings.faithfulness()))
+    )
 
 
 def _every_file(path: Location, current: Manifest) -> dict[str, bytes]:
@@ -148,8 +150,10 @@ def _every_file(path: Location, current: Manifest) -> dict[str, bytes]:
     if missing := [name for name in current.missing(path) if name.startswith("shard")]:
         raise container.Missing.of(path, missing)
 
+    is_image = np.append(catalog.column("size").all(axis=1), False)
+
     def add(paths: list[str], digests: Keys, is_listed: bool) -> None:
-        held = (catalog.table.find(digests) >= 0).tolist()
+        held = is_image[catalog.table.find(digests)].tolist()
         for file, digest, is_held in zip(paths, digests, held, strict=True):
             # Where a folder has a finished build, a file that it does not list has been deleted.
             if is_held and (is_listed or not file.startswith(finished)):
@@ -157,9 +161,8 @@ def _every_file(path: Location, current: Manifest) -> dict[str, bytes]:
 
     finished = tuple(f"{x.rstrip('/')}/" for listing in current.datasets() for x in listing.roots)
     finished += tuple(f"{x}/" for listing in current.datasets() for x in listing.former_roots)
-    for shard in catalog.shards:
-        if shard.root:
-            add(legacy.paths(path, shard), Catalog(path, [shard]).digests(), False)
+    for paths, digests in legacy.files(path, catalog.shards):
+        add(paths, digests, False)
     for entry in current.names:
         paths = [file for some in names.read_paths(path, entry) for file in some]
         add(identity.absolute(paths, entry.root), names.read_table(path, entry)["digest"], False)

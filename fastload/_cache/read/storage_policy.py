@@ -1,210 +1,162 @@
-"""Decides, from a few traced samples, what to store of each image of a sample."""
+"""Which record of an image to store, and which records can serve a use of it.
+
+The conditions use only operators that also work on arrays, so they judge one image or a million.
+"""
 
 import dataclasses
+import functools
 import math
-import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from fastload._cache.build import masks
-from fastload._cache.format.settings import FILES, PIXELS, Settings
-from fastload._cache.read import policy
-from fastload._cache.read.required_copies import RequiredCopy
+from fastload._cache.format.settings import FILES, LONGEST_RATIO, PIXELS, Settings
+from fastload._cache.format.shards import Codec
+from fastload._cache.read.uses import Use
 from fastload._ir import operations as ops
-from fastload._ir.operations import Size
 
-# Pixels without loss are stored if they take no more than this many bytes, or this many files.
-_ANY_RAW_BYTES, _RAW_TO_FILE = 3 * 128 * 128, 3
-_ANY_RESIZED_BYTES = 640 * 640  # A mask at the size that it is trained at.
+# Uncompressed pixels are stored if they take no more than this many bytes, or this many files.
+_SMALL_BYTES, _RAW_TO_FILE = 3 * 128 * 128, 2
+_SMALL_GREY_BYTES = 640 * 640  # A mask at the size that it is trained at.
+_USUAL_RATIO = 4 / 3
+_ROUNDING = 0.99  # Of a copy's area.
 
-
-class Role(NamedTuple):
-    """What can be told of an image, before its sample is known, about whether it is a mask."""
-
-    is_jpeg: bool
-    mode: str
+_holding = functools.lru_cache(maxsize=1024)(Settings.holding)
 
 
-PHOTO = Role(True, "RGB")
-UNTRACED = -1  # The number in its sample of an image that a library has read by itself.
+class Image(NamedTuple):
+    """What is known of an original. Each field is a number, or an array of them."""
+
+    height: Any
+    width: Any
+    channels: Any
+    length: Any  # Of its file.
+    may_lose: Any  # Whether its place in its sample allows a lossy copy.
+    has_plain_pixels: Any  # Whether it is read as grey or RGB, with no palette and no alpha.
 
 
-@dataclass(frozen=True)
-class ImageUse:
-    """One image of one sample."""
+class Stored(NamedTuple):
+    """What is known of a record, in the same way."""
 
-    role: Role
-    size: Size
-    length: int  # Of its file.
-    digest: bytes
-    file: str | None  # If it is read from one.
-    is_gone: bool
-    required_copies: tuple[
-        RequiredCopy | None, ...
-    ]  # One for each use. Empty if Pillow decoded it itself.
-    may_be_mask: bool | None = True  # By its pixels, if they have been looked at.
-
-
-@dataclass(frozen=True)
-class Slot:
-    """What is stored of the first image of each sample, or of the second, and so on."""
-
-    copies: tuple[Settings, ...]
-    are_photos: bool  # Then the copies may be lossy.
-    roles: frozenset[Role]
-
-
-_NOTHING = Slot((), False, frozenset())
+    original_height: Any
+    original_width: Any
+    height: Any
+    width: Any
+    channels: Any
+    length: Any
+    codec: Any
+    may_be_mask: Any
+    exif: Any
 
 
 @dataclass(frozen=True)
 class StoragePolicy:
-    slots: tuple[Slot, ...]  # The last also serves any further images.
-    count: int | None  # Of the images in a sample, if all have as many.
-    lossy: frozenset[Settings]
-    lacks_originals: bool = False
-    untraced: Slot = _NOTHING
-    # Without a scan, as of an iterable dataset, each record says whether its original is a photo.
-    goes_by_records: bool = False
+    """By default a record loses nothing, unless a photo is far larger than any crop can use.
 
-    def slot(self, number: int) -> Slot:
-        return self.untraced if number == UNTRACED else self.slots[min(number, len(self.slots) - 1)]
+    Attributes:
+        lossy: The smaller copies that the user has asked for.
+        spares_fixed: Whether a use that draws nothing stays exact all the same.
+        only_raw: For resident=True.
+        stands_alone: Whether training must work once the originals are gone.
+    """
 
-    def copies(self) -> list[Settings]:
-        return [*dict.fromkeys(settings for slot in self.slots for settings in slot.copies)]
+    lossy: Settings | None = None
+    spares_fixed: bool = False
+    only_raw: bool = False
+    stands_alone: bool = False
 
-    def allows_loss(self, role: Role) -> bool:
-        if any(role in slot.roles for slot in self.slots if not slot.are_photos):
-            return role == PHOTO  # Each use and each record is checked as well.
-        has_others = len(self.slots) > 1 or self.count is None
-        return role.is_jpeg or not has_others or any(role in slot.roles for slot in self.slots)
+    def allows_loss(self, use: Use) -> bool:
+        return bool(use.side) and (use.draws or not self.spares_fixed)
 
-    def standing_alone(self) -> "StoragePolicy":
-        """With the files themselves, where training without them could need more than a copy."""
-        slots = [
-            x if x.are_photos else dataclasses.replace(x, copies=(*x.copies, FILES))
-            for x in self.slots
+    def wanted(self, use: Use, image: Image) -> Iterator[tuple[Settings, Any]]:
+        """The first of these whose condition holds is the one to store."""
+        height, width, channels = image.height, image.width, image.channels
+        area, difference = height * width, abs(height - width)
+        short, long = (height + width - difference) / 2, (height + width + difference) / 2
+        is_ordinary, room = long < LONGEST_RATIO * short, _RAW_TO_FILE * image.length
+        if resize := use.resize:
+            bounded = resize.short_side**2 * long / (short + (short == 0))
+            resized = math.prod(resize.size) if resize.size else bounded
+            fits = (resized <= area) & (is_ordinary | bool(resize.size))
+            yield _holding(resize), fits & (resized * channels <= _SMALL_BYTES)
+        if self.lossy and self.allows_loss(use):
+            is_enough = self.lossy.size[0] >= use.least_scale * short
+            yield self.lossy, image.may_lose & is_enough & (3 * area > _SMALL_BYTES)
+        if resize:
+            is_mask = (channels == 1) & (resized <= _SMALL_GREY_BYTES)
+            yield _holding(resize), fits & (is_mask | (resized * channels <= room) | self.only_raw)
+        if use.area and not self.only_raw:
+            is_large = image.may_lose & is_ordinary & (area >= 4 * use.area)
+            yield (
+                _photo(use.area / _USUAL_RATIO),
+                is_large & (long >= _ROUNDING * _USUAL_RATIO * short),
+            )
+            yield _photo(use.area), is_large
+        is_small = (area * channels <= _SMALL_BYTES) | (area * channels <= room) | self.only_raw
+        yield PIXELS, image.has_plain_pixels & is_small
+        yield FILES, True
+
+    def ranked(
+        self, use: Use, kinds: Collection[Settings], by_hand: Collection[Settings]
+    ) -> list[tuple[Settings, bool]]:
+        """The kinds that may serve, with the best first. Each says whether that use is lossy."""
+        method = use.resize and _holding(use.resize).method
+        exact = [x for x in kinds if x.codec == "raw" and x.size and x.method == method]
+        lossy = {x for x in kinds if x.size and (x in by_hand or self.is_asked_for(x))}
+        order = sorted(
+            lossy if self.allows_loss(use) else (), key=functools.partial(self._misfit, use)
+        )
+        photos = sorted((x for x in kinds if x.codec == "photo" and use.area), key=lambda x: x.size)
+        found = [
+            *((x, False) for x in exact),
+            *((x, True) for x in order),
+            (PIXELS, False),
+            *((x, True) for x in photos),
+            (FILES, False),
+            *((x, False) for x in kinds if x.codec == "jpeg"),  # Those keep the files of masks.
         ]
-        untraced = Slot((FILES,), False, frozenset())
-        return dataclasses.replace(self, slots=tuple(slots), untraced=untraced)
+        return [x for x in found if x[0] in kinds and (x[0].codec == "raw" or not self.only_raw)]
 
-    @classmethod
-    def of_all(cls, kinds: Iterable[Settings]) -> "StoragePolicy":
-        """Reads whatever a cache holds."""
-        copies = tuple(sorted({*kinds} - {FILES}, key=repr))
-        lossy = frozenset(settings for settings in copies if settings.size)
-        return cls((Slot(copies, True, frozenset([PHOTO])),), 1, lossy, goes_by_records=True)
+    def is_asked_for(self, kind: Settings) -> bool:
+        asked = self.lossy
+        return bool(asked and kind.size >= asked.size) and (kind == asked or kind.codec == "jpeg")
 
-
-# Takes what a slot needs, and the digests of some of its images.
-Chooser = Callable[[policy.RequiredSize, list[bytes]], Settings]
+    def _misfit(self, use: Use, kind: Settings) -> tuple[Any, ...]:
+        side, size = self.lossy.size[0] if self.lossy else use.side, kind.size[0]
+        return size < side, abs(size - side), -(kind.quality or 101), repr(kind)
 
 
-def plan_for(samples: Sequence[Sequence[ImageUse]], choose: Chooser, raw: bool) -> StoragePolicy:
-    """`raw` asks for uncompressed copies."""
-    counts = {len(sample) for sample in samples}
-    columns = [[x[i] for x in samples if len(x) > i] for i in range(max(counts))]
-    return plan_for_columns(columns, counts.pop() if len(counts) == 1 else None, choose, raw)
+def _photo(area: float) -> Settings:
+    return Settings.of_photos(math.ceil(math.sqrt(area)))
 
 
-def plan_for_columns(
-    columns: Sequence[Sequence[ImageUse]], count: int | None, choose: Chooser, raw: bool
-) -> StoragePolicy:
-    """Each column has the images of one slot."""
-    slots, lossy = [], set()
-    for number, column in enumerate(columns):
-        others = {x.role for i, other in enumerate(columns) if i != number for x in other}
-        roles, required_copies = (
-            frozenset(x.role for x in column),
-            [y for x in column for y in x.required_copies],
-        )
-        is_smooth = all(x.required_copies for x in column) and all(
-            x and not x.is_nearest for x in required_copies
-        )
-        are_photos = is_smooth and all(_is_photo(role, number, others) for role in roles)
-        are_photos = are_photos and not masks.may_be_masks(x.may_be_mask for x in column)
-        if are_photos and max(math.prod(x.size) for x in column) * 3 > _ANY_RAW_BYTES:
-            required_sizes = {required.raw() if raw else required for required in _needs(column)}
-            chosen = {
-                required: choose(required, [x.digest for x in column])
-                for required in required_sizes
-            }
-            lossy |= {
-                x
-                for required, x in chosen.items()
-                if not (required.resize and x == required.wanted)
-            }
-            copies = sorted({*chosen.values()}, key=repr)
-        else:
-            copies = _without_loss(column)
-        slots.append(Slot(tuple(copies), are_photos, roles))
-    return StoragePolicy(tuple(slots), count, frozenset(lossy))
+def serves(kind: Settings, is_lossy: bool, use: Use, record: Stored, image: Image) -> Any:
+    """Whether a record of one of the ranked kinds can stand in for the image."""
+    is_file = (record.codec == Codec.FILE) | (kind == FILES)
+    if is_lossy:
+        is_enough = record.height >= use.least_scale * record.original_height
+        if kind.codec == "photo":
+            is_enough = record.height * record.width >= _ROUNDING**2 * use.area
+        return is_file | (is_enough & image.may_lose & (record.may_be_mask == 0))
+    if kind.codec != "raw":
+        return is_file
+    if not kind.size:
+        return image.has_plain_pixels
+    assert use.resize
+    return _is_result_of(use.resize, kind, record)
 
 
-def _is_photo(role: Role, number: int, others: set[Role]) -> bool:
-    """Beside other images, a file without loss or in grey may be a mask or a target."""
-    if role == PHOTO or not others:
-        return True
-    return number == 0 and role not in others
+def _is_result_of(resize: ops.Resize, kind: Settings, record: Stored) -> Any:
+    if resize.size:
+        return (record.height == resize.size[0]) & (record.width == resize.size[1])
+    is_unbounded = (record.height != kind.max_side) & (record.width != kind.max_side)
+    return (kind == _holding(resize)) & (is_unbounded | (kind.max_side == resize.max_side))
 
 
-def _needs(column: Sequence[ImageUse]) -> list[policy.RequiredSize]:
-    """Each transform has its own. Where the uses share an image, or vary, one copy serves all."""
-    uses = [
-        (x, required_copy) for x in column for required_copy in x.required_copies if required_copy
-    ]
-    if all(len(x.required_copies) == 1 for x in column) and all(
-        required_copy.required
-        and not required_copy.is_cropped
-        and (required_copy.resize or not required_copy.required.resize)
-        for _, required_copy in uses
-    ):
-        return [required_copy.required for _, required_copy in uses if required_copy.required]
-    resize = _common_resize(column)
-    if resize and (required := policy.required_size_of([resize])).resize:
-        return [required]
-    sides, cropped = [1], []
-    for image_use, required_copy in uses:
-        # A side that was rounded asks for a little more than its scale had.
-        exact = math.ceil((min(image_use.size) * required_copy.scale - 1) / 8) * 8
-        if required_copy.is_cropped:
-            sides.append(policy.with_room_to_crop(required_copy.side))
-            cropped.append(min(exact, min(image_use.size)))
-        else:
-            sides.append(required_copy.required.wanted.size[0] if required_copy.required else exact)
-    if cropped and (usual := statistics.median(cropped)) > 1.5 * max(*sides, policy.USUAL_SIZE):
-        sides.append(math.ceil(usual / 64) * 64)  # Small parts of large images.
-    least = max(round(min(x.size) * y.scale) if not y.is_cropped else y.side for x, y in uses)
-    return [policy.RequiredSize(min(least, max(sides)), policy.jpeg(max(sides)), None)]
-
-
-def _common_resize(column: Sequence[ImageUse]) -> ops.Resize | None:
-    """The one that every use begins with."""
-    resizes = {
-        required_copy and required_copy.resize
-        for x in column
-        for required_copy in x.required_copies or [None]
-    }
-    found = [resize for resize in resizes if resize]
-    if len(found) < len(resizes) or len({resize.resampler for resize in found}) != 1:
-        return None
-    if len(found) == 1:
-        return found[0]
-    sides = {resize.size and min(resize.size) for resize in found}
-    side = sides.pop()
-    return ops.Resize(None, found[0].resampler, side) if side and not sides else None
-
-
-def _without_loss(column: Sequence[ImageUse]) -> list[Settings]:
-    """Nothing where it would be much larger than the files, or the engines do not read them."""
-    if not all(x.required_copies and x.role.mode in ("RGB", "L") for x in column):
-        return []
-    channels = max(len(x.role.mode) for x in column)
-    area = statistics.fmean(math.prod(x.size) for x in column)
-    room = _RAW_TO_FILE * statistics.fmean(x.length for x in column)
-    if resize := _common_resize(column):
-        resized = math.prod(resize.size) if resize.size else 1.5 * resize.short_side**2
-        if resized < area and resized * channels <= max(room, _ANY_RESIZED_BYTES):
-            return [Settings.holding(resize)]
-    return [PIXELS] if area * channels <= max(room, _ANY_RAW_BYTES) else []
+def of_options(resolution: int | None, spares_fixed: bool, resident: bool) -> StoragePolicy:
+    policy = StoragePolicy(None, spares_fixed, resident)
+    if resolution is None:
+        return policy
+    return dataclasses.replace(
+        policy, lossy=Settings.chosen(resolution, "raw" if resident else "jpeg")
+    )

@@ -27,8 +27,11 @@ class PatchedLoaderState(LoaderState):
         if options.engine == "stock" or hasattr(dataset, "state_dict"):  # A wrapper would hide it.
             return dataset
         if not (self._wrapped and self._wrapped[0] == options):
-            kept = {x: getattr(options, x) for x in ("cache", "approximate_decode", "threads")}
-            if options != Options.of(kept):
+            kept = {
+                x: getattr(options, x)
+                for x in ("cache", "cache_resolution", "approximate_decode", "threads")
+            }
+            if options != Options.of({**kept, "spares_fixed": options.spares_fixed}):
                 self.builder.warning_log.once(
                     f"{described(loader)} has an iterator of its own, so of the options only the "
                     "cache, approximate decoding and the threads apply to it."

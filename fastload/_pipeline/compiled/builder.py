@@ -8,7 +8,6 @@ import numpy as np
 from torch.utils.data import default_collate, default_convert
 
 from fastload._cache.format.maps import Maps
-from fastload._cache.read.binding import Binder
 from fastload._cache.read.fetching import fetched
 from fastload._compile import workers
 from fastload._compile.datasets import table as compiling
@@ -25,7 +24,9 @@ from fastload._ir.operations import Size
 from fastload._ir.request import Request
 from fastload._ir.sources import Indexing, Sources, have_pixels
 from fastload._pipeline.choices import Choices, ask_for_workers
+from fastload._pipeline.compiled.cached_files import CachedFiles
 from fastload._pipeline.compiled.fetcher import CompiledFetcher, SeenDraws
+from fastload._pipeline.compiled.known_cache import KnownCache
 from fastload._pipeline.compiled.reading import Reading
 from fastload._pipeline.compiled.tensors import TensorFetcher
 from fastload._pipeline.config import Config, current_folder
@@ -42,7 +43,7 @@ class KnownDatasets:
     def __init__(self, buffers: BufferPool, choices: Choices) -> None:
         self.folder = current_folder()  # Where relative paths start.
         self._buffers, self._choices = buffers, choices
-        self._binder = Binder()
+        self._cache = KnownCache()
         self._seen = SeenDraws()
         self.obstacle = ""  # What kept the transform of a known dataset from being compiled.
         self._at_start: _Reading | None = None
@@ -68,19 +69,20 @@ class KnownDatasets:
         if self._needs_workers(config, functions):
             return None
 
-        freshness = []
-        if options.cache:
-            attached = self._binder.attach(options.cache, indexing, leaves, parts, options.resident)
-            leaves, pipeline = attached.leaves, pipeline.with_cache(attached)
-            freshness = attached.freshness
-        table = compiling.assemble(indexing, leaves, parts, self.folder)
+        table, cached = compiling.assemble(indexing, leaves, parts, self.folder), None
+        if options.cache and all(leaf.records is not None for leaf in leaves):
+            pipeline = pipeline.without_cache("the images are in memory, or in a cache, already")
+        elif options.cache:
+            cached = self._cache.open(pipeline, table, leaves)
+            pipeline = pipeline.with_cache(cached.lookup, self._cache.descriptions, cached.flush)
+        sources = cached.sources if cached else table.sources
         transforms = tuple(part.transform.compiled for part in table.parts)
         held = None
         if options.resident:
             rows = indexing.all_rows()
-            held = ResidentRows.of(fetched(table.sources, rows), rows)
+            held = ResidentRows.of(fetched(sources, rows), rows)
         size = _common_size(table.sources, transforms)
-        sampler = functools.partial(some_samples, table)
+        sampler = functools.partial(some_samples, table, cached=cached)
         sizes = {size or compiled.size or (0, 0) for compiled in transforms}
         if not isinstance(dataset, Precompiled):
             pipeline = self._choices.with_collation(pipeline, min(h * w for h, w in sizes))
@@ -88,14 +90,15 @@ class KnownDatasets:
         pipeline = pipeline.with_engine(choice)
         assert pipeline.engine
         read_ahead = None
-        if any(isinstance(x, Maps) for x in table.sources.memories) and not held:
+        if any(isinstance(x, Maps) for x in sources.memories) and not held:
             read_ahead = ReadAhead(Blocks.of(getattr(config.sampler, "sampler", None), indexing))
         fetcher = CompiledFetcher(
             table,
             pipeline.engine,
             choice.spec,
             read_ahead,
-            freshness,
+            cached,
+            self._cache.note_batch,
             config,
             self._seen,
         )
@@ -148,7 +151,7 @@ class KnownDatasets:
         return pipeline.without_cache("the tensors are in memory") if options.cache else pipeline
 
 
-def some_samples(table: Table, count: int) -> Request:
+def some_samples(table: Table, count: int, cached: CachedFiles | None = None) -> Request:
     """Samples from all over the dataset, found without the sampler or any random generator."""
     length = table.indexing.length
     rows = table.indexing.resolve(np.arange(0, length, max(-(-length // count), 1)))
@@ -157,9 +160,13 @@ def some_samples(table: Table, count: int) -> Request:
         Request(fetched(table.sources, rows), rows),
         [x.transform.compiled for x in table.parts],
     )
-    if all(compiled.size and not compiled.is_random for compiled in transforms):
+    is_fixed = all(compiled.size and not compiled.is_random for compiled in transforms)
+    if is_fixed and not cached:
         return request
-    sizes = Reading(request, None).result()[1]
+    read, sizes = Reading(request, None, cached).result()
+    request = read if cached else request
+    if is_fixed:
+        return request
     return draws.with_examples(request, [compiled.program for compiled in transforms], sizes)
 
 

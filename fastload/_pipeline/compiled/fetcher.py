@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate, default_convert
 
-from fastload._cache.read.freshness import Freshness, check_all
 from fastload._compile.datasets.leaves import Precompiled, SelfCollating
 from fastload._compile.datasets.table import Part, Table
 from fastload._engines.engine import Engine, FieldSpec, SizeMismatch
@@ -20,6 +19,7 @@ from fastload._ir.rendered import Rendered
 from fastload._ir.request import Request
 from fastload._ir.sources import Rows
 from fastload._pipeline import generators
+from fastload._pipeline.compiled.cached_files import CachedFiles
 from fastload._pipeline.compiled.guards import Guard, SourceGuards
 from fastload._pipeline.compiled.reading import Reading
 from fastload._pipeline.compiled.speculation import Lane, Speculation
@@ -27,6 +27,7 @@ from fastload._pipeline.config import Config
 from fastload._pipeline.generators import GeneratorSet, SavedGenerators, WorkerGenerators
 from fastload._pipeline.pending import BatchIndices, Failure, Field, PendingBatch
 from fastload._pipeline.read_ahead import ReadAhead
+from fastload._runtime.storage import Storage
 from fastload._runtime.threads import ThreadPools
 
 _AUDIT_FAILED = (
@@ -51,7 +52,8 @@ class CompiledFetcher:
         engine: Engine,
         spec: FieldSpec,
         read_ahead: ReadAhead | None,
-        freshness: Sequence[tuple[int, Freshness]],
+        cached: CachedFiles | None,
+        note_batch: Callable[[Storage], None],
         config: Config,
         seen: SeenDraws,
     ) -> None:
@@ -83,7 +85,7 @@ class CompiledFetcher:
         pixel_bytes = spec.transforms[0].channels * spec.output_spec.dtype.itemsize
         self._image_bytes = spec.size and pixel_bytes * spec.size[0] * spec.size[1]
         self._read_ahead = read_ahead
-        self._freshness = freshness
+        self.cached, self.note_batch = cached, note_batch
         self._read: dict[int, _Read] = {}  # By the batch's number.
         self._guards = None if self.workers or config.options.resident else SourceGuards(table)
 
@@ -114,12 +116,12 @@ class CompiledFetcher:
     def fetch(self, batch_indices: BatchIndices, pools: ThreadPools) -> PendingBatch:
         is_sound = all(part.audit.passes() for part in self.table.parts)
         read = self._read.pop(batch_indices.number, None)
-        rows, reading, guards, report = read or self._start_reading(batch_indices, pools)
+        rows, reading, guards = read or self._start_reading(batch_indices, pools)
         offsets = np.flatnonzero(rows >= 0) if is_sound else np.arange(0)
         lane = self._lanes[(batch_indices.number - 1) % len(self._lanes)]
         batch = _CompiledBatch(batch_indices, self, rows, offsets, lane)
         batch.nbytes = self._image_bytes and self._image_bytes * len(offsets)
-        batch.report = report if is_sound else Rendered([], warning_log={"audit": _AUDIT_FAILED})
+        batch.report = None if is_sound else Rendered([], warning_log={"audit": _AUDIT_FAILED})
         if not (len(offsets) and reading):
             return batch
         batch.guards = guards
@@ -132,24 +134,21 @@ class CompiledFetcher:
 
     def _start_reading(self, batch_indices: BatchIndices, pools: ThreadPools) -> "_Read":
         rows = self.table.indexing.resolve(batch_indices.indices)
-        request, report = Request(self.table.sources, rows[rows >= 0]), None
+        request, cached = Request(self.table.sources, rows[rows >= 0]), self.cached
         if not len(request.rows):
-            return _Read(rows, None, [], None)
-        if self._freshness and (records := request.sources.records) is not None:
-            warning_log = check_all(self._freshness, records, request.rows, pools)
-            report = Rendered([], warning_log=warning_log) if warning_log else None
+            return _Read(rows, None, [])
         if self._read_ahead:
-            self._read_ahead.request(request.sources, request.rows, pools, batch_indices.indices)
+            sources = cached.sources if cached else request.sources
+            self._read_ahead.request(sources, request.rows, pools, batch_indices.indices)
         if self._guards:
-            return _Read(rows, *self._guards.start(request, pools), report)
-        return _Read(rows, Reading(request, pools), [], report)
+            return _Read(rows, *self._guards.start(request, pools, cached))
+        return _Read(rows, Reading(request, pools, cached), [])
 
 
 class _Read(NamedTuple):
     rows: Rows
     reading: Reading | None
     guards: list[Guard]
-    report: Rendered | None
 
 
 class _CompiledBatch(PendingBatch):

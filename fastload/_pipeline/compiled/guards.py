@@ -4,6 +4,7 @@ Without workers, torch reads them only when the batch is asked for.
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from fastload._compile.datasets.leaves import PixelArray, array_records
 from fastload._compile.datasets.table import Table
 from fastload._ir.request import Request
 from fastload._ir.sources import RecordKind, Rows, Sources
+from fastload._pipeline.compiled.cached_files import CachedFiles
 from fastload._pipeline.compiled.reading import Reading
 from fastload._runtime.threads import ThreadPools
 
@@ -30,14 +32,20 @@ class SourceGuards:
         records = table.sources.records
         self._has_files = records is None or bool((records["kind"] == RecordKind.FILE).any())
 
-    def start(self, request: Request, pools: ThreadPools) -> tuple[Reading, list[Guard]]:
+    def start(
+        self, request: Request, pools: ThreadPools, cached: CachedFiles | None
+    ) -> tuple[Reading, list[Guard]]:
         """The reading of the request's sources, and the guards for its delivery."""
         sources, rows, guards = request.sources, request.rows, list[Guard]()
         images = np.arange(len(rows) * self._has_files)
         if self._has_files and sources.records is not None:
             images = np.flatnonzero(sources.records["kind"][rows] == RecordKind.FILE)
-        reading = Reading(self._from_copies(request, guards) if self._arrays else request, pools)
-        if len(images):
+        reading = Reading(
+            self._from_copies(request, guards) if self._arrays else request, pools, cached, rows
+        )
+        if cached:
+            guards.append(lambda: not reading.has_seen_a_change())
+        if len(images) and not reading.is_done:
             files = [*map(sources.files.__getitem__, rows[images].tolist())]
             guards.append(functools.partial(_are_unchanged, files, reading, images, pools))
         return reading, guards
@@ -64,6 +72,11 @@ class SourceGuards:
 
 def _are_unchanged(files: list[Any], reading: Reading, images: Rows, pools: ThreadPools) -> bool:
     if (before := reading.fingerprints()) is None:
+        return True
+    is_read: Any = before[images].any(axis=1)
+    if not is_read.all():  # The cache has served the others.
+        files, images = [*itertools.compress(files, is_read)], images[is_read]
+    if not files:
         return True
     if before[images, _UNSETTLED].any():  # So new that another write might get the same times.
         return False

@@ -13,6 +13,7 @@ from fastload._pipeline.builder import PipelineBuilder
 from fastload._pipeline.collate import Collated, Collator
 from fastload._pipeline.compiled.fetcher import CompiledFetcher
 from fastload._pipeline.generators import HERE
+from fastload._pipeline.iteration.checking_ahead import CheckingAhead
 from fastload._pipeline.iteration.lookahead import FileLookahead
 from fastload._pipeline.iteration.prefetch import Prefetcher
 from fastload._pipeline.iteration.skipping import Skipper
@@ -25,7 +26,7 @@ from fastload._pipeline.iteration.workers import (
     WorkerResults,
 )
 from fastload._pipeline.pending import BatchIndices, PendingBatch
-from fastload._pipeline.pipeline import Pipeline
+from fastload._pipeline.pipeline import Pipeline, flush_cache
 from fastload._pipeline.state.cursor import EpochState
 from fastload._pipeline.traced.batch import TracedBatch
 from fastload._pipeline.traced.fetcher import TracingFetcher, When
@@ -88,6 +89,7 @@ class Batches:
             Skipper(builder.warning_log) if pipeline.config.options.skips_errors else None
         )
         self._index_batches: Iterator[BatchIndices] | None = None
+        self._checker: CheckingAhead | None = None
         self._queue: Prefetcher | None = None
         self._results: WorkerResults | None = None
         self._pools: ThreadPools | None = None
@@ -114,6 +116,10 @@ class Batches:
             pipeline.tracing.hints if pipeline.tracing else None,
         )
         fetcher = pipeline.fetcher
+        if isinstance(fetcher, TracingFetcher) and fetcher.cache:
+            self._index_batches = self._checker = CheckingAhead(
+                self._index_batches, fetcher, pipeline.config, self._sampling
+            )
         if pipeline.tracing or (isinstance(fetcher, CompiledFetcher) and fetcher.may_draw):
             self._resume_generators(
                 fetcher.workers if isinstance(fetcher, CompiledFetcher) else settings.num_workers
@@ -140,6 +146,7 @@ class Batches:
             return self._next_collated().batch
         except StopIteration:
             self.close()
+            flush_cache(self._pipeline, self._builder.warning_log)
             raise
         finally:
             if self._queue and self._queue.is_exhausted:
@@ -244,6 +251,13 @@ class Batches:
     def _next_collated(self) -> Collated:
         if self._pipeline.guard:
             self._follow_changes()
+        elif (
+            self._checker
+            and not self._results
+            and self._sampling is not None
+            and self._sampling.regroup()
+        ):
+            self._start_anew()
         if self._results:
             collated = self._from_workers(self._results)
         elif self._queue:
@@ -303,6 +317,8 @@ class Batches:
         self._meter.read_seconds += reads.seconds
         if (tracing := self._pipeline.tracing) and tracing.hints:
             tracing.hints.add(reads)
+        if self._checker:
+            self._checker.learn(reads)
 
     def _follow_changes(self) -> None:
         """Without workers, torch reads the dataset as it is when the batch is asked for."""
@@ -328,7 +344,11 @@ class Batches:
 
     def _account(self, collated: Collated) -> None:
         report, meter, tracing = collated.report, self._meter, self._pipeline.tracing
-        for topic, text in (report.warning_log | (tracing.warnings() if tracing else {})).items():
+        warning_log = report.warning_log | (tracing.warnings() if tracing else {})
+        if isinstance(fetcher := self._pipeline.fetcher, CompiledFetcher) and fetcher.cached:
+            warning_log |= fetcher.cached.lookup.all_warnings()
+            fetcher.note_batch(self._pipeline.storage)
+        for topic, text in warning_log.items():
             self._builder.warning_log.once(topic, text)
         meter.cache_hits += report.cache_hits
         meter.read_latency = self._pipeline.storage.latency.seconds

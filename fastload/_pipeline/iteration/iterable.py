@@ -9,7 +9,7 @@ from torch.utils import data
 from fastload._pipeline.collate import Collated, Collator
 from fastload._pipeline.iteration.stock import StockBatches
 from fastload._pipeline.pending import BatchIndices
-from fastload._pipeline.pipeline import Pipeline
+from fastload._pipeline.pipeline import Pipeline, flush_cache
 from fastload._pipeline.state.cursor import EpochState
 from fastload._pipeline.traced.fetcher import When
 from fastload._pipeline.traced.iterable import IterableFetcher
@@ -40,8 +40,19 @@ class _Batched(data.IterableDataset[Any]):
             iter(self.dataset), *settings, self.renderer.cache, self.profile
         )
         maker = BatchMaker(fetcher, self.renderer, self.collator, self.threads)
-        # Unlike a generator, it survives an error. The fetcher ends it.
-        return iter(lambda: maker.make(BatchIndices([])), None)
+        cache = self.renderer.cache if data.get_worker_info() else None
+        if cache:
+            cache.begin_batch_in_worker(1)
+
+        def make() -> Collated:
+            try:
+                return maker.make(BatchIndices([]))
+            except StopIteration:
+                if cache:
+                    cache.flush()
+                raise
+
+        return iter(make, None)  # Unlike a generator, it survives an error. The fetcher ends it.
 
 
 def _start(worker: int) -> None:
@@ -71,7 +82,7 @@ class IterableBatches(StockBatches):
         config, options = pipeline.config, pipeline.config.options
         assert pipeline.tracing
         hooks.prepare()
-        self._tracing = pipeline.tracing
+        self._tracing, self._pipeline = pipeline.tracing, pipeline
         self._is_remote, self._meter = config.workers.num_workers > 0, meter
         placement = None if self._is_remote else pipeline.placement
         batched = _Batched(
@@ -98,7 +109,11 @@ class IterableBatches(StockBatches):
         super().__init__(loader, pipeline.placement, epoch_state, warning_log, kept)
 
     def next(self) -> Any:
-        collated = self._take()
+        try:
+            collated = self._take()
+        except StopIteration:
+            flush_cache(self._pipeline, self._warning_log)
+            raise
         if self._is_remote:
             self._tracing.profile.add(collated.stats)
         for topic, text in (collated.report.warning_log | self._tracing.warnings()).items():

@@ -81,7 +81,11 @@ def _work(batch_indices: BatchIndices, slot: int, states: States | None, server:
     assert worker
     content: Message | Collated | ExceptionWrapper
     try:
+        if cache := server.maker.fetcher.cache:
+            cache.begin_batch_in_worker(batch_indices.number)
         content = server.work(batch_indices, slot)
+        if cache and batch_indices.is_last:
+            cache.flush()
     except Exception:  # As torch wraps it, but with the number of its batch.
         content = ExceptionWrapper(where=f"in DataLoader worker process {worker.id}")
     return _Reply(batch_indices.number, worker.id, pickle.dumps(seeds.get_states()), content)

@@ -7,16 +7,17 @@ from typing import Any
 
 from torch.utils.data import IterableDataset, IterDataPipe
 
-from fastload._cache.read.index import CacheIndex
+from fastload._cache.read.fetching import fetched
+from fastload._cache.read.traced import TracedLookup
 from fastload._compile.naming import described
 from fastload._engines.gpu.resident import ResidentRows
 from fastload._engines.selection.auto import BY_DEFAULT
 from fastload._engines.selection.choice import EngineSelection
 from fastload._ir.errors import Unsupported
+from fastload._pipeline.caching import lookup_for
 from fastload._pipeline.choices import Choices
 from fastload._pipeline.config import Config
 from fastload._pipeline.pipeline import Pipeline
-from fastload._pipeline.scan.processes import CacheScan
 from fastload._pipeline.traced.decisions import EngineChoice, Tracing, require_images, why_no_gain
 from fastload._pipeline.traced.fetcher import TracingFetcher, When
 from fastload._pipeline.traced.file_hints import FileHints
@@ -40,7 +41,8 @@ class TracedDatasets:
     def __init__(self, choices: Choices, storage: Storage) -> None:
         self._storage = storage
         self._opener, self._hints = Opener(storage), FileHints(storage)
-        self._choices, self._scan = choices, CacheScan()
+        self._choices = choices
+        self._cache: TracedLookup | None = None
         self._signature: Any = None
         self._profile = TraceProfile()
         self._tracing: tuple[Any, Tracing] | None = None
@@ -72,12 +74,10 @@ class TracedDatasets:
             raise Unsupported("the GPU engines serve batches of a dataset that has indices.")
         cache, held = None, None
         if options.cache:
-            found = self._scan.lookup(config)
-            if isinstance(found, str):
-                pipeline = pipeline.without_cache(found)
-            else:
-                pipeline, cache = pipeline.with_cache(found), found.index
-                held = None if found.rows is None else ResidentRows.of(cache.whole(), found.rows)
+            cache = self._cache = lookup_for(TracedLookup, self._cache, options, config.dataset)
+            pipeline = pipeline.with_cache(cache, cache.descriptions(), cache.flush)
+            if options.resident and len((used := cache.used_so_far())[1]):
+                held = ResidentRows.of(fetched(*used), used[1])
         if options.resident and not cache:
             raise Unsupported("a dataset of your own needs cache= as well, for its pixels.")
         if config.batched and not config.stacks and not is_iterable:
@@ -86,6 +86,7 @@ class TracedDatasets:
         key: Any = (
             self._profile,
             cache,
+            held,
             options,
             pipeline.placement,
             config.workers,
@@ -98,19 +99,19 @@ class TracedDatasets:
         fetcher = TracingFetcher(
             config.dataset, tracing.when, config.batched, *settings, self._opener
         )
-        is_named = options.engine != "auto" or options.resident
+        is_named = options.engine != "auto" or held
         return dataclasses.replace(
             pipeline,
             fetcher=None if is_iterable else fetcher,  # Each pass over it needs its own.
             tracing=tracing,
-            engine_name="resident" if options.resident else options.engine if is_named else "cpu",
+            engine_name="resident" if held else options.engine if is_named else "cpu",
             reason="it was asked for" if is_named else _why_the_cpu(tracing, is_iterable),
         )
 
     def _new_tracing(
         self,
         pipeline: Pipeline,
-        cache: CacheIndex | None,
+        cache: TracedLookup | None,
         held: ResidentRows | None,
     ) -> Tracing:
         config, options = pipeline.config, pipeline.config.options
@@ -147,7 +148,7 @@ def _why_the_cpu(tracing: Tracing, is_iterable: bool) -> str:
 def _select(
     choices: Choices,
     pipeline: Pipeline,
-    cache: CacheIndex | None,
+    cache: TracedLookup | None,
     held: ResidentRows | None,
     outputs: Sequence[Output],
 ) -> EngineSelection:

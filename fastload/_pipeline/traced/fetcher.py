@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fastload._cache.read.index import CacheIndex
-from fastload._cache.virtual_files import VirtualFiles
+from fastload._cache.read.traced import TracedLookup
 from fastload._compile.datasets.tree import file_of, is_subset
 from fastload._ir import placeholders
 from fastload._ir.errors import naming_its_file
@@ -47,31 +46,19 @@ class TracingFetcher:
     when: When
     batched: bool = True
     skips_errors: bool = False
-    cache: CacheIndex | None = None
+    cache: TracedLookup | None = None
     approximate_decode: bool = False
     profile: TraceProfile = field(default_factory=TraceProfile)
     opener: Opener = field(default_factory=lambda: Opener(Storage()))
-    virtual_files: VirtualFiles | None = (
-        None  # For originals that are gone. By default, the cache's.
-    )
-    opened: list[str] | None = (
-        None  # Gets the files that the samples open, if there are virtual files.
-    )
 
     def file_scope(self) -> virtual_file_hooks.VirtualFileScope | None:
-        virtual_files = self.virtual_files or (self.cache.virtual_files if self.cache else None)
-        return (
-            virtual_file_hooks.VirtualFileScope(virtual_files, opened=self.opened)
-            if virtual_files
-            else None
-        )
+        return file_scope_of(self.cache)
 
     def fetch(
         self,
         batch_indices: BatchIndices,
         collate_fn: Collate = list,
         collates: bool = False,
-        kind: type[Trace] = Trace,
     ) -> TracedBatch:
         """Runs the samples, and with `collates` the `collate_fn` too, while they are still lazy.
 
@@ -86,7 +73,7 @@ class TracingFetcher:
                 with suspended():
                     _Run(self, batch, None, collate_fn, collates).fill()
             else:
-                trace = kind(self.cache, self.approximate_decode)
+                trace = Trace(self.cache, self.approximate_decode)
                 batch.stats = trace.stats
                 with hooks.installed(), trace.running():
                     try:
@@ -94,9 +81,7 @@ class TracingFetcher:
                     finally:
                         trace.materialize_kept()
                 batch.stats.add_batch(len(batch_indices.indices), batch.outputs)
-        if file_scope:
-            warning_log = getattr(self.cache, "warning_log", {})
-            batch.stats.report.warning_log.update(file_scope.warning_log, **warning_log)
+        close_file_scope(file_scope, self.cache, batch)
         return batch
 
     def fetch_eagerly(self, index: Any) -> Any:
@@ -114,6 +99,24 @@ class TracingFetcher:
     def one(self, index: Any) -> Any:
         method = self.batch_method()
         return _as_list(method([index]))[0] if method else self.dataset[index]
+
+
+def file_scope_of(cache: TracedLookup | None) -> virtual_file_hooks.VirtualFileScope | None:
+    return virtual_file_hooks.VirtualFileScope(cache.virtual_files, cache.known) if cache else None
+
+
+def close_file_scope(
+    file_scope: virtual_file_hooks.VirtualFileScope | None,
+    cache: TracedLookup | None,
+    batch: TracedBatch,
+) -> None:
+    """Offers the cache those of the batch's files that no engine will ask it about."""
+    if file_scope and cache:
+        for output in batch.outputs:
+            if known := output.source.known:
+                known.is_requested = True
+        cache.offer_files(file_scope.opened.values())
+        batch.stats.report.warning_log.update(file_scope.warning_log, **cache.all_warnings())
 
 
 @dataclass
@@ -151,7 +154,7 @@ class _Run:
 
     def _one_by_one(self, get: Callable[[Any], Any], indices: Sequence[Any]) -> None:
         fetcher, trace, hints = self.fetcher, self.trace, self.batch.batch_indices.files
-        with BatchFiles(fetcher.opener, fetcher.dataset, indices, hints) as files:
+        with BatchFiles(fetcher.opener, fetcher.dataset, indices, hints, fetcher.cache) as files:
             self.batch.stats.reads = files.reads
             for offset, index in enumerate(indices):
                 if trace and spilling.has_too_much(trace):
@@ -191,6 +194,7 @@ class _Run:
         try:
             samples = make()
             if not trace.must_retry:
+                trace.end_samples(len(samples) if type(samples) is list else None)
                 return self._take(samples)
         except (RetrySample, Exception):
             self.batch.truncate(before)

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from fastload._cache.read.index import CacheIndex
+from fastload._cache.read.traced import TracedLookup
 from fastload._pipeline.pending import BatchIndices
 from fastload._pipeline.traced import spilling
 from fastload._pipeline.traced.batch import TracedBatch
-from fastload._pipeline.traced.fetcher import When
-from fastload._tracing import guard, hooks
+from fastload._pipeline.traced.fetcher import When, close_file_scope, file_scope_of
+from fastload._tracing import guard, hooks, virtual_file_hooks
 from fastload._tracing.pillow import image
 from fastload._tracing.profile import TraceProfile
 from fastload._tracing.source import ImageSource, Reader, path_of
@@ -28,7 +28,7 @@ class _IterableTrace(Trace):
     can_retry = False
 
     def __init__(
-        self, waiting: "_Waiting", cache: CacheIndex | None, approximate_decode: bool
+        self, waiting: "_Waiting", cache: TracedLookup | None, approximate_decode: bool
     ) -> None:
         super().__init__(cache, approximate_decode)
         self.proxies, self._waiting = waiting.proxies, waiting
@@ -36,8 +36,10 @@ class _IterableTrace(Trace):
     def source_of(self, stream: Any, reader: Reader) -> ImageSource | None:
         """It holds the contents even of a cached file, which may be gone by the sample's turn."""
         contents = stream.getvalue() if type(stream) is io.BytesIO else stream.read()
-        if source := ImageSource.of_stream(io.BytesIO(contents), reader, None):
+        if source := ImageSource.of_stream(io.BytesIO(contents), reader, False):
             source.path = path_of(stream)
+            if known := source.path and virtual_file_hooks.known_file(source.path):
+                source.known, known.is_traced, known.is_read = known, True, True
         return source
 
     def opened(self, source: ImageSource, is_for_pillow: bool) -> None:
@@ -95,7 +97,7 @@ class IterableFetcher:
     drop_last: bool
     when: When
     approximate_decode: bool = False
-    cache: CacheIndex | None = None
+    cache: TracedLookup | None = None
     profile: TraceProfile = field(default_factory=TraceProfile)
 
     def __post_init__(self) -> None:
@@ -111,13 +113,15 @@ class IterableFetcher:
         else:
             batch = TracedBatch(batch_indices)
             trace = _IterableTrace(self._waiting, self.cache, self.approximate_decode)
-            with hooks.installed(), trace.running():
+            file_scope = file_scope_of(self.cache)
+            with virtual_file_hooks.serving(file_scope), hooks.installed(), trace.running():
                 [*map(functools.partial(self._add, batch, trace), self._next_samples())]
                 if len(batch.samples) < self.batch_size:
                     trace.materialize_kept()
             self._waiting.tidy()
             batch.stats = trace.stats
             batch.stats.add_batch(len(batch.samples), batch.outputs)
+            close_file_scope(file_scope, self.cache, batch)
         self._has_ended = len(batch.samples) < self.batch_size
         if not batch.samples or (self._has_ended and self.drop_last):
             raise StopIteration
@@ -129,6 +133,7 @@ class IterableFetcher:
 
     @guard.unwatched
     def _add(self, batch: TracedBatch, trace: Trace, sample: Any) -> None:
+        trace.end_samples(None)
         batch.add(sample)
         if spilling.has_too_much(trace):
             spilling.spill(batch, trace, self.cache)

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import torch
 from torch.utils.data import default_collate
 
-from fastload._cache.read.index import CacheIndex
+from fastload._cache.read.traced import TracedLookup
 from fastload._ir import placeholders
 from fastload._ir.sources import CacheError, Rows
 from fastload._pipeline.pending import BatchIndices, Failure, PendingBatch
@@ -30,7 +30,7 @@ class Retry(Protocol):
 class PendingSamples(PendingBatch):
     is_placed = False
 
-    def __init__(self, batch: TracedBatch, retry: Retry, cache: CacheIndex | None) -> None:
+    def __init__(self, batch: TracedBatch, retry: Retry, cache: TracedLookup | None) -> None:
         super().__init__(batch.batch_indices)
         self.count, self.failures, self.nbytes = len(batch.samples), batch.failures, 0
         self.report, self.traced = batch.stats.report, batch
@@ -117,5 +117,5 @@ class PendingCollation(PendingSamples):
         return functools.partial(_materialize_copy, spare.samples[0], spare.outputs, self._cache)
 
 
-def _materialize_copy(sample: Any, outputs: list[Output], cache: CacheIndex | None) -> Any:
+def _materialize_copy(sample: Any, outputs: list[Output], cache: TracedLookup | None) -> Any:
     return materialize_sample(copy.deepcopy(sample), outputs, cache)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fastload._cache.read.index import CacheIndex
+from fastload._cache.read.traced import TracedLookup
 from fastload._device.placement import Placement
 from fastload._engines.cpu import CpuEngine
 from fastload._engines.engine import Engine, FieldSpec, OutputSpec
@@ -101,7 +101,7 @@ class Renderer:
     """Sorts outputs into fields, each of which becomes one tensor, and finds them an engine."""
 
     def __init__(
-        self, cache: CacheIndex | None, approximate_decode: bool, delivery: Delivery | None = None
+        self, cache: TracedLookup | None, approximate_decode: bool, delivery: Delivery | None = None
     ) -> None:
         """Without `delivery`, the images are made on the host."""
         self.cache, self.delivery = cache, delivery
@@ -151,7 +151,8 @@ class Renderer:
         pending.nbytes = int(sizes.prod(axis=1) @ np.take(pixel_bytes, columns[0]))
         request = request_for(batch.outputs, cache, pools)
         if cache:
-            batch.stats.report.warning_log.update(cache.warning_log)
+            cache.send_offers()
+            batch.stats.report.warning_log.update(cache.all_warnings())
         if self._read_ahead:
             self._read_ahead.request(request.sources, request.rows, pools)
         request = dataclasses.replace(request, fields=columns[0], parts=columns[1], sizes=sizes)

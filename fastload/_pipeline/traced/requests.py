@@ -10,7 +10,7 @@ from PIL import Image
 
 from fastload import _core
 from fastload._cache.read.fetching import start_fetching
-from fastload._cache.read.index import CacheIndex
+from fastload._cache.read.traced import TracedLookup
 from fastload._engines.cpu import CpuField
 from fastload._engines.engine import FieldSpec, OutputSpec
 from fastload._ir import placeholders
@@ -30,21 +30,32 @@ class _Held(list[bytes]):
         return None
 
 
-def request_for(
-    outputs: Sequence[Output], cache: CacheIndex | None, pools: ThreadPools | None = None
-) -> Request:
-    """Each output is still to be given its compiled transform's number."""
+def _by_source(outputs: Sequence[Output]) -> tuple[list[list[Output]], list[int]]:
+    """Those that one decoding serves, and the number of each output's group."""
     numbers: dict[Any, int] = {}
     each = [numbers.setdefault((x.source, reads_indices(x.steps)), len(numbers)) for x in outputs]
     groups: list[list[Output]] = [[] for _ in numbers]
     for row, output in zip(each, outputs, strict=True):
         groups[row].append(output)
+    return groups, each
+
+
+def look_up(outputs: Sequence[Output], cache: TracedLookup) -> None:
+    """Only so that the cache is offered what it lacks."""
+    for group in _by_source(outputs)[0]:
+        cache.row(group[0].source, group)
+
+
+def request_for(
+    outputs: Sequence[Output], cache: TracedLookup | None, pools: ThreadPools | None = None
+) -> Request:
+    """Each output is still to be given its compiled transform's number."""
+    groups, each = _by_source(outputs)
     firsts, rows = [group[0] for group in groups], np.array(each, np.int64)
     records, held, homes = np.zeros(len(firsts), _core.RECORD), _Held(), None
     memories: tuple[Any, ...] = (held,)
     if cache:
-        # A cache holds a palette image's colours, and not its indices.
-        homes = np.array([-1 if x[1] else cache.row(x[0], groups[i]) for x, i in numbers.items()])
+        homes = np.array([cache.row(group[0].source, group) for group in groups])
         memories += cache.fill(records, homes)
     for row, (source, *_) in enumerate(firsts):
         if homes is not None and homes[row] >= 0:
@@ -53,7 +64,7 @@ def request_for(
             source.contents = virtual_file_hooks.contents_of(source.virtual_file)
             if cache:
                 cache.warning_log.update(source.virtual_file.warning_log(is_read=True))
-        held.append(contents := source.pixels or source.read())
+        held.append(contents := source.pixels or source.contents or source.read())
         records[row] = _record(source, contents)
     files, parts = [x.source.path for x in firsts], np.zeros(len(firsts), np.int32)
     steps = [output.steps for output in outputs]
@@ -84,7 +95,7 @@ def _field(compiled: CompiledTransform, is_packed: bool, approximate_decode: boo
 
 
 def render_alone(
-    output: Output, cache: CacheIndex | None, approximate_decode: bool
+    output: Output, cache: TracedLookup | None, approximate_decode: bool
 ) -> tuple[Any, Rendered]:
     """Renders a tensor or an array on this thread. For a PIL image, it is an array of its bytes."""
     is_pillows, compiled = issubclass(output.kind, Image.Image), output.compiled
@@ -102,7 +113,7 @@ def render_alone(
 def materialize_sample(
     sample: Any,
     outputs: Sequence[Output],
-    cache: CacheIndex | None,
+    cache: TracedLookup | None,
     approximate_decode: bool = False,
 ) -> Any:
     """The sample with its placeholders filled, on this thread."""

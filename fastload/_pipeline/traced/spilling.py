@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.utils.data import get_worker_info
 
-from fastload._cache.read.index import CacheIndex
+from fastload._cache.read.traced import TracedLookup
 from fastload._pipeline.traced.batch import TracedBatch
 from fastload._pipeline.traced.requests import materialize_sample
 from fastload._runtime import memory
@@ -31,7 +31,7 @@ def has_too_much(trace: Trace) -> bool:
 
 
 @guard.unwatched
-def spill(batch: TracedBatch, trace: Trace, cache: CacheIndex | None) -> None:
+def spill(batch: TracedBatch, trace: Trace, cache: TracedLookup | None) -> None:
     """A sample whose image fails keeps its placeholders, and so fails in its turn."""
     if not batch.is_bulky:
         return

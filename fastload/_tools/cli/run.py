@@ -24,7 +24,8 @@ def add_commands(commands: Any) -> None:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("--cache", type=_folder, metavar="FOLDER", help="keep pre-resized images there")
+    add("--cache", type=_folder, metavar="FOLDER", help="keep the images there, as they pass")
+    add("--cache-resolution", type=_count, metavar="PIXELS", help="shrink them, which is lossy")
     add("--device", type=_device, help="where whole batches arrive, such as cuda or cpu")
     add("--engine", choices=ENGINES)
     add("--dtype", choices=["float16", "bfloat16", "float32", "float64"], help="of the images")

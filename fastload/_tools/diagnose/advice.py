@@ -61,7 +61,7 @@ def _for_storage(found: Measurements) -> Iterator[Advice]:
         yield Advice(f"{dominant[1]:.0%} of the time goes to {dominant[0].name}. Start there.")
     if _can_cache(setup):
         yield Advice(
-            "Read small copies from a cache on a local disk, which is built once.",
+            "Keep the images in a cache on a local disk, which fills during the first epoch.",
             _with_option(setup, "cache", "/local/disk/cache"),
         )
     elif setup.is_cached and setup.library == "torch":
@@ -138,7 +138,8 @@ def _faster_loader(setup: Setup) -> Advice:
         return Advice(native, "from fastload import DataLoader")
     if not setup.is_cached:
         return Advice(
-            "Resize the images once, so that there is less to decode. Most caches are lossy.",
+            "A cache leaves less to decode of very large photos, or after a small fixed resize. "
+            f"With {installation.option('cache_resolution', 256)} it does so for any, with loss.",
             _with_option(setup, "cache", "cache"),
         )
     return Advice(

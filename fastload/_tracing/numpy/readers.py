@@ -45,7 +45,8 @@ _UNCHANGED, _COLOUR, _ANY_DEPTH, _ANY_COLOUR, _AS_STORED, _COLOUR_RGB = -1, 1, 2
 
 def _source(stream: Any, trace: Trace) -> ImageSource | None:
     """A complete JPEG or a sound PNG. A PNG that is not plain grey or RGB has the mode ""."""
-    start = stream.read(2)
+    known = getattr(getattr(stream, "raw", None), "known", None)
+    start = b"\xff\xd8" if known and known.jpeg else stream.read(2)
     stream.seek(0)
     reader = {b"\xff\xd8": JpegImageFile, b"\x89P": PngImageFile}.get(start)
     source = reader and trace.source_of(stream, reader)

@@ -20,8 +20,9 @@ from fastload._runtime.installation import DEFAULTS
 def wrap_dls(dls: Any, **options: Any) -> Any:
     """A copy of fastai's `dls` whose batches come from fastload. `dls` itself is not changed.
 
-    The options are `engine`, `cache`, `resident`, `dtype`, `channels_last`, `approximate_decode`,
-    `on_error` and `threads`, as for fastload.DataLoader. Batches arrive on `dls.device`.
+    The options are `engine`, `cache`, `cache_resolution`, `resident`, `dtype`, `channels_last`,
+    `approximate_decode`, `on_error` and `threads`, as for fastload.DataLoader. Batches arrive on
+    `dls.device`.
     """
     if not isinstance(dls, core.DataLoaders):
         raise TypeError(f"wrap_dls needs fastai's DataLoaders, not a {type(dls).__name__}.")

@@ -105,7 +105,7 @@ class _Fast:
         if result.n == 0 or not isinstance(result, DataLoader):  # An export must not need fastload.
             return result
         if result.dataset is not self.dataset:  # Test items are read once, so a cache is a loss.
-            options = {"cache": None, "resident": False, **options}
+            options = {"cache": None, "cache_resolution": None, "resident": False, **options}
         if options:
             loader_state = type(loader_state)({**loader_state.options, **options})
         return accelerate(result, loader_state)

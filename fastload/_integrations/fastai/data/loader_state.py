@@ -143,7 +143,7 @@ class FastaiLoaderState:
 
     def _config(self, dl: Any, items: Items | TracedItems) -> Config:
         given = installation.with_installed(self.options)
-        given = {**given, "device": dl.device or "cpu"}
+        given = {**given, "device": dl.device or "cpu", "spares_fixed": not dl.shuffle}
         if has_pipelines(dl):  # Then it is cast after batch_tfms.
             given["dtype"] = None
         if isinstance(items, Items):

@@ -1,1 +1,0 @@
-"""Finds the images of a traced dataset, for its cache."""

@@ -1,1 +1,0 @@
-from fastload._pipeline.scan import caching
