@@ -50,9 +50,9 @@ def check_training(scratch: Path) -> None:
     ((expected, _),) = torch.utils.data.DataLoader(dataset, 24)
     for cache in (scratch / "cache", None):
         loader = fastload.DataLoader(dataset, 24, cache=cache, device="cpu")
-        ((images, _),) = loader
+        (_, (images, _)) = *loader, *loader  # The first epoch fills the cache.
         expect(loader.explain().engine == "cpu", "the native engine serves")
-        expect((images - expected).abs().max() <= 2.01 / 255, "the pixels are torchvision's")
+        expect(torch.equal(images, expected), "the pixels are torchvision's")
         expect(loader.stats().cache_hits == (24 if cache else 0), "a cache is used if given")
 
     model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 40 * 40, 2))

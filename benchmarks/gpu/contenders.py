@@ -98,12 +98,11 @@ def auto_equals_torch(root: str, device: str, batch_size: int) -> bool:
 
 
 def prepare_caches(root: str) -> None:
-    from fastload import DataLoader
+    from fastload import build_cache
 
     workloads.resized_files(root)
     if importlib.util.find_spec("lmdb"):
-        cache = contenders.beside(root, "cache")
-        DataLoader(contenders.folder_dataset(root), device="cpu", cache=cache).explain()
+        build_cache(root, contenders.beside(root, "cache"), contenders.CACHE_SIZE, progress=False)
 
 
 def _ours(source: str, device: str, batch_size: int) -> dict[str, Contender]:

@@ -15,7 +15,7 @@ from typing import Any
 from benchmarks.harness import photos
 
 BATCH_SIZE = 64
-SIZE = 224
+SIZE, CACHE_SIZE = 224, 256
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 PEERS = Path(os.environ.get("FASTLOAD_PEERS", Path(sys.prefix, "peers")))
 FIRST_EPOCH = "fastload, first epoch"
@@ -189,12 +189,13 @@ def _released(make: Callable[..., Epoch], root: str, device: str, **setting: Any
     return make(root, device, **setting)
 
 
-def cache_beside(root: str) -> str:
-    """A release gets a cache of its own, since it may not read a later one's."""
+def lossy_cache(root: str) -> dict[str, Any]:
+    """A loader's arguments. The last release has only that kind, and cannot read today's format."""
     import fastload
 
-    is_released = Path(fastload.__file__).is_relative_to(PEERS)
-    return beside(root, "released-cache" if is_released else "cache")
+    if Path(fastload.__file__).is_relative_to(PEERS):
+        return {"cache": beside(root, "released-cache")}
+    return {"cache": beside(root, "cache"), "cache_resolution": CACHE_SIZE}
 
 
 def on_originals(device: str) -> dict[str, Contender]:

@@ -47,15 +47,15 @@ def _stock(name: str, root: str, device: str, workers: int) -> Epoch:
 def _ours(name: str, cached: bool, root: str, device: str) -> Epoch:
     from fastload.fastai import wrap_dls
 
-    cache = loaders.beside(root, "cache") if cached else None
-    return loaders.epochs_of(wrap_dls(_dls(name, root, device, 0), cache=cache).train, device)
+    options = loaders.lossy_cache(root) if cached else {}
+    return loaders.epochs_of(wrap_dls(_dls(name, root, device, 0), **options).train, device)
 
 
 def contenders(name: str, device: str) -> dict[str, Contender]:
     return {
         "stock": Contender(functools.partial(_stock, name), loaders.worker_settings()),
         "fastload": Contender(functools.partial(_ours, name, False), [{}]),
-        "fastload, cache": Contender(functools.partial(_ours, name, True), [{}]),
+        "fastload, lossy cache": Contender(functools.partial(_ours, name, True), [{}]),
     }
 
 

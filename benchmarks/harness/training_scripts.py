@@ -79,7 +79,7 @@ def _ours(name: str, cached: bool, root: str, device: str, workers: int) -> Epoc
     options: dict[str, Any] = {
         "num_workers": workers,
         "persistent_workers": workers > 0,
-        "cache": loaders.cache_beside(root) if cached else None,
+        **(loaders.lossy_cache(root) if cached else {}),
     }
     loader = DataLoader(_dataset(name, root), BATCH_SIZE, True, device=device, **options)
     return loaders.epochs_of(loader, device)
@@ -92,5 +92,5 @@ def contenders(name: str, device: str) -> dict[str, Contender]:
         "stock": Contender(functools.partial(_stock, name), loaders.worker_settings()),
         "released": loaders.released(functools.partial(_ours, name, False), usual),
         "fastload": Contender(functools.partial(_ours, name, False), usual),
-        "fastload, cache": Contender(functools.partial(_ours, name, True), usual),
+        "fastload, lossy cache": Contender(functools.partial(_ours, name, True), usual),
     }

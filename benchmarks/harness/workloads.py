@@ -14,9 +14,9 @@ from PIL import Image, ImageOps
 
 from benchmarks.harness import contenders as loaders
 from benchmarks.harness import fastai_loaders, formats, photos, training_scripts
-from benchmarks.harness.contenders import BATCH_SIZE, MEAN, SIZE, STD, Contender, Epoch
+from benchmarks.harness.contenders import BATCH_SIZE, CACHE_SIZE, MEAN, SIZE, STD, Contender, Epoch
 
-CACHE_SIZE, QUALITY = 256, 90
+QUALITY = 90
 SMALL_SIZE, SMALL_BATCH, FACE_SIZE = 64, 128, (178, 218)
 STOCK_SMALL_EPOCH = 50 * SMALL_BATCH  # A full epoch would take it minutes, at the same rate.
 
@@ -117,7 +117,7 @@ def ffcv(root: str, device: str, workers: int, small: bool = False) -> Epoch:
 
 
 def ours_from_cache(root: str, device: str, engine: str) -> Epoch:
-    return loaders.ours(root, device, engine=engine, cache=loaders.cache_beside(root))
+    return loaders.ours(root, device, engine=engine, **loaders.lossy_cache(root))
 
 
 def _ffcv(**options: Any) -> Contender:

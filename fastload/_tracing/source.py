@@ -110,7 +110,7 @@ class ImageSource:
         else:
             return None
         is_complete, channels, width, height, orientation = peek
-        is_jpeg_or_png = getattr(reader, "format", "") in ("JPEG", "PNG")
+        is_jpeg_or_png = channels or getattr(reader, "format", "") == "PNG"
         if not is_complete or not (is_sure or (has_cache and not is_jpeg_or_png)):
             return None
         source = cls(

@@ -50,7 +50,7 @@ def flip(path, position, bits=0x10):
 
 
 def damage_a_record(cache):
-    shard = manifest.read(cache).shards[1]
+    shard = manifest.read(cache).shards[:2][-1]
     row = shards.read_index(cache, shard)[1]
     flip(cache / shard.file.name, int(row["offset"]) + int(row["length"]) - 9)
     return cache / shard.file.name
@@ -175,9 +175,9 @@ def test_a_damaged_manifest_is_refused(tree, cache, reader, text):
 @pytest.mark.parametrize("use", [*READERS.values(), build], ids=[*READERS, "builder"])
 def test_a_newer_format_is_refused_and_left_alone(tree, cache, use):
     build(tree, cache, 32)
-    newer = (cache / "manifest.json").read_text().replace('"version": 2', '"version": 3')
+    newer = (cache / "manifest.json").read_text().replace('"version": 3', '"version": 4')
     (cache / "manifest.json").write_text(newer)
-    with refused(cache, "version 3.*upgrade fastload"):
+    with refused(cache, "version 4.*upgrade fastload"):
         list(use(tree, cache))
     assert (cache / "manifest.json").read_text() == newer
 

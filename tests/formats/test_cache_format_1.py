@@ -57,7 +57,7 @@ def test_it_can_be_added_to_and_compacted(tree, cache):
     shutil.rmtree(tree)
     compact(cache)
     assert pixels_of(CachedDataset(cache)) == expected
-    assert (manifest.read(cache).version, inspection.verify(cache)) == (2, (14, []))
+    assert (manifest.read(cache).version, inspection.verify(cache)) == (3, (14, []))
 
 
 def test_its_records_are_not_trusted_where_times_are_zeroed(tmp_path, cache):

@@ -19,7 +19,8 @@ from torch.utils import data
 from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
-from support.common import build, compact, files_of, needs_pillows_bits, pixels_of, shards_of
+from support.common import build, compact, files_of, needs_pillows_bits, pixels_of
+from support.launching import run_script as run
 from support.private.cache import inspection, manifest
 from support.private.cli import photo_like
 
@@ -102,6 +103,15 @@ def test_scanning_skips_hidden_things_and_takes_any_name_or_link(tree, cache, tm
     assert dataset.classes == ["a", "b", "c", "é linked"]
     assert names_and_labels(dataset)[12:] == [(name, 3) for name in sorted(names)]
     assert "Ignored 1 files" in str(report)
+
+
+def test_a_folders_build_takes_every_format_of_pillows_and_names_the_rest(tree, cache):
+    suffixes = [x for x in (".jfif", ".gif", ".avif", ".tga") if x in Image.registered_extensions()]
+    for number, suffix in enumerate(suffixes):
+        photo_like(40 + number, (48, 40)).save(tree / "a" / f"other{suffix}")
+    (tree / "a" / "scan.dcm").write_bytes(b"DICM")
+    report = build(tree, cache, 32)
+    assert report.images == 12 + len(suffixes) and "1 .dcm" in str(report)
 
 
 def test_flat_and_nested_folders_work(tree, cache, tmp_path):
@@ -197,13 +207,6 @@ def test_a_file_system_without_locks_gets_its_remedy(tree, cache, monkeypatch):
         build(tree, cache)
 
 
-def run(script, *arguments):
-    command = [sys.executable, "-W", "ignore", "-c", textwrap.dedent(script), *map(str, arguments)]
-    result = subprocess.run(command, text=True, capture_output=True, timeout=250)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
-
-
 @pytest.mark.parametrize("updating", [False, True], ids=["first build", "update"])
 @needs_pillows_bits
 def test_a_kill_at_any_moment_leaves_the_last_cache_whole_and_the_work_reusable(
@@ -297,9 +300,11 @@ def test_two_gloo_ranks_each_build_a_share(tree, cache, tmp_path):
         added = fastload.build_cache(own, sys.argv[2] + "-own", progress=False).added
         report = fastload.build_cache(sys.argv[1], sys.argv[2], 20, "raw", progress=False)
         dataset = fastload.CachedDataset(sys.argv[2])
-        indices = [None, None]
+        indices, both = [None, None], [None, None]
+        torch.distributed.all_gather_object(both, added)
         torch.distributed.all_gather_object(indices, list(fastload.BlockShuffleSampler(dataset)))
-        sys.stdout.write(f"{added} {report.added} {len(dataset)} {len(set(sum(indices, [])))}\\n")
+        seen = set(sum(indices, []))
+        sys.stdout.write(f"{sum(both)} {report.added} {len(dataset)} {len(seen)}\\n")
         torch.distributed.destroy_process_group()
     """)
     )
@@ -307,21 +312,5 @@ def test_two_gloo_ranks_each_build_a_share(tree, cache, tmp_path):
     command = [sys.executable, *launch, "--nproc-per-node=2", tmp_path / "script.py", tree, cache]
     loopback = {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
     result = subprocess.run(command, text=True, capture_output=True, env=os.environ | loopback)
-    assert result.stdout.splitlines() == ["6 6 12 12"] * 2, result.stderr
+    assert result.stdout.splitlines() == ["12 6 12 12"] * 2, result.stderr
     assert pixels_of(CachedDataset(cache)) == pixels_of(ImageFolder(tree, v1.Resize(20)))
-
-
-def test_loaders_that_start_together_build_the_cache_once(tree, cache):
-    script = """
-        import os, sys, fastload
-        from torchvision import datasets, transforms as T
-        dataset = datasets.ImageFolder(sys.argv[1], T.Compose([T.Resize((9, 9)), T.PILToTensor()]))
-        for _ in range(5):
-            if os.fork() == 0:
-                ((images, _),) = fastload.DataLoader(dataset, 12, cache=sys.argv[2], device="cpu")
-                os._exit(images.tolist() != [image.tolist() for image, _ in dataset])
-        print([os.wait()[1] for _ in range(5)])
-    """
-    assert run(script, tree, cache).strip() == "[0, 0, 0, 0, 0]"
-    assert sum(shard.records for shard in manifest.read(cache).shards) == 12
-    assert len(shards_of(cache)) == len(manifest.read(cache).shards)

@@ -1,11 +1,9 @@
 """A cache knows images by their contents: it follows copies, and never serves stale pixels."""
 
 import os
-import re
 import shutil
 
 import pytest
-import torch
 from PIL import Image
 from torch.utils.data import Subset
 from torchvision import transforms as v1
@@ -18,14 +16,14 @@ from support.common import (
     epoch,
     from_the_cache,
     needs_pillows_bits,
+    once_filled,
     pixels_of,
     shards_of,
     small_transform,
 )
-from support.private.cache import binding, identity, manifest
 from support.private.cache import folder as cache_folder
+from support.private.cache import identity, manifest
 from support.private.cli import photo_like
-from support.private.model import _core
 
 from fastload import CachedDataset, DataLoader
 
@@ -57,7 +55,7 @@ def test_each_jobs_copy_of_the_data_is_recognised_and_adds_nothing(
     for job in range(3):
         copy = copy_without_times(tree, tmp_path / place.format(job))
         loader = DataLoader(kind(copy, small_transform()), 5, cache=cache)
-        assert_same(from_the_cache(loader), expected)
+        assert_same((from_the_cache if job else once_filled)(loader), expected)
         states.append((shards_of(cache), size_of(cache)))
         shutil.rmtree(copy)
     assert states == states[:1] * 3
@@ -110,7 +108,6 @@ def write_release(root, version):
 
 
 @either_kind
-@pytest.mark.filterwarnings("ignore:fastload.*new, changed")
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_file_rewritten_between_epochs_with_its_size_and_time_is_not_served_stale(
     tmp_path, cache, kind, workers
@@ -120,32 +117,10 @@ def test_a_file_rewritten_between_epochs_with_its_size_and_time_is_not_served_st
     loader = DataLoader(
         dataset, 3, cache=cache, num_workers=workers, persistent_workers=bool(workers)
     )
-    from_the_cache(loader)
+    once_filled(loader)
     photo_like(99, (200, 150)).save(tmp_path / "set" / "a" / "3.bmp")
     os.utime(tmp_path / "set" / "a" / "3.bmp", (0, 0))
-    for ours, theirs in zip(loader, StockLoader(dataset, 3), strict=True):
-        assert (ours[0] - theirs[0]).abs().max() < 0.04
-
-
-@either_kind
-def test_a_new_release_is_noticed_even_if_the_file_system_makes_up_all_of_its_fingerprints(
-    tmp_path, cache, kind, monkeypatch
-):
-    def fingerprints(pool, files, real=_core.fingerprints):
-        found = real(pool, files)
-        found[:, :2] = _core.path_keys(files).view("i8")
-        return found
-
-    def fingerprint(file, real=_core.fingerprint):
-        return _core.path_keys([file]).tobytes(), *real(file)[1:]
-
-    monkeypatch.setattr(_core, "fingerprints", fingerprints)
-    monkeypatch.setattr(_core, "fingerprint", fingerprint)
-    for version in range(2):
-        write_release(tmp_path / "set", version)
-        dataset = kind(tmp_path / "set", small_transform())
-        ours = from_the_cache(DataLoader(dataset, 3, cache=cache))
-        assert_same(ours, epoch(StockLoader(dataset, 3)))
+    assert_same(epoch(loader), epoch(StockLoader(dataset, 3)))
 
 
 def test_a_grey_image_takes_one_channel_and_stays_grey(tmp_path, cache):
@@ -171,26 +146,58 @@ def test_a_file_too_large_to_hold_is_digested_in_pieces(tree, cache, monkeypatch
 
 
 @pytest.mark.parametrize("when", ["before the loader", "between epochs"])
-def test_a_large_datasets_files_are_compared_as_their_batches_come(
-    tree, folder, cache, monkeypatch, when
-):
-    monkeypatch.setattr(binding, "_FEW_FILES", 0)
-    monkeypatch.setattr(identity, "_SAMPLED", 1)  # Only the first file.
+def test_files_are_compared_as_their_batches_come(tree, folder, cache, when):
     parts = [ImageFolder(root, small_transform()) for root in (folder, tree)]
     dataset = Subset(parts[0], [3, 5]) + parts[1]
     loader, stock = DataLoader(dataset, 5, cache=cache), StockLoader(dataset, 5)
-    from_the_cache(loader)
+    once_filled(loader)
     if when == "before the loader":
         loader = DataLoader(dataset, 5, cache=cache)
     photo_like(77, (90, 70)).save(tree / "b" / "04.jpg")
     expected = epoch(stock)
     (tree / "c" / "05.jpg").unlink()
-    with pytest.warns(UserWarning) as said:
-        torch.testing.assert_close(epoch(loader), expected, rtol=0, atol=0.04)
+    with pytest.warns(UserWarning, match=r"originals are gone.*05\.jpg"):
+        assert_same(epoch(loader), expected)
     assert loader.stats().cache_hits == 13
-    assert [re.search(r"(changed|gone).*(0.)\.jpg", str(x.message)).groups() for x in said] == [
-        ("changed", "04"),
-        ("gone", "05"),
-    ]
-    with pytest.warns(UserWarning, match="1 of 12 files are new, changed|originals are gone"):
-        torch.testing.assert_close(epoch(loader), expected, rtol=0, atol=0.04)
+
+
+def replace(file):
+    photo_like(90, (200, 150)).save(file.with_name("new.bmp"))
+    file.with_name("new.bmp").rename(file)
+
+
+def through_a_link(file):
+    photo_like(91, (200, 150)).save(file.parents[2] / "link.bmp")
+
+
+def swap_the_folder(file):
+    file.parent.rename(file.parents[2] / "old")
+    write_release(file.parents[1], 5)
+
+
+def swap_the_root(file):
+    file.parents[1].rename(file.parents[2] / "old")
+    write_release(file.parents[1], 6)
+
+
+@pytest.mark.parametrize("change", [replace, through_a_link, swap_the_folder, swap_the_root])
+def test_notifications_miss_no_kind_of_change(tmp_path, cache, change):
+    write_release(tmp_path / "set", 0)
+    os.link(file := tmp_path / "set" / "a" / "4.bmp", tmp_path / "link.bmp")
+    dataset = ImageFolder(tmp_path / "set", small_transform())
+    loader = DataLoader(dataset, 2, cache=cache)
+    for _ in range(3):
+        once_filled(loader)
+    change(file)
+    assert_same(epoch(loader), epoch(StockLoader(dataset, 2)))
+
+
+def test_a_file_that_changes_inside_an_epoch_is_seen_as_torch_sees_it(tmp_path, cache):
+    write_release(tmp_path / "set", 0)
+    dataset = ImageFolder(tmp_path / "set", small_transform())
+    loader = DataLoader(dataset, 2, cache=cache)
+    for _ in range(2):
+        once_filled(loader)
+    next(batches := iter(loader))
+    replace(tmp_path / "set" / "a" / "3.bmp")
+    assert_same(list(batches), epoch(StockLoader(dataset, 2))[1:])

@@ -142,7 +142,7 @@ def test_a_class_named_train_is_no_split(tree, cache):
 def test_a_cached_dataset_warns_when_its_transform_enlarges_what_was_shrunk(tree, cache, tmp_path):
     build(tree, cache, 64)
     dataset = CachedDataset(cache, train_transform(64))
-    with pytest.warns(UserWarning, match="64 pixels and the transform makes 224.*--size 256"):
+    with pytest.warns(UserWarning, match="64 pixels and the transform makes 224.*size of 256"):
         dataset.transform = train_transform(224)
     with pytest.warns(UserWarning, match="the transform makes 100"):
         CachedDataset(cache, v1.Compose([v1.Resize(100), v1.Lambda(print)]))

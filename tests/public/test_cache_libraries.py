@@ -90,7 +90,7 @@ def test_photos_are_close_and_masks_and_boxes_exact_with_the_originals_and_witho
 ):
     dataset = Photos(files, LOADS[name]())
     expected = seeded(StockLoader(dataset, 4))
-    build(dataset, cache)
+    build(dataset, cache, 256)
     assert "jpeg, short side 256, quality 90" in stored(cache)
     loader = DataLoader(dataset, 4, cache=cache)
     assert_equal(seeded(loader), expected, **LOSSY)
@@ -100,16 +100,25 @@ def test_photos_are_close_and_masks_and_boxes_exact_with_the_originals_and_witho
     with warnings.catch_warnings(record=True) as said:
         warnings.filterwarnings("always", "fastload")
         assert_equal(seeded(DataLoader(dataset, 4, cache=cache)), expected, **LOSSY)
-    first, *others = (str(x.message) for x in said)
-    assert "Some originals are gone" in first
-    assert len(others) == (name == "torchvision"), others  # That reads whole files itself.
+    (only,) = said
+    assert "Some originals are gone" in str(only.message)
+
+
+@pytest.mark.filterwarnings("ignore:The image decoding and encoding:DeprecationWarning")
+@pytest.mark.parametrize("name", LOADS)
+def test_the_default_cache_changes_no_bit(files, cache, name):
+    dataset = Photos(files, LOADS[name]())
+    expected, loader = seeded(DataLoader(dataset, 4)), DataLoader(dataset, 4, cache=cache)
+    for _ in range(2):
+        assert_equal(seeded(loader), expected)
+    assert loader.stats().cache_hits >= len(files)
 
 
 def test_a_mask_with_a_fixed_resize_is_stored_as_its_result(files, cache):
     dataset = Photos(files, LOADS["resize"]())
-    loader = DataLoader(dataset, 4, cache=cache)
+    seeded(loader := DataLoader(dataset, 4, cache=cache, cache_resolution=256))
     assert_equal(seeded(loader), seeded(StockLoader(dataset, 4)), **LOSSY)
-    assert stored(cache) == ["jpeg, short side 256, quality 90", "raw, 160x150, nearest_opencv"]
+    assert {"jpeg, short side 256, quality 90", "raw, 160x150, nearest_opencv"} <= {*stored(cache)}
     assert loader.stats().cache_hits == 2 * len(files)
 
 
@@ -120,7 +129,7 @@ def test_opencv_turns_a_cached_photo_upright_and_gives_none_for_a_file_never_kno
         Image.open(file).save(file, exif=exif, quality=95)
     dataset = Photos(files, lambda x: (by_opencv(x), cv2.imread(f"{x}.none.jpg") is None))
     expected = seeded(StockLoader(dataset, 4))
-    build(dataset, cache)
+    build(dataset, cache, 256)
     shutil.rmtree(files[0].parent)
     with pytest.warns(UserWarning, match="Some originals are gone"):
         assert_equal(seeded(DataLoader(dataset, 4, cache=cache)), expected, **LOSSY)
@@ -138,8 +147,9 @@ def test_pairs_without_loss_stay_so(files, cache):
             pixels = noise.integers(0, 256, (260, 260, 3), np.uint8)
             Image.fromarray(pixels).save(file.with_suffix(f".{name}.png"), compress_level=1)
     dataset = Photos(files, load)
-    assert_equal(seeded(DataLoader(dataset, 4, cache=cache)), seeded(StockLoader(dataset, 4)))
-    assert stored(cache) == ["raw, full size"]
+    seeded(loader := DataLoader(dataset, 4, cache=cache, cache_resolution=256))
+    assert_equal(seeded(loader), seeded(StockLoader(dataset, 4)))
+    assert loader.stats().cache_hits == 16
 
 
 RESIZE = v1.Compose([v1.Resize((150, 150)), v1.PILToTensor()])
@@ -170,13 +180,14 @@ class Stream(IterableDataset):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-def test_a_stream_reads_the_cache_that_build_cache_has_made_of_it(files, cache, workers):
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_an_iterable_dataset_fills_the_cache(files, cache, workers, by_hand):
     dataset = Stream(files)
     expected = seeded(StockLoader(dataset, 4))
-    with pytest.warns(UserWarning, match="First build the cache with fastload.build_cache"):
-        list(DataLoader(dataset, 4, cache=cache))
-    assert build(dataset, cache).added == 16
-    assert stored(cache) == ["jpeg, short side 256, quality 90", "raw, 150x150, bilinear"]
     loader = DataLoader(dataset, 4, cache=cache, num_workers=workers)
-    assert_equal(seeded(loader), expected, **LOSSY)
+    if by_hand:
+        build(dataset, cache)
+    else:
+        assert_equal(seeded(loader), expected)
+    assert_equal(seeded(loader), expected)
     assert loader.stats().cache_hits == 16

@@ -14,12 +14,12 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
 
+from support.cached import LOSSY, stored, write_large_photos
 from support.common import (
     ENGINES,
     StockLoader,
     assert_same,
     build,
-    crop_transform,
     epoch,
     files_of,
     from_the_cache,
@@ -29,6 +29,7 @@ from support.common import (
     needs_dali,
     needs_libjpeg,
     needs_pillows_bits,
+    once_filled,
     shards_of,
     small_transform,
     train_transform,
@@ -45,20 +46,15 @@ from support.private.model import _core
 from fastload import BlockShuffleSampler, CachedDataset, DataLoader
 
 
-def settings_in(cache):
-    return [str(listing.settings) for listing in manifest.read(cache).listings]
-
-
-@pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("size", [40, (33, 50)])
 @pytest.mark.parametrize("mode", [Mode.NEAREST, Mode.BILINEAR, Mode.BICUBIC])
 @needs_pillows_bits
-def test_a_small_fixed_resize_is_cached_with_stocks_very_pixels(tree, cache, engine, size, mode):
+def test_a_small_fixed_resize_is_cached_with_stocks_very_pixels(tree, cache, size, mode):
     dataset = ImageFolder(tree, small_transform(size, interpolation=mode))
     expected = epoch(StockLoader(dataset, 5, shuffle=True))
-    assert_same(epoch(DataLoader(dataset, 5, shuffle=True, cache=cache, engine=engine)), expected)
-    assert settings_in(cache)[0].startswith("raw")
-    again = DataLoader(dataset, 5, shuffle=True, cache=cache, engine=engine)
+    assert_same(epoch(DataLoader(dataset, 5, shuffle=True, cache=cache)), expected)
+    assert stored(cache)[0].startswith("raw")
+    again = DataLoader(dataset, 5, shuffle=True, cache=cache)
     assert_same(from_the_cache(again), expected)
 
 
@@ -71,15 +67,16 @@ def test_a_small_fixed_resize_is_cached_with_stocks_very_pixels(tree, cache, eng
         [v2.ToImage(), v2.Resize((30, 30), Mode.BICUBIC, antialias=False)],
         [v1.PILToTensor(), v1.Resize((30, 30), Mode.NEAREST)],
         [v1.ToTensor(), v1.Resize((30, 30))],
+        [v1.RandomResizedCrop(96), v1.RandomHorizontalFlip(), v1.ToTensor()],
+        [v1.Resize(256), v1.CenterCrop(224), v1.ToTensor()],
+        [v1.RandomCrop(90), v1.Resize(32), v1.ToTensor()],
+        [v1.CenterCrop(48), v1.ToTensor()],
+        [unknown(small_transform())],
     ],
 )
-def test_a_raw_cache_of_the_first_resize_keeps_the_pixel_promise(tree, cache, steps):
+def test_the_default_cache_changes_no_bit(tree, cache, steps):
     dataset = ImageFolder(tree, v1.Compose(steps))
-    for ours, theirs in with_torchvisions(dataset, batch_size=5, cache=cache):
-        apart = levels_apart(ours, theirs, dataset.transform)
-        assert apart.max() <= 2.001
-        assert apart.mean() <= 0.3
-    assert settings_in(cache)[0].startswith("raw")
+    assert_same(once_filled(DataLoader(dataset, 5, cache=cache)), epoch(DataLoader(dataset, 5)))
 
 
 @needs_pillows_bits
@@ -100,10 +97,11 @@ def test_a_panorama_past_the_bound_is_read_from_its_source(tree, cache):
 )
 def test_a_jpeg_cache_gives_the_same_crops_as_the_originals(tree, cache, engine, steps):
     dataset = ImageFolder(tree, v1.Compose([*steps, v1.PILToTensor()]))
-    loader = DataLoader(dataset, 5, shuffle=True, cache=cache, engine=engine)
+    loader = DataLoader(dataset, 5, shuffle=True, cache=cache, engine=engine, **LOSSY)
     expected = epoch(DataLoader(dataset, 5, shuffle=True))
-    assert "lossy) has 12 of 12 images" in str(loader.explain())
-    ours = from_the_cache(loader)
+    assert "lossy) has 0 images" in str(loader.explain())
+    ours = once_filled(loader)  # The three smallest are stored as they are.
+    assert "lossy) has 9 images" in str(loader.explain())
     assert labels_of(ours) == labels_of(expected)
     apart = levels_apart(images_of(ours), images_of(expected), dataset.transform)
     assert apart.mean(dim=(1, 2, 3)).max() < 4
@@ -121,6 +119,11 @@ def test_a_fractional_box_is_where_the_originals_crop_is(tmp_path, cache):
         for path in (cache, None)
     )
     assert (ours - expected)[:, :, 2:-2, 2:-2].mean(dim=(2, 3)).abs().max() < 1
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    return write_large_photos(tmp_path_factory.mktemp("photos"), (400, 300))
 
 
 @pytest.fixture(scope="module")
@@ -157,6 +160,7 @@ def test_dali_is_fed_only_the_tiles_and_matches_the_cpu_engine(tree, cache, tran
         Runner, "run", lambda x, files, *rest: fed.append(files) or run(x, files, *rest)
     )
     dataset = ImageFolder(tree, transform)
+    build(tree, cache)
     ours, expected = (
         images_of(epoch(DataLoader(dataset, 12, cache=cache, engine=x))) for x in ("dali", "cpu")
     )
@@ -194,28 +198,47 @@ def test_files_that_keep_their_stamps_are_not_read_again(tree, cache, monkeypatc
 @pytest.mark.parametrize(
     ("steps", "expected"),
     [
-        ([v1.RandomResizedCrop(224)], "jpeg, short side 256, quality 90"),
-        ([v1.RandomResizedCrop(32)], "jpeg, short side 256, quality 90"),
-        ([v1.RandomResizedCrop((200, 280))], "jpeg, short side 320, quality 90"),
-        ([v1.Resize(300), v1.CenterCrop(64)], "jpeg, short side 300, quality 90"),
-        ([v1.Resize(128), v1.CenterCrop(64)], "raw, short side 128, bilinear"),
+        ([v1.RandomResizedCrop(224)], "original files"),
+        ([v1.Resize(300), v1.CenterCrop(64)], "original files"),
+        ([v1.Resize(64), v1.CenterCrop(64)], "raw, short side 64, bilinear"),
     ],
 )
-def test_the_settings_follow_from_the_recipe(tree, cache, steps, expected):
-    iter(DataLoader(ImageFolder(tree, v1.Compose([*steps, v1.ToTensor()])), cache=cache))
-    assert settings_in(cache) == [expected]
+def test_the_settings_follow_from_the_recipe(photos, cache, steps, expected):
+    list(DataLoader(ImageFolder(photos, v1.Compose([*steps, v1.ToTensor()])), cache=cache))
+    assert stored(cache) == [expected]
 
 
-def test_a_larger_transform_later_gets_a_larger_cache_and_a_smaller_one_reuses_it(tree, cache):
-    dataset = ImageFolder(tree)
-    loader = DataLoader(dataset, 12, cache=cache)
-    for size in (224, 280, 128):
-        dataset.transform = train_transform(size)
-        assert images_of(loader).shape[-1] == size
-    assert [text.split(", ")[1] for text in settings_in(cache)] == [
-        "short side 256",
-        "short side 320",
-    ]
+def test_a_default_loader_leaves_the_lossy_records_of_another_to_those_who_ask(photos, cache):
+    dataset = ImageFolder(photos, train_transform(224))
+    lossy, exact = (
+        once_filled(DataLoader(dataset, 4, cache=cache, **LOSSY)),
+        epoch(DataLoader(dataset, 4)),
+    )
+    assert not torch.equal(images_of(lossy), images_of(exact))
+    assert_same(epoch(DataLoader(dataset, 4, cache=cache)), exact)
+    assert_same(from_the_cache(DataLoader(dataset, 4, cache=cache)), exact)
+    assert_same(from_the_cache(DataLoader(dataset, 4, cache=cache, **LOSSY)), lossy)
+    assert stored(cache) == ["jpeg, short side 256, quality 90", "original files"]
+
+
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_a_photo_far_larger_than_any_crop_gets_a_copy_but_validation_stays_exact(
+    tmp_path, cache, is_traced
+):
+    root = write_large_photos(tmp_path / "large", (1200, 900))
+    kind = type("Own", (ImageFolder,), {"__getitem__": lambda x, i: ImageFolder.__getitem__(x, i)})
+    dataset = (kind if is_traced else ImageFolder)(root, train_transform(64))
+    loader = DataLoader(dataset, 4, cache=cache)
+    apart = levels_apart(
+        images_of(once_filled(loader)), images_of(epoch(StockLoader(dataset, 4))), dataset.transform
+    )
+    assert 0 < apart.mean() < 1
+    assert [x.split(",")[0] for x in stored(cache)] == ["photo"]
+    assert "lossy" in str(loader.explain())
+    dataset.transform = v1.Compose([v1.Resize(256), v1.CenterCrop(224), v1.ToTensor()])
+    expected = epoch(StockLoader(dataset, 4))
+    assert_same(epoch(loader), expected)
+    assert_same(from_the_cache(loader), expected)
 
 
 @needs_pillows_bits
@@ -267,16 +290,14 @@ def test_a_cache_follows_its_folder_when_both_move(tree, cache, tmp_path):
 
 
 @needs_pillows_bits
-def test_new_and_changed_files_are_read_from_their_source_with_one_notice(tree, cache):
+def test_new_and_changed_files_are_read_from_their_source_and_then_stored(tree, cache):
     build(tree, cache, 32, "raw")
     photo_like(70, (32, 32)).save(tree / "a" / "00.jpg")
     photo_like(71, (32, 32)).save(tree / "b" / "new.png")
     dataset = ImageFolder(tree, small_transform())
     loader = DataLoader(dataset, 5, cache=cache)
-    with pytest.warns(UserWarning, match="2 of 13 files are new, changed") as warning_log:
-        assert_same([*loader, *loader], epoch(StockLoader(dataset, 5)) * 2)
-    (notice,) = warning_log
-    assert f"fastload cache build {tree} {cache} --codec raw --size 32" in str(notice.message)
+    assert_same(epoch(loader), epoch(StockLoader(dataset, 5)))
+    assert_same(from_the_cache(loader), epoch(StockLoader(dataset, 5)))
 
 
 def test_a_broken_file_still_raises_at_its_batch_or_is_skipped(tree, cache):
@@ -289,29 +310,22 @@ def test_a_broken_file_still_raises_at_its_batch_or_is_skipped(tree, cache):
 
 
 @pytest.mark.parametrize(
-    ("transform", "options", "cause"),
-    [
-        (crop_transform(), {}, "CenterCrop comes before any resize"),
-        (v1.Compose([v1.RandomCrop(90), small_transform()]), {}, "RandomCrop comes before"),
-        (v1.ToTensor(), {}, "does not resize"),
-        (unknown(small_transform()), {}, "needs every pixel"),
-        (small_transform(), {"engine": "stock"}, "engine='stock'"),
-    ],
+    ("options", "cause"),
+    [({"engine": "stock"}, "engine='stock'"), ({"cache": None, **LOSSY}, "does nothing without")],
 )
-def test_a_recipe_that_cannot_use_the_cache_says_why(tree, cache, transform, options, cause):
-    dataset = ImageFolder(tree, transform)
+def test_a_loader_that_has_no_use_for_the_cache_says_why(tree, cache, options, cause):
+    dataset = ImageFolder(tree, small_transform())
     with pytest.warns(UserWarning, match=cause):
-        ours = epoch(DataLoader(dataset, cache=cache, **options))
+        ours = epoch(DataLoader(dataset, **{"cache": cache, **options}))
     assert not cache.exists()
-    assert_same(ours, epoch(DataLoader(dataset, engine="stock" if "stock" in cause else "cpu")))
+    assert_same(ours, epoch(StockLoader(dataset)))
 
 
 def test_a_cache_built_by_hand_is_used_even_if_small_with_a_warning(tree, cache):
     build(tree, cache, 64)
     assert len(images_of(DataLoader(ImageFolder(tree, small_transform()), 12, cache=cache))) == 12
-    with pytest.warns(UserWarning, match="64 pixels and the transform makes 224.*--size 256"):
-        iter(DataLoader(ImageFolder(tree, train_transform(224)), cache=cache))
-    assert len(settings_in(cache)) == 1
+    with pytest.warns(UserWarning, match="64 pixels and the transform makes 224.*size of 256"):
+        from_the_cache(DataLoader(ImageFolder(tree, train_transform(224)), cache=cache))
 
 
 def test_a_loader_leaves_a_folder_that_is_not_a_cache_alone(tree):
@@ -329,7 +343,7 @@ def test_a_cache_that_cannot_be_written_serves_what_it_has(tree, folder, cache, 
     monkeypatch.setattr(cache_folder, "lock", refuse)
     dataset = ImageFolder(tree, small_transform())
     assert_same(epoch(DataLoader(dataset, 5, cache=cache)), epoch(StockLoader(dataset, 5)))
-    with pytest.warns(UserWarning, match="Read-only.*24 files are read from their source"):
+    with pytest.warns(UserWarning, match="Read-only.*Training goes on"):
         assert (
             len(images_of(DataLoader(ImageFolder(folder, small_transform()), 5, cache=cache))) == 24
         )

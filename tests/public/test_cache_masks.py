@@ -11,8 +11,8 @@ from torch.utils import data
 from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
-from support.cached import Photos, stored, write_photos_and_masks
-from support.common import StockLoader, build, dataset_of, epoch, images_of
+from support.cached import LOSSY, Photos, stored, write_photos_and_masks
+from support.common import StockLoader, build, dataset_of, epoch, images_of, once_filled
 from support.private.cache import compaction
 
 from fastload import CachedDataset, DataLoader
@@ -49,7 +49,7 @@ def assert_unchanged(ours, theirs):
 )
 def test_a_mask_in_any_position_is_unchanged_and_its_photo_is_cached(photos, cache, suffixes):
     dataset = Photos(photos, lambda file: {x: opened(file[:-4] + x) for x in suffixes})
-    loader = DataLoader(dataset, 8, cache=cache)
+    epoch(loader := DataLoader(dataset, 8, cache=cache, **LOSSY))
     [(ours, _)], [(theirs, _)] = epoch(loader), epoch(StockLoader(dataset, 8))
     for suffix in set(suffixes) - {".jpg"}:
         assert_unchanged(ours[suffix], theirs[suffix])
@@ -59,15 +59,14 @@ def test_a_mask_in_any_position_is_unchanged_and_its_photo_is_cached(photos, cac
 @pytest.mark.parametrize("suffix", MASKS)
 def test_an_image_folder_of_masks_gets_no_lossy_cache(photos, cache, tmp_path, suffix):
     dataset = dataset_of([x.with_suffix(suffix) for x in photos], SMOOTH, tmp_path / "root")
-    ours = images_of(DataLoader(dataset, 8, cache=cache))
-    assert_unchanged(ours, images_of(StockLoader(dataset, 8)))
-    assert not cache.exists()
+    ours = images_of(once_filled(DataLoader(dataset, 8, cache=cache, **LOSSY)))
+    assert torch.equal(ours, images_of(StockLoader(dataset, 8)))
 
 
 def test_a_nearest_resize_is_taken_for_a_masks(photos, cache, tmp_path):
     nearest = v1.Resize((160, 160), v1.InterpolationMode.NEAREST)
     dataset = dataset_of(photos, v1.Compose([nearest, v1.PILToTensor()]), tmp_path / "root")
-    ours = images_of(DataLoader(dataset, 8, cache=cache))
+    ours = images_of(once_filled(DataLoader(dataset, 8, cache=cache, **LOSSY)))
     assert torch.equal(ours, images_of(StockLoader(dataset, 8)))
 
 
@@ -80,7 +79,7 @@ class Stream(data.IterableDataset):
 
 
 @pytest.mark.parametrize("kind", ["known", "traced", "iterable"])
-def test_a_few_masks_among_photos_are_read_from_their_files(photos, cache, tmp_path, kind):
+def test_a_few_masks_among_photos_keep_their_files(photos, cache, tmp_path, kind):
     files = [*photos, photos[0].with_suffix(".colour.jpeg"), photos[1].with_suffix(".grey.jpeg")]
     build(photos[0].parent, cache)
     dataset = {
@@ -90,14 +89,14 @@ def test_a_few_masks_among_photos_are_read_from_their_files(photos, cache, tmp_p
     }[kind]()
     loader = DataLoader(dataset, 10, cache=cache)
     assert_unchanged(images_of(loader)[8:], images_of(StockLoader(dataset, 10))[8:])
-    assert loader.stats().cache_hits == 8
+    assert loader.stats().cache_hits == 10
 
 
 def test_a_mask_among_photos_outlasts_its_original(photos, cache, tmp_path):
     root = shutil.copytree(photos[0].parent, tmp_path / "copy")
     dataset = Photos([*sorted(root.glob("*.jpg")), root / "0.colour.jpeg"], opened)
     expected = images_of(StockLoader(dataset, 9))
-    build(dataset, cache)
+    build(dataset, cache, 256)
     shutil.rmtree(root)
     assert_unchanged(images_of(DataLoader(dataset, 9, cache=cache))[8], expected[8])
 
@@ -115,7 +114,7 @@ def among_photos(photos, suffix, root):
 def test_cached_dataset_shows_a_mask_without_loss(photos, cache, tmp_path, suffix, builder):
     root, mask = among_photos(photos, suffix, tmp_path / "root")
     if builder == "loader":
-        epoch(DataLoader(ImageFolder(root, SMOOTH), 9, cache=cache))
+        epoch(DataLoader(ImageFolder(root, SMOOTH), 9, cache=cache, **LOSSY))
     else:
         report = build(root if builder == "folder" else ImageFolder(root), cache)
         assert "1 images may be masks" in str(report)
@@ -162,15 +161,17 @@ def test_damage_to_a_masks_record_is_found(photos, cache, tmp_path, suffix):
 
 
 def test_an_iterable_dataset_of_masks_is_built_without_loss(photos, cache):
-    build(Stream([x.with_suffix(".png") for x in photos]), cache)
+    build(Stream([x.with_suffix(".png") for x in photos]), cache, 256)
     assert not any(x.startswith("jpeg") for x in stored(cache))
 
 
-def test_nearly_all_real_photos_come_from_the_cache(shared_data, cache, tmp_path):
+def test_nearly_all_real_photos_get_a_lossy_copy_where_that_is_asked_for(
+    shared_data, cache, tmp_path
+):
     files = sorted((shared_data / "photos").iterdir())
-    loader = DataLoader(dataset_of(files, SMOOTH, tmp_path / "root"), 64, cache=cache)
-    epoch(loader)
-    assert loader.stats().cache_hits >= 0.95 * len(files)
+    loader = DataLoader(dataset_of(files, SMOOTH, tmp_path / "root"), 64, cache=cache, **LOSSY)
+    ours, exact = images_of(once_filled(loader)), images_of(StockLoader(loader.dataset, 64))
+    assert (ours != exact).flatten(1).any(1).float().mean() >= 0.9
 
 
 @pytest.mark.parametrize("has_splits", [False, True])

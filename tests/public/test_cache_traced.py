@@ -14,11 +14,10 @@ from torch.utils import data
 from torchvision import transforms as v1
 from torchvision.transforms import functional as F
 
-from support.cached import Photos, stored, write_photos_and_masks
-from support.common import StockLoader, assert_same, build, compact, needs_pillows_bits
+from support.cached import LOSSY, Photos, stored, write_photos_and_masks
+from support.common import StockLoader, assert_same, build, compact, needs_pillows_bits, once_filled
 from support.private.cache import manifest
 from support.private.cli import photo_like
-from support.private.custom import caching
 
 from fastload import DataLoader
 
@@ -87,16 +86,29 @@ LOADS = [whole, views, unknown_step, through_a_stream, with_a_mask_and_a_box]
 @pytest.mark.parametrize("load", LOADS)
 def test_a_loader_caches_photos_and_keeps_crops_masks_and_boxes(files, cache, load):
     dataset = Photos(files, load)
-    loader = DataLoader(dataset, 4, cache=cache)
+    loader = DataLoader(dataset, 4, cache=cache, **LOSSY)
+    epoch(loader)
     assert_close(epoch(loader), epoch(DataLoader(dataset, 4, engine="cpu")))
-    assert stored(cache) == ["jpeg, short side 256, quality 90"]
+    assert "jpeg, short side 256, quality 90" in stored(cache)
     assert loader.stats().cache_hits >= len(files)
 
 
+@pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("load", LOADS)
-def test_a_dataset_trains_unchanged_once_its_originals_are_gone(files, cache, load):
+def test_the_default_cache_changes_no_bit(files, cache, load, workers):
     dataset = Photos(files, load)
-    assert build(dataset, cache).added == (16 if load is with_a_mask_and_a_box else 8)
+    loader = DataLoader(dataset, 4, cache=cache, num_workers=workers)
+    expected = epoch(StockLoader(dataset, 4, num_workers=workers))
+    for _ in range(2):
+        assert_same(epoch(loader), expected)
+    assert loader.stats().cache_hits >= len(files)
+
+
+@pytest.mark.parametrize("size", [None, 256])
+@pytest.mark.parametrize("load", LOADS)
+def test_a_dataset_trains_unchanged_once_its_originals_are_gone(files, cache, load, size):
+    dataset = Photos(files, load)
+    assert build(dataset, cache, size).added == (16 if load is with_a_mask_and_a_box else 8)
     expected = epoch(DataLoader(dataset, 4, cache=cache))
     shutil.rmtree(files[0].parent)
     assert compact(cache) == []
@@ -131,7 +143,7 @@ def test_a_virtual_file_has_the_originals_mode_and_orientation(files, cache):
         Image.open(file).convert("L").save(file, exif=exif)
     dataset = Photos(files, load)
     expected = epoch(StockLoader(dataset, 4))
-    build(dataset, cache)
+    build(dataset, cache, 256)
     shutil.rmtree(files[0].parent)
     with pytest.warns(UserWarning, match="Some originals are gone"):
         assert_close(epoch(DataLoader(dataset, 4, cache=cache)), expected)
@@ -144,17 +156,14 @@ def patch_of(path):
 def test_code_that_needs_every_pixel_gets_the_originals_or_their_very_bytes(files, cache):
     dataset = Photos(files, patch_of)
     expected = epoch(StockLoader(dataset, 4))
-    with pytest.warns(UserWarning, match="cache is not used.*needs every pixel"):
-        assert_same(epoch(DataLoader(dataset, 4, cache=cache)), expected)
-    build(dataset, cache)
+    assert_same(once_filled(DataLoader(dataset, 4, cache=cache, **LOSSY)), expected)
+    build(dataset, cache, 256)
     shutil.rmtree(files[0].parent)
     with pytest.warns(UserWarning, match="Some originals are gone"):
         assert_same(epoch(DataLoader(dataset, 4, cache=cache)), expected)
 
 
-def test_a_rare_sample_that_needs_the_original_reads_it_or_says_that_it_is_gone(
-    files, cache, monkeypatch
-):
+def test_a_rare_sample_that_needs_the_original_reads_it_or_says_that_it_is_gone(files, cache):
     def load(path):
         if path.endswith("0.jpg"):
             return patch_of(path)
@@ -162,10 +171,10 @@ def test_a_rare_sample_that_needs_the_original_reads_it_or_says_that_it_is_gone(
             return F.pil_to_tensor(Image.open(path).crop((0, 0, 64, 64)).resize((64, 64)))
         return F.pil_to_tensor(Image.open(path).resize((64, 64)))
 
-    monkeypatch.setattr(caching, "_SCANNED", 2)
     dataset = Photos(files, load)
-    build(dataset, cache, 64)
-    ours, expected = epoch(DataLoader(dataset, 8, cache=cache)), epoch(StockLoader(dataset, 8))
+    build(files[0].parent, cache, 64)
+    copy = shutil.copytree(cache, cache.with_name("copy"))  # A loader adds what it has lacked.
+    ours, expected = epoch(DataLoader(dataset, 8, cache=copy)), epoch(StockLoader(dataset, 8))
     assert torch.equal(ours[0][0][:2], expected[0][0][:2])
     shutil.rmtree(files[0].parent)
     with pytest.warns(
@@ -224,21 +233,19 @@ def test_small_images_are_stored_without_loss(tmp_path, cache):
     for number in range(4):
         photo_like(number, (64, 48)).save(tmp_path / f"{number}.jpg")
     dataset = Photos(sorted(tmp_path.glob("*.jpg")), whole)
-    assert_same(epoch(DataLoader(dataset, 4, cache=cache)), epoch(DataLoader(dataset, 4)))
+    assert_same(
+        once_filled(DataLoader(dataset, 4, cache=cache, **LOSSY)), epoch(DataLoader(dataset, 4))
+    )
     assert stored(cache) == ["raw, full size"]
 
 
-def test_a_large_dataset_is_listed_again_only_when_it_lacks_something(files, cache, monkeypatch):
-    monkeypatch.setattr(caching, "_PROBED", 2)
+def test_a_changed_file_is_read_and_then_stored(files, cache):
     dataset = Photos(files, whole)
     build(dataset, cache)
     photo_like(40, (300, 300)).save(files[1])
-    monkeypatch.setattr(caching, "_SCANNED", 1)
     loader = DataLoader(dataset, 4, cache=cache)
-    with pytest.warns(UserWarning, match=r"new, changed.*1\.jpg.*build_cache"):
-        list(loader)
+    assert_same(epoch(loader), epoch(StockLoader(dataset, 4)))
     assert loader.stats().cache_hits == 7
-    list(loader)
     assert sum(shard.records for shard in manifest.read(cache).shards) == 9
 
 

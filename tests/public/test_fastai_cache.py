@@ -17,17 +17,18 @@ pytestmark = only_our_warnings
 @pytest.mark.parametrize("method", ["crop", "pad"])
 def test_the_cache_serves_both_loaders_but_not_test_items(tree, mixed, cache, method):
     ours, theirs = both(from_files(mixed, item_tfms=v.Resize(64, method)), cache=cache)
-    assert_same_batches(ours.valid, theirs.valid, most=40)
-    list(ours.train)
+    for _ in range(2):
+        assert_same_batches(ours.valid, theirs.valid)
+        list(ours.train)
     assert (ours.train.stats().cache_hits, ours.valid.stats().cache_hits) == (6, 6)
     shards = shards_of(cache)
     assert_same_batches(ours.test_dl(mixed), theirs.test_dl(mixed))
     assert shards_of(cache) == shards
 
 
-def test_the_cache_is_as_large_as_the_resize(mixed, cache):
-    dls = both(from_files(mixed, item_tfms=v.Resize(460)), cache=cache)[0]
-    assert "short side 460" in str(dls.explain())
+def test_a_lossy_cache_is_asked_for_by_size(mixed, cache):
+    dls = both(from_files(mixed, item_tfms=v.Resize(460)), cache=cache, cache_resolution=460)[0]
+    assert "short side 460, quality 90; lossy" in str(dls.explain())
 
 
 @pytest.mark.parametrize("by_hand", [True, False])
@@ -40,7 +41,7 @@ def test_from_cache_needs_no_originals(tree, tmp_path, cache, by_hand, kind):
     original = ImageDataLoaders.from_folder(root, cache=None if by_hand else cache, **options)
     if by_hand:
         build(root, cache)
-    list(original.train)
+    list(original.train), list(original.valid)
     images, labels = original.valid.one_batch()
     order = sorted(range(12), key=original.valid.items.__getitem__)
     shutil.rmtree(root)

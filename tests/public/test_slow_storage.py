@@ -63,3 +63,24 @@ def test_a_file_that_is_replaced_after_it_was_opened_ahead_is_read_anew(far):
 
 def test_diagnose_shows_the_latency(far):
     assert "reads under way on average" in far("diagnosis")
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("kind", ["folder", "own"])
+def test_a_finished_cache_opens_no_original_and_the_loop_waits_for_no_stat(far, kind, workers):
+    first, later = far("finished_cache", kind, workers)
+    for seen in first, later:
+        assert (seen["is_same"], seen["hits"], seen["opens"]) == (True, COUNT, 0)
+    # Without workers, a dataset's own code must find out first that the storage is slow.
+    assert first["main_trips"] <= BATCH and later["main_trips"] <= 2
+
+
+@pytest.mark.parametrize("kind", ["folder", "own"])
+def test_new_inode_numbers_have_only_a_few_files_read(far, kind):
+    for seen in far("finished_cache", kind, 0, 10**9):
+        assert seen["is_same"] and seen["hits"] == COUNT and seen["opens"] <= 4
+
+
+@pytest.mark.parametrize("kind", ["folder", "own"])
+def test_a_new_release_is_noticed_although_the_file_system_makes_up_its_times(far, kind):
+    assert far("new_releases", kind) == [True] * 6

@@ -36,5 +36,17 @@ def write_photos_and_masks(root):
     return sorted(root.glob("*.jpg"))
 
 
+def write_large_photos(root, size, count=8):
+    """An ImageFolder's tree of smooth JPEGs, each far smaller than its pixels."""
+    (root / "a").mkdir(parents=True)
+    for number in range(count):
+        photo = photo_like(number, (60, 45)).resize(size, Image.Resampling.BICUBIC)
+        photo.save(root / "a" / f"{number:02}.jpg", quality=90)
+    return root
+
+
+LOSSY = {"cache_resolution": 256}
+
+
 def stored(cache):
     return sorted({str(shard.settings) for shard in manifest.read(cache).shards})

@@ -143,6 +143,12 @@ def from_the_cache(loader):
     return batches
 
 
+def once_filled(loader):
+    """The epoch after the one that fills the loader's cache."""
+    epoch(loader)
+    return from_the_cache(loader)
+
+
 def small_transform(size=32, **options):
     """Begins with a small fixed resize, so that a loader caches it without loss."""
     steps = [v1.Resize(size, **options), v1.CenterCrop(32), v1.ToTensor()]

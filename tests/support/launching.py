@@ -6,6 +6,7 @@ import runpy
 import subprocess
 import sys
 import tempfile
+import textwrap
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[2]
@@ -40,3 +41,11 @@ def run(*arguments, cwd=CHECKOUT, **environment):
         process.start()
         process.join()
         return subprocess.CompletedProcess(arguments, process.exitcode, out.read(), err.read())
+
+
+def run_script(script, *arguments):
+    """What it prints."""
+    command = [sys.executable, "-W", "ignore", "-c", textwrap.dedent(script), *map(str, arguments)]
+    result = subprocess.run(command, text=True, capture_output=True, timeout=250)
+    assert result.returncode == 0, result.stderr
+    return result.stdout

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import tempfile
 import traceback
 import warnings
 
@@ -64,6 +65,36 @@ def two_epochs(kind, workers, **options):
     expected = epoch(StockLoader(dataset, BATCH, True, num_workers=workers))
     loader = fastload.DataLoader(dataset, BATCH, True, num_workers=workers, **options)
     return [observed(loader, expected) for _ in range(2)]
+
+
+def finished_cache(kind, workers, inode_offset=0):
+    """Two epochs of a new loader, once another has filled the cache."""
+    with tempfile.TemporaryDirectory() as cache:
+        list(fastload.DataLoader(dataset_of(kind), BATCH, cache=cache))
+        SLOW.inode_offset += inode_offset
+        return two_epochs(kind, workers, cache=cache)
+
+
+def new_releases(kind):
+    """Of files that agree in name, size, inode and times. Whether each gives torch's batches."""
+    (root := FAR.with_name(f"far-{kind}") / "a").mkdir(parents=True)
+    files, same = [root / f"{number}.bmp" for number in range(6)], []
+    SLOW.made_up_seconds = 1_500_000_000
+    with tempfile.TemporaryDirectory() as cache:
+        for release in range(3):
+            for number, file in enumerate(files):
+                photo_like(10 * release + number, (48, 40)).save(file)
+            is_own = kind == "own"
+            dataset = (
+                Photos(files, open_and_transform) if is_own else ImageFolder(root.parent, TRANSFORM)
+            )
+            loader, expected = (
+                fastload.DataLoader(dataset, 3, cache=cache),
+                epoch(StockLoader(dataset, 3)),
+            )
+            same += [observed(loader, expected, 0)["is_same"] for _ in range(2)]
+    SLOW.made_up_seconds = 0
+    return same
 
 
 def threads(milliseconds):

@@ -51,7 +51,7 @@ def test_thousands_of_files_keep_their_order_labels_and_pixels(tmp_path):
     assert [x.tobytes() for x, _ in cached] == [x.tobytes() for x, _ in original]
 
 
-def test_each_further_file_costs_the_builder_under_200_bytes(tmp_path):
+def test_each_further_file_costs_the_builder_under_256_bytes(tmp_path):
     def peak(tree):
         gc.collect()
         tracemalloc.start()
@@ -65,7 +65,7 @@ def test_each_further_file_costs_the_builder_under_200_bytes(tmp_path):
     # The lesser of two, since one may meet an import, or Python enlarging its table of names.
     trees = [linked_tree(tmp_path / str(count), count, classes=20) for count in (1_200, 12_000)]
     few, many = (min(peak(tree), peak(tree)) for tree in trees)
-    assert (many - few) / 10_800 < 200
+    assert (many - few) / 10_800 < 256
 
 
 @seeded

@@ -104,7 +104,7 @@ class Settings:
 
     def __str__(self) -> str:
         if not self.size:
-            return "raw, full size" if self.codec == "raw" else "the files as they are"
+            return "raw, full size" if self.codec == "raw" else "original files"
         size = (
             f"short side {self.size[0]}" if len(self.size) == 1 else "x".join(map(str, self.size))
         )

@@ -156,7 +156,9 @@ class TracedLookup(CacheLookup):
             original = identity.Original(known.path, None, digest)
         else:
             path, fingerprint = (known.path, known.fingerprint) if known else (None, None)
-            original = original_of(path, source.contents, digest, fingerprint)
+            # A worker's batch arrives in shared memory, which its next batch overwrites.
+            contents = None if source.contents is None else bytes(source.contents)
+            original = original_of(path, contents, digest, fingerprint)
         offer = self.offer(original, use, image, is_final, role=source.role)
         is_copy = self.is_copy(self.wanted(use, image))
         # Pillow reads the header of any other file, and a library may need all of one that is gone.

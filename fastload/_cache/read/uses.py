@@ -102,8 +102,12 @@ def _exact(resize: ops.Resize) -> ops.Resize | None:
     if not (resize.size or (resize.short_side and resize.enlarges)):
         return None
     settings = Settings.holding(resize)
+    if not settings.is_valid():
+        return None
     return (
-        resize if settings.is_valid() and settings.resize().resampler == resize.resampler else None
+        resize
+        if resize.resampler.nearest or settings.resize().resampler == resize.resampler
+        else None
     )
 
 

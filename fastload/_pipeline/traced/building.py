@@ -24,6 +24,7 @@ from fastload._pipeline.traced.iterable import IterableFetcher
 from fastload._pipeline.traced.requests import look_up
 from fastload._runtime import seeds
 from fastload._runtime.warning_log import warn
+from fastload._tracing.source import ImageSource
 
 _BATCH = 64
 
@@ -49,7 +50,7 @@ def build_traced(
             progress_bar(f"Caching in {path}", total, " samples", progress) as bar,
         ):
             for batch in (_of_iterable if is_iterable else _of_indices)(dataset, lookup):
-                look_up(batch.outputs, lookup)
+                look_up([x for x in batch.outputs if _decodes(x.source, filler.skipped)], lookup)
                 lookup.send_offers()
                 filler.skipped.update((x.name, x.text) for x in batch.failures.values())
                 bar.update(len(batch.samples))
@@ -67,6 +68,17 @@ def build_traced(
     title = f"{path}: {images:,} different images ({'; '.join(map(str, lookup.index.kinds))})."
     added, lines = min(filler.writer.added, images), [*filler.warning_log.values()]
     return api.told(BuildReport(title, images, added, filler.skipped, lines), progress)
+
+
+def _decodes(source: ImageSource, skipped: dict[str, str]) -> bool:
+    """A record of a whole file is made without decoding it."""
+    try:
+        if not source.is_sure:
+            source.opened().load()
+    except Exception as error:
+        skipped[source.path or "an image in memory"] = f"{type(error).__name__}: {error}"
+        return False
+    return True
 
 
 def _nothing_to_store(cause: str) -> TypeError:
