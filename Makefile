@@ -8,19 +8,17 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 ON_DATA := $(if $(DATA),"$(DATA)")
 
-BINDINGS := $(wildcard csrc/python/*.cpp)
-CORE := $(filter-out $(BINDINGS),$(wildcard csrc/*/*.cpp))
-NATIVE_TESTS := $(wildcard tests/native/*.cpp)
-FUZZ_TARGET := tests/native/fuzz/decoders.cpp
-HEADERS := $(wildcard csrc/*/*.h tests/native/*.h)
-STUB := $(wildcard $(addprefix tests/support/cuda_stub/,*.cpp *.h))
+CPP := $(wildcard csrc/*/*.cpp csrc/*/*.h)
+OTHER_CPP := $(shell find tests benchmarks -name '*.cpp' -o -name '*.h' -o -name '*.c')
+CMAKE := PATH="$(abspath $(BIN)):$$PATH" cmake
 # The tests start many interpreters, and without bytecode each would compile torch anew.
 unexport PYTHONDONTWRITEBYTECODE
 GPUS = $(shell nvidia-smi -L 2>/dev/null | grep ^GPU)
 
-.PHONY: install demo test test-slow test-gpu gpu-kit gpu-report lint sanitize fuzz bench corpus packaging clean libjpeg
+.PHONY: install demo test test-slow test-gpu gpu-kit gpu-report lint sanitize fuzz bench corpus
+.PHONY: wheels versions test-aarch64 packaging clean
 
-install: $(VENV)/.fastload
+install: $(VENV)/.fastload $(VENV)/.core
 
 demo: install
 	$(BIN)/python -m benchmarks.cpu.demo $(ON_DATA)
@@ -37,7 +35,7 @@ test-gpu: $(VENV)/.test
 	OMP_NUM_THREADS=1 $(if $(GPUS),,PYTHONPATH=tests $(BIN)/python -m support.cuda_stub) \
 	    $(BIN)/python -m pytest -q --timeout 600 tests/gpu $(if $(GPUS),,--numprocesses 2 --dist worksteal)
 
-gpu-kit: libjpeg
+gpu-kit:
 	$(PYTHON) -m benchmarks.gpu.kit --python $(KIT_PYTHON) \
 	    $(or $(ON_DATA),$(if $(FASTLOAD_TEST_DATA),"$(FASTLOAD_TEST_DATA)/photos"))
 
@@ -49,17 +47,20 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/clang-format --dry-run --Werror $(CORE) $(BINDINGS) $(NATIVE_TESTS) $(FUZZ_TARGET) $(HEADERS) $(STUB) benchmarks/storage/*.c
+	$(BIN)/clang-format --dry-run --Werror $(CPP) $(OTHER_CPP)
 
 # ThreadSanitizer cannot start under the wide address randomisation of recent kernels.
-sanitize: build/tests-address build/tests-thread
-	build/tests-address
-	if setarch -R true 2>/dev/null; then setarch -R build/tests-thread; else build/tests-thread; fi
+sanitize: $(VENV)/.build
+	$(CMAKE) -G Ninja -B build/address -DFASTLOAD_SANITIZE=address,undefined
+	$(CMAKE) -G Ninja -B build/thread -DFASTLOAD_SANITIZE=thread
+	$(CMAKE) --build build/address && $(CMAKE) --build build/thread
+	build/address/tests & $$(setarch -R true 2>/dev/null && echo setarch -R) build/thread/tests && wait $$!
 
 # Needs clang, with its libFuzzer. An input that fails is saved in build/.
-fuzz: build/fuzzer
-	mkdir -p build/corpus
-	build/fuzzer -max_total_time=$(FUZZ_SECONDS) -max_len=16384 -artifact_prefix=build/ build/corpus
+fuzz: $(VENV)/.build
+	CXX=clang++ $(CMAKE) -G Ninja -B build/fuzz -DFASTLOAD_SANITIZE=address,undefined -DFASTLOAD_FUZZ=ON
+	$(CMAKE) --build build/fuzz && mkdir -p build/corpus
+	build/fuzz/tests -max_total_time=$(FUZZ_SECONDS) -max_len=16384 -artifact_prefix=build/ build/corpus
 
 bench: $(VENV)/.test $(VENV)/.peers
 	$(BIN)/python -m benchmarks.cpu.compare $(ON_DATA) --workload $(WORKLOAD) $(OPTIONS)
@@ -67,20 +68,39 @@ bench: $(VENV)/.test $(VENV)/.peers
 corpus: $(VENV)/.test
 	$(BIN)/python -m benchmarks.corpus $(ON_DATA) $(OPTIONS)
 
+# These three need micromamba.
+wheels:
+	$(PYTHON) -m scripts.build_wheels $(OPTIONS)
+
+versions:
+	$(PYTHON) -m scripts.check_versions $(OPTIONS)
+
+test-aarch64:
+	$(PYTHON) -m scripts.check_aarch64
+
 packaging:
-	$(PYTHON) scripts/check_packaging.py
+	$(PYTHON) -m scripts.check_packaging
 
 clean:
-	rm -rf build fastload/*.so $(VENV)/.fastload
+	rm -rf build dist fastload/*.so $(VENV)/.core
 
-$(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
-
-$(VENV)/.fastload: pyproject.toml setup.py $(CORE) $(BINDINGS) $(wildcard csrc/*/*.h) | $(BIN)/python
-	scripts/install-libjpeg.sh
+$(VENV)/.build: pyproject.toml
+	test -e $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(PIP) "pip>=25.1"
-	@echo "Building fastload into $(VENV). The first time, torch is a large download."
-	$(PIP) --editable .
+	$(PIP) --group build
+	touch $@
+
+# The checkout itself goes on the path, and the core is built into it.
+$(VENV)/.fastload: $(VENV)/.build
+	@echo "Installing fastload into $(VENV). The first time, torch is a large download."
+	$(PIP) --editable . -Ceditable.mode=inplace -Cwheel.cmake=false
+	cp fastload/_integrations/install/startup/fastload.pth $(VENV)/lib/python*/site-packages
+	touch $@
+
+$(VENV)/.core: $(VENV)/.build CMakeLists.txt $(wildcard cmake/*) $(CPP)
+	$(CMAKE) -G Ninja -B build/core -DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE=$(abspath $(BIN))/python
+	$(CMAKE) --build build/core
+	$(CMAKE) --install build/core --component core --prefix .
 	touch $@
 
 $(VENV)/.test: pyproject.toml | install
@@ -98,39 +118,8 @@ $(VENV)/.peers: | install
 	-CC="$(CC) -march=native" $(PIP) --no-deps --upgrade --target $(VENV)/peers/pillow-simd pillow-simd
 	-$(PIP) --no-deps --upgrade --target $(VENV)/peers/ffcv ffcv numba llvmlite \
 	    opencv-python-headless fastargs terminaltables pytorch_pfn_extras assertpy
+	-$(PIP) --no-deps --upgrade --target $(VENV)/peers/turboloader turboloader
+	-$(PIP) --no-deps --upgrade --target $(VENV)/peers/spdl spdl spdl-core spdl-io
 	-$(PIP) --no-deps --upgrade --target $(VENV)/peers/litdata litdata tifffile
 	-$(PIP) --no-deps --upgrade --target $(VENV)/peers/released "git+file://$(CURDIR)@$(RELEASED)"
 	touch $@
-
-libjpeg:
-	@scripts/install-libjpeg.sh
-
-CHECKED := -std=c++17 -O1 -g1 -Wall -Wextra -Werror -Wno-missing-field-initializers -pthread \
-    -ffp-contract=off -fno-sanitize-recover=all -DFASTLOAD_LIBJPEG -Icsrc
-DECODERS := -ljpeg -lpng -lz
-
-# The C++ tests as build/tests-$(1), under the sanitizers $(2).
-define sanitized
-build/$(1)/%.o: %.cpp | libjpeg
-	@mkdir -p $$(@D)
-	$$(CXX) $$(CHECKED) -fsanitize=$(2) $$(CXXFLAGS) -MMD -MP -c $$< -o $$@
-
-build/tests-$(1): $$(patsubst %.cpp,build/$(1)/%.o,$$(CORE) $$(NATIVE_TESTS))
-	$$(CXX) -pthread -fsanitize=$(2) $$^ $$(LDFLAGS) $$(DECODERS) -o $$@
-endef
-
-COMMA := ,
-$(eval $(call sanitized,address,address$$(COMMA)undefined))
-$(eval $(call sanitized,thread,thread))
-
-# Tracing comparisons makes a run several times slower, and a JPEG has no long magic numbers.
-build/fuzz/%.o: %.cpp | libjpeg
-	@mkdir -p $(@D)
-	clang++ $(CHECKED) -O2 -fsanitize=address,undefined $(if $(filter csrc/%,$<),$(COVERAGE)) \
-	    -D__SANITIZE_ADDRESS__ -MMD -MP -c $< -o $@
-COVERAGE := -fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp
-
-build/fuzzer: $(patsubst %.cpp,build/fuzz/%.o,$(CORE) $(FUZZ_TARGET))
-	clang++ -pthread -fsanitize=fuzzer,address,undefined $^ $(DECODERS) -o $@
-
--include $(wildcard build/*/csrc/*/*.d build/*/tests/native/*.d build/*/tests/native/*/*.d)

@@ -1,7 +1,7 @@
 """Tests and measures every GPU path in under 9 minutes, and writes gpu_report.md and .json.
 
 It uses no network, and skips what is not installed. It takes what the machine lacks from the kit of
-`make gpu-kit`, if there is one. If fastload is not built, it builds the checkout in place.
+`make gpu-kit`, if there is one. The kit also has the C++ core, built.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from benchmarks.gpu import kit
-from benchmarks.gpu.processes import CHECKOUT, python
+from benchmarks.gpu.processes import CHECKOUT
 from benchmarks.harness import photos
 
 SECONDS, TEST_SECONDS = 515, 230
@@ -41,23 +41,23 @@ def parse() -> argparse.Namespace:
     return arguments
 
 
-def build(deadline: float) -> None:
+def prepare(deadline: float) -> None:
     """Makes the checkout importable, here and in child processes."""
     paths = [str(CHECKOUT), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     kit.unpack(deadline)
-    if not importlib.util.find_spec("fastload._core"):
-        status, output = python(["setup.py", "build_ext", "--inplace"], deadline)
-        if status != 0:
-            raise SystemExit(f"The build failed:\n{output[-3000:]}")
     importlib.invalidate_caches()
+    if not importlib.util.find_spec("fastload._core"):
+        raise SystemExit(
+            "fastload is not built for this Python. Run `make gpu-kit`, or `make install`."
+        )
 
 
 def main() -> int:
     deadline = time.time() + SECONDS
     arguments = parse()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    build(deadline)
+    prepare(deadline)
     from benchmarks.gpu import contenders, speeds, testing
     from benchmarks.gpu.report import Report
     from fastload._runtime.cores import default_threads

@@ -1,6 +1,7 @@
 """A drop-in PyTorch DataLoader that decodes and augments images natively or on the GPU."""
 
 import importlib
+import importlib.util
 import typing
 
 __all__ = [
@@ -15,7 +16,7 @@ __all__ = [
     "verify",
     "wrap_dataset",
 ]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Each name is imported on first use, so that a script pays only for the parts that it takes.
 _MODULES = {
@@ -32,6 +33,7 @@ _MODULES = {
     "verify": "_tools.verify.api",
     "wrap_dataset": "_pipeline.wrapping",
 }
+_WITHOUT_CORE = {"BlockShuffleSampler": "_cache.read.sampler", "DataLoader": "_fallback.loader"}
 
 if typing.TYPE_CHECKING:
     from fastload._building import build_cache
@@ -49,9 +51,9 @@ else:
             return importlib.import_module("fastload.fastai")
         if name not in _MODULES:
             raise AttributeError(f"module 'fastload' has no attribute {name!r}")
-        value = globals()[name] = getattr(
-            importlib.import_module(f"fastload.{_MODULES[name]}"), name
-        )
+        has_core = importlib.util.find_spec("fastload._core") is not None
+        module = _MODULES[name] if has_core else _WITHOUT_CORE.get(name, "_fallback")
+        value = globals()[name] = getattr(importlib.import_module(f"fastload.{module}"), name)
         return value
 
     def __dir__() -> list[str]:

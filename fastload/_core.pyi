@@ -4,7 +4,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastload._ir.draws import States
+from fastload._ir.generator_states import States
 from fastload._ir.lookup_table import LookupTable
 from fastload._ir.operations import Operation
 from fastload._ir.request import Request
@@ -19,6 +19,7 @@ def libjpeg_version() -> str | None:
 def usable_simd() -> list[str]:
     """The versions of the kernels that this processor can run: "portable", "avx2", "avx512"."""
 
+def leave_jpegs_to_pillow(value: bool, /) -> None: ...
 def simd() -> str:
     """The version that a new Program gets: the one that FASTLOAD_SIMD names, or the fastest."""
 

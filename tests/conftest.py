@@ -96,7 +96,10 @@ def no_trial(monkeypatch):
     """An engine then checks itself on its first batch, which spares the slow interpreter a run."""
     from support.private.pipeline import known, some_samples
 
-    monkeypatch.setattr(known, "some_samples", lambda source, _: some_samples(source, 1).select([]))
+    def none(source, _, **options):
+        return some_samples(source, 1, **options).select([])
+
+    monkeypatch.setattr(known, "some_samples", none)
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """Runs real training pipelines through the stock loader and through fastload, and compares them.
 
-A case is a function in `cases/` that takes the data and returns a `Case`. Everything runs in this
-process, with one thread for torch and OpenCV, as in a worker. fastai's loaders are timed up to the
+A case is a function in `cases/` that takes the data and returns a `Case`. Both loaders get the same
+seed and workers, and are timed by the clock over a long epoch. fastai's loaders are timed up to the
 batch transforms, which training runs on the GPU.
 """
 
@@ -41,32 +41,29 @@ def find_cases() -> dict[str, Callable[[Data], Case]]:
 
 
 def report(name: str, result: Result) -> None:
-    line = f"{name:<26} {result.engine:<6}"
-    if result.milliseconds:
-        line += " {:5.2f}x ({:6.3f} ms over {:6.3f})".format(result.ratio, *result.milliseconds)
-    print(f"{line}  {result.verdict}", flush=True)
-    if result.notice:
-        print(f"    {result.notice}", flush=True)
+    speeds = f"{result.ratio:5.2f}x ({result.fastload:,.1f} over {result.stock:,.1f} batches/s)"
+    share = f"training thread {result.main_share:3.0%}"
+    print(f"{name:<26} {result.engine:<6} {speeds:<42} {share}  {result.verdict}", flush=True)
 
 
-def summary(results: list[Result], is_timed: bool) -> str:
-    """A wrong case counts as not accelerated, and as 1x."""
-    parts = [f"accelerated {sum(x.is_accelerated for x in results)} of {len(results)}"]
-    parts.append(f"wrong {sum(x.is_wrong for x in results)}")
-    if is_timed:
-        parts.append(f"at 2x or more {sum(x.is_accelerated and x.ratio >= 2 for x in results)}")
-        mean = statistics.geometric_mean(1.0 if x.is_wrong else x.ratio for x in results)
-        parts.append(f"geometric mean {mean:.2f}x")
-    return "; ".join(parts)
+def summary(results: list[Result]) -> str:
+    """A wrong case counts as 1x."""
+    ratios = [1.0 if x.is_wrong else x.ratio for x in results]
+    return (
+        f"of {len(results)}: identical {sum(x.verdict == 'identical' for x in results)}; "
+        f"wrong {sum(x.is_wrong for x in results)}; at 2x or more {sum(x >= 2 for x in ratios)}; "
+        f"least {min(ratios):.2f}x; most {max(ratios):.2f}x; "
+        f"geometric mean {statistics.geometric_mean(ratios):.2f}x"
+    )
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.corpus", description=__doc__)
     parser.add_argument("photos", type=Path, nargs="?", help="32 or more JPEGs; else generated")
     parser.add_argument("--only", action="append", metavar="NAME", help="may be repeated")
-    parser.add_argument("--skip", choices=["timing", "values"], help="to do only the other")
-    parser.add_argument("--workers", type=int, default=0, help="then the time is the clock's")
-    parser.add_argument("--cache", action="store_true", help="times with cache=, which is lossy")
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--seconds", type=float, default=1.5, help="timed, for each loader")
+    parser.add_argument("--cache", action="store_true", help="times fastload with a full cache")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="reuses these photos' inputs")
     options, known = parser.parse_args(), find_cases()
     if unknown := set(options.only or ()) - known.keys():
@@ -83,10 +80,10 @@ def main() -> int:
             parser.error(str(error))
         for name in options.only or known:
             cache = f"{scratch}/cache-{name}" if options.cache else None
-            results.append(run_case(known[name], data, options.skip, options.workers, cache))
+            results.append(run_case(known[name], data, options.workers, options.seconds, cache))
             report(name, results[-1])
             gc.collect()
-    print(summary(results, options.skip != "timing"))
+    print(summary(results))
     return int(any(result.is_wrong for result in results))
 
 

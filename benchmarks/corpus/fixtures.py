@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from PIL import Image, ImageFilter, ImageOps
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -25,28 +24,12 @@ _COPIES = itertools.count()
 class Case:
     """A dataset with its loader's arguments, or a function that makes fastai's loaders.
 
-    That takes the module with fastai's names, and the loaders' options. `pairs` takes a batch
-    and yields (image, mask) wherever the two must stay aligned.
+    That takes the module with fastai's names, and the loaders' options.
     """
 
     dataset: Any = None
     arguments: dict[str, Any] = field(default_factory=dict)
     fastai: Callable[[Any, Any], Any] | None = None
-    pairs: Callable[[Any], Iterable[tuple[Any, Any]]] | None = None
-
-
-def image_and_mask(batch: Any) -> Iterable[tuple[Any, Any]]:
-    """`Case.pairs` for a batch that begins with its images and their masks."""
-    return zip(batch[0], batch[1], strict=True)
-
-
-def painted(boxes: Any, side: int = 96) -> torch.Tensor:
-    """A mask of boxes, each given as left, top, right and bottom in fractions of the image."""
-    mask = torch.zeros(side, side)
-    for box in boxes:
-        left, top, right, bottom = (max(0, round(float(edge) * side)) for edge in box)
-        mask[top:bottom, left:right] = 1
-    return mask
 
 
 def _once(path: Path, write: Callable[[Path], Any]) -> Path:

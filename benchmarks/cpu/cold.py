@@ -12,7 +12,7 @@ from unittest import mock
 
 import fastload
 from benchmarks.harness import photos, workloads
-from benchmarks.harness.contenders import BATCH_SIZE, folder_dataset
+from benchmarks.harness.contenders import BATCH_SIZE, CACHE_SIZE, folder_dataset
 
 WAYS = ("warm", "cold, no read-ahead", "cold", "cold, BlockShuffleSampler")
 
@@ -53,7 +53,7 @@ def main() -> None:
             arguments.folder, Path(scratch, "small"), 8 * arguments.images
         )
         for root, size, codec, transform, batch_size in [
-            (large, workloads.CACHE_SIZE, "jpeg", folder_dataset(str(large)).transform, BATCH_SIZE),
+            (large, CACHE_SIZE, "jpeg", folder_dataset(str(large)).transform, BATCH_SIZE),
             (
                 small,
                 workloads.SMALL_SIZE,

@@ -1,21 +1,26 @@
 """Gathers in .carry/ what the GPU report needs on a machine that has torch and no network."""
 
 import argparse
+import fnmatch
+import hashlib
 import importlib.metadata
 import os
 import shutil
 import subprocess
 import sys
+import tempfile
+import zipfile
 from pathlib import Path
 
 from benchmarks.gpu.processes import CHECKOUT, python
 from benchmarks.harness import photos
+from scripts import build_wheels
 
 KIT, SITE = CHECKOUT / ".carry", CHECKOUT / ".site"
 _PHOTO_BYTES = 20_000_000
 # Not their large dependencies, such as pandas. Tests that lack one of those are skipped.
 _WHEELS = (
-    *("lmdb", "xxhash", "psutil", "tqdm", "wrapt", "pybind11", "setuptools"),
+    *("lmdb", "xxhash", "psutil", "tqdm", "wrapt", "filelock"),
     *("pytest", "pluggy", "iniconfig", "packaging", "pygments"),
     *("lightning", "lightning-utilities", "torchmetrics", "pyyaml"),
     *("fastai", "fastcore", "fasttransform", "fastprogress", "fastdownload", "plum-dispatch"),
@@ -23,7 +28,6 @@ _WHEELS = (
     *("httpx2", "httpcore2", "truststore", "anyio", "h11", "idna"),
     *("rich", "markdown-it-py", "mdurl", "requests", "urllib3", "certifi", "charset-normalizer"),
 )
-_JPEG_HEADERS = "jpeglib.h", "jmorecfg.h", "jerror.h", "jconfig.h"
 
 
 def _download_wheels(version: str) -> None:
@@ -33,24 +37,27 @@ def _download_wheels(version: str) -> None:
     subprocess.run([*command, "--dest", KIT / "whl"], check=True)
 
 
-def _copy_libjpeg() -> None:
-    compiler = os.environ.get("CC", "cc").split()
-    source = "#include <stdio.h>\n#include <jpeglib.h>\n#include <jerror.h>\n"
-    found = subprocess.run(
-        [*compiler, "-M", "-xc", "-"], input=source, text=True, capture_output=True
-    )
-    if found.returncode:
-        raise SystemExit("libjpeg-turbo's headers were not found. Run scripts/install-libjpeg.sh.")
-    include, lib = KIT / "jpeg" / "include", KIT / "jpeg" / "lib"
-    include.mkdir(parents=True)
-    lib.mkdir()
-    for header in map(Path, found.stdout.split()):
-        if header.name in _JPEG_HEADERS:
-            shutil.copy(header, include)
-    link = subprocess.check_output([*compiler, "-print-file-name=libjpeg.so"], text=True).strip()
-    # Copies, since not every way of carrying a folder keeps links.
-    for name in ("libjpeg.so", ".".join(Path(link).resolve().name.split(".")[:3])):
-        shutil.copy(link, lib / name)
+def _sources_digest() -> str:
+    files = sorted(CHECKOUT.glob("csrc/*/*"))
+    return hashlib.sha256(b"".join(x.read_bytes() for x in files)).hexdigest()
+
+
+def _build_core(version: str) -> None:
+    """Here, so that the other machine needs no compiler, and spends no time on it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        wheel = build_wheels.build(version, "x86_64", Path(scratch))
+        with zipfile.ZipFile(wheel) as archive:
+            (name,) = fnmatch.filter(archive.namelist(), "fastload/_core.*.so")
+            (KIT / Path(name).name).write_bytes(archive.read(name))
+    (KIT / "sources.sha256").write_text(_sources_digest())
+
+
+def _install_core() -> None:
+    if (KIT / "sources.sha256").read_text() != _sources_digest():
+        raise SystemExit(f"csrc/ has changed since {KIT} was made. Run `make gpu-kit` again.")
+    for core in KIT.glob("_core.*.so"):
+        (target := CHECKOUT / "fastload" / core.name).unlink(missing_ok=True)  # It may be in use.
+        shutil.copy(core, target)
 
 
 def _copy_photos(folder: Path) -> None:
@@ -66,6 +73,7 @@ def unpack(deadline: float) -> None:
     """If there is a kit, installs what this machine lacks into .site/, for later processes."""
     if not KIT.is_dir():
         return
+    _install_core()
     wheels = [str(x) for x in sorted(KIT.glob("whl/*.whl")) if not _is_installed(x)]
     if wheels and not SITE.is_dir():
         install = ["-m", "pip", "install", "--no-index", "--no-deps", f"--target={SITE}"]
@@ -78,7 +86,6 @@ def unpack(deadline: float) -> None:
             )
     sys.path.append(str(SITE))
     os.environ["PYTHONPATH"] += f"{os.pathsep}{SITE}"
-    os.environ.setdefault("FASTLOAD_LIBJPEG", str(KIT / "jpeg"))
     if (KIT / "photos").is_dir():
         os.environ.setdefault("FASTLOAD_TEST_DATA", str(KIT))
 
@@ -96,7 +103,7 @@ def main() -> None:
         parser.error(f"{KIT} is made anew. Give photos that are outside it.")
     shutil.rmtree(KIT, ignore_errors=True)
     _download_wheels(arguments.python)
-    _copy_libjpeg()
+    _build_core(arguments.python)
     if arguments.folder:
         _copy_photos(arguments.folder)
     size = sum(file.stat().st_size for file in KIT.rglob("*") if file.is_file())

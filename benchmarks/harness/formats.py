@@ -34,15 +34,15 @@ def _resaved(files: list[Path], folder: Path, suffix: str, **options: Any) -> li
     return [_saved(_opened(x), folder / f"{n}{suffix}", **options) for n, x in enumerate(files)]
 
 
-def _mosaics(files: list[Path], folder: Path) -> list[Path]:
+def mosaics(files: list[Path], folder: Path, count: int = 4) -> list[Path]:
     """64 photos each, since an enlarged photo would have far less detail than a camera's."""
-    pieces, mosaics = itertools.cycle(files), []
-    for number in range(4):
+    pieces, made = itertools.cycle(files), []
+    for number in range(count):
         mosaic = Image.new("RGB", (4000, 3000))
         for corner in itertools.product(range(0, 4000, 500), range(0, 3000, 375)):
             mosaic.paste(ImageOps.fit(_opened(next(pieces)), (500, 375)), corner)
-        mosaics.append(_saved(mosaic, folder / f"{number}.jpg", quality=90))
-    return mosaics
+        made.append(_saved(mosaic, folder / f"{number}.jpg", quality=90))
+    return made
 
 
 def tiny(files: list[Path], folder: Path, suffix: str) -> list[Path]:
@@ -59,5 +59,5 @@ FORMATS = {
         "progressive 4:2:0 JPEGs at quality 90", 768, functools.partial(_jpegs, progressive=True)
     ),
     "png": Format("RGB PNGs", 768, functools.partial(_resaved, suffix=".png")),
-    "12mp": Format("4000 x 3000 mosaics, 4:2:0 at quality 90", 128, _mosaics),
+    "12mp": Format("4000 x 3000 mosaics, 4:2:0 at quality 90", 128, mosaics),
 }

@@ -33,8 +33,10 @@ def _epochs(case: str, ms: float, count: int, options: dict[str, Any] | None) ->
 
     root, folder = slow_folder.attach()
     folder.start_cold(0)
-    dataset, speeds = folder_dataset(str(root)), []
-    dataset = Own(dataset.samples, dataset.transform) if case == "own" else dataset
+    dataset: Any = folder_dataset(str(root))
+    speeds = []
+    if case == "own":
+        dataset = Own(dataset.samples, dataset.transform)
     if options is None:
         dataset = torch.utils.data.Subset(dataset, range(min(len(dataset), 512)))
     kind: Any = torch.utils.data.DataLoader if options is None else fastload.DataLoader

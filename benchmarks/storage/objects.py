@@ -24,7 +24,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import photos, workloads
-from benchmarks.harness.contenders import BATCH_SIZE, PEERS, folder_dataset
+from benchmarks.harness.contenders import BATCH_SIZE, CACHE_SIZE, PEERS, folder_dataset
 from benchmarks.storage import s3_server
 from benchmarks.storage.s3_server import BUCKET
 
@@ -77,7 +77,7 @@ def _write_formats(root: Path, out: Path) -> None:
 
     import fastload
 
-    fastload.build_cache(root, out / "fastload", workloads.CACHE_SIZE, progress=False)
+    fastload.build_cache(root, out / "fastload", CACHE_SIZE, progress=False)
     files = photos.find(Path(workloads.resized_files(str(root))))
     (out / "WebDataset").mkdir()
     for number in range(_SHARDS):

@@ -1,4 +1,4 @@
-// The coded data of a sequential JPEG, as plain bits.
+// The coded data of a JPEG, as plain bits.
 #pragma once
 
 #include <vector>
@@ -7,10 +7,13 @@
 
 namespace fastload {
 
+// Copies a scan without its stuffing and its restart markers, and gives the marker that ends it, or
+// null. `intervals` gets the bit at which each restart interval begins, and then the end.
+const uint8_t* unstuff(Bytes coded, uint8_t* out, std::vector<int>& intervals);
+
 class CodedData {
  public:
-  // Copies the scan without its stuffing and its restart markers. False unless those are in order,
-  // and it ends at the end-of-image marker.
+  // False unless the restart markers are in order, and the scan ends at the end-of-image marker.
   bool read(const JpegHeader& header);
 
   const Scan& scan() const { return scan_; }

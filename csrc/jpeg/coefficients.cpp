@@ -1,6 +1,7 @@
 #include "jpeg/coefficients.h"
 
 #include <numeric>
+#include <utility>
 
 #include "jpeg/streams.h"
 
@@ -14,6 +15,7 @@ constexpr int kBandBlocks = 3072;
 
 void CoefficientReader::start(const Inputs& inputs, Window mcus) {
   in_ = inputs;
+  decoded_ = nullptr;
   mcus_ = mcus;
   const int64_t bands = (mcus.size().area() * in_.scan->blocks - 1) / kBandBlocks + 1;
   band_rows_ = (mcus.y.count - 1) / bands + 1;
@@ -86,6 +88,7 @@ void CoefficientReader::finish(const Piece& piece) {
 }
 
 const int16_t* CoefficientReader::next_row() {
+  if (decoded_) return std::exchange(decoded_, decoded_ + row_size_);
   if (next_row_ == rows_.size()) {
     const size_t bytes = sizeof(int16_t) * (plan_band() + 64 * in_.scan->blocks);
     coefficients_ = static_cast<int16_t*>(std::memset(memory_.reserve(bytes), 0, bytes));

@@ -18,6 +18,11 @@ class CoefficientReader {
 
   // `mcus` counts MCUs.
   void start(const Inputs& inputs, Window mcus);
+  // For MCUs that have been decoded already, and lie in rows of `row_size` coefficients.
+  void start(const int16_t* decoded, size_t row_size) {
+    decoded_ = decoded;
+    row_size_ = row_size;
+  }
   // The window's next row of MCUs, one after another, with one more that may be read after them.
   // Throws Undecodable.
   const int16_t* next_row();
@@ -45,6 +50,8 @@ class CoefficientReader {
   size_t next_row_ = 0;
   Scratch memory_;
   int16_t* coefficients_ = nullptr;
+  const int16_t* decoded_ = nullptr;
+  size_t row_size_ = 0;
 };
 
 }  // namespace fastload

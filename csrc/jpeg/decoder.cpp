@@ -33,25 +33,26 @@ bool are_in_order(const EntryPoints& points, int mcus, int64_t bits) {
 
 bool JpegDecoder::open(Bytes file, const JpegHeader& header) {
   // libjpeg does not interpolate chroma that is only two samples wide.
-  if (!header.plain || (header.sampling.width == 2 && header.size.width <= 4)) return false;
-  if (!data_.read(header)) return false;
+  if (header.sampling.width == 2 && header.size.width <= 4) return false;
+  header_ = header;
+  if (header.progressive) return progressive_.open(file, header_);
+  if (!header.plain || !data_.read(header)) return false;
   file_ = {file.data, static_cast<size_t>(data_.end_in_file() - file.data)};
-  header_ = &header;
   has_points_ = false;
   stored_ = {};
   return true;
 }
 
 bool JpegDecoder::find_entry_points(JpegIndex* index) {
-  if (!find_restarts(*header_, data_, points_)) return false;
-  if (has_short_intervals(*header_, data_)) return true;
+  if (!find_restarts(header_, data_, points_)) return false;
+  if (has_short_intervals(header_, data_)) return true;
   if (stored_.size) {
     unpack_points(stored_, points_);
-    return are_in_order(points_, header_->mcus().area(), 8 * int64_t{data_.scan().bytes});
+    return are_in_order(points_, header_.mcus().area(), 8 * int64_t{data_.scan().bytes});
   }
   const ContentsKey file = index ? ContentsKey::of(file_) : ContentsKey{};
   if (index && index->find(file, points_)) {
-    return !points_.empty() && points_.back().mcu == header_->mcus().area();
+    return !points_.empty() && points_.back().mcu == header_.mcus().area();
   }
   if (!speculation_.add_points(*kernels_, data_.scan(), tables_.skips(), points_)) points_.clear();
   if (index) index->add(file, points_);
@@ -61,17 +62,32 @@ bool JpegDecoder::find_entry_points(JpegIndex* index) {
 std::vector<uint64_t> JpegDecoder::packed_points(const DecoderKernels& kernels, JpegIndex* index) {
   kernels_ = &kernels;
   std::vector<uint64_t> words;
-  const bool has_points = tables_.build(*header_) && find_entry_points(index);
-  if (!has_points || has_short_intervals(*header_, data_) || !pack_points(points_, words))
-    return {};
+  const bool has_points =
+      !header_.progressive && tables_.build(header_) && find_entry_points(index);
+  if (!has_points || has_short_intervals(header_, data_) || !pack_points(points_, words)) return {};
   return words;
 }
 
+bool JpegDecoder::start_coefficients(JpegIndex* index) {
+  if (header_.progressive) {
+    const int16_t* decoded = progressive_.decode(header_, mcus_, kernels_->order);
+    coefficients_.start(decoded, size_t{64} * header_.blocks() * mcus_.x.count);
+    return decoded;
+  }
+  has_points_ = tables_.build(header_) && (has_points_ || find_entry_points(index));
+  if (has_points_) {
+    coefficients_.start({kernels_, &header_, &data_.scan(), tables_.symbols(), &points_}, mcus_);
+  }
+  return has_points_;
+}
+
 bool JpegDecoder::start(const DecoderKernels& kernels, Window window, JpegIndex* index) {
-  const JpegHeader& header = *header_;
+  const JpegHeader& header = header_;
   kernels_ = &kernels;
-  has_points_ = tables_.build(header) && (has_points_ || find_entry_points(index));
-  if (!has_points_) return false;
+  window_ = window;
+  mcus_ = {mcus_under(window.x, header.sampling.width, header.mcus().width),
+           mcus_under(window.y, header.sampling.height, header.mcus().height)};
+  if (!start_coefficients(index)) return false;
   for (int c = 0; c < header.components; ++c) {
     const auto [values, size] = header.quantisers[c];
     for (int k = 0; k < 64; ++k) {
@@ -79,10 +95,6 @@ bool JpegDecoder::start(const DecoderKernels& kernels, Window window, JpegIndex*
           size == 64 ? values[k] : values[2 * k] << 8 | values[2 * k + 1];
     }
   }
-  window_ = window;
-  mcus_ = {mcus_under(window.x, header.sampling.width, header.mcus().width),
-           mcus_under(window.y, header.sampling.height, header.mcus().height)};
-  coefficients_.start({&kernels, &header, &data_.scan(), tables_.symbols(), &points_}, mcus_);
   samples_ =
       sample_memory_.planes({kMargin + mcus_.x.count * 8 * header.sampling.width, kRingRows});
   return true;
@@ -94,22 +106,22 @@ RowReader* JpegDecoder::start_reduced(const DecoderKernels& kernels, Window wind
     return Span{part.begin * reduction,
                 std::min(part.end() * reduction, side) - part.begin * reduction};
   };
-  const Size size = header_->size;
+  const Size size = header_.size;
   if (!start(kernels, {whole(window.x, size.width), whole(window.y, size.height)}, index)) {
     return nullptr;
   }
-  reduced_.start({&kernels, header_, quantisers_, &coefficients_, mcus_}, window, reduction);
+  reduced_.start({&kernels, &header_, quantisers_, &coefficients_, mcus_}, window, reduction);
   return &reduced_;
 }
 
 uint8_t* JpegDecoder::samples(int component, int row) const {
   // Two rows of MCUs, and no more, so that they stay in the first-level cache.
-  const int rows = component ? 16 : 16 * header_->sampling.height;
+  const int rows = component ? 16 : 16 * header_.sampling.height;
   return samples_.row(component, row & (rows - 1)) + kMargin;
 }
 
 void JpegDecoder::transform_next_row() {
-  const JpegHeader& header = *header_;
+  const JpegHeader& header = header_;
   const int16_t* blocks = coefficients_.next_row();
   const int mcu_size = 64 * header.blocks(), count = mcus_.x.count, y = mcus_.y.begin++;
   for (int c = 0; c < header.components; ++c) {
@@ -134,7 +146,7 @@ void JpegDecoder::transform_next_row() {
 }
 
 Planes JpegDecoder::read_planes(int count, Scratch& scratch) {
-  const JpegHeader& header = *header_;
+  const JpegHeader& header = header_;
   const int horizontal = header.sampling.width - 1,
             vertical = header.sampling.height - 1;  // As shifts.
   const int odd = window_.x.begin & horizontal, width = odd + window_.x.count;
@@ -170,6 +182,7 @@ Image JpegDecoder::read(int count, Scratch& scratch) {
 void JpegDecoder::trim() {
   data_.trim();
   coefficients_.trim();
+  progressive_.trim();
 }
 
 }  // namespace fastload

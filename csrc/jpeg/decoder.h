@@ -1,9 +1,10 @@
-// Our own decoder for baseline JPEGs. It decodes only the blocks under a window, and gives
+// Our own decoder for ordinary JPEGs. It decodes only the blocks under a window, and gives
 // libjpeg-turbo's exact pixels or declines. docs/decoder.md explains it.
 #pragma once
 
 #include "jpeg/coefficients.h"
 #include "jpeg/index.h"
+#include "jpeg/progressive.h"
 #include "jpeg/reduced.h"
 
 namespace fastload {
@@ -11,8 +12,8 @@ namespace fastload {
 // Holds one file at a time, and the working memory that the next one reuses.
 class JpegDecoder : public RowReader {
  public:
-  // False if the file is not of a kind that this decodes, or is not complete. `file` and `header`
-  // must last while it is read.
+  // False if the file is not of a kind that this decodes, or is not complete. `file` must last
+  // while it is read.
   bool open(Bytes file, const JpegHeader& header);
   // Those that packed_points() gave for the open file. They must last while it is read.
   void use_points(Bytes packed) { stored_ = packed; }
@@ -30,12 +31,13 @@ class JpegDecoder : public RowReader {
   void trim();
 
  private:
+  bool start_coefficients(JpegIndex* index);
   bool find_entry_points(JpegIndex* index);
   void transform_next_row();
   uint8_t* samples(int component, int row) const;
 
   Bytes file_, stored_;
-  const JpegHeader* header_ = nullptr;
+  JpegHeader header_;
   const DecoderKernels* kernels_ = nullptr;
   CodedData data_;
   HuffmanTables tables_;
@@ -43,6 +45,7 @@ class JpegDecoder : public RowReader {
   EntryPoints points_;
   bool has_points_ = false;
   CoefficientReader coefficients_;
+  ProgressiveReader progressive_;
   alignas(64) int16_t quantisers_[3][64];
 
   Window window_, mcus_;  // What is left of each.

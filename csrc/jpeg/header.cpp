@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <tuple>
 
 #include "jpeg/markers.h"
 #include "jpeg/notes.h"
@@ -141,10 +142,11 @@ bool are_sound_codes(Bytes table, bool ac) {
   return used <= 0xffff && (ac || std::all_of(table.data + 16, table.data + table.size, is_size));
 }
 
-bool is_sound_scan(Bytes frame, Bytes scan, const Tables& tables, const JpegHeader& header) {
+bool read_scan(Bytes frame, Bytes scan, const Tables& tables, JpegHeader& header, ScanHeader& out) {
   const int count = scan.size ? scan.data[0] : 0;
   if (!tables.sound || !count || scan.size != size_t(4 + 2 * count)) return false;
   bool needs_dc = true, needs_ac = true;
+  out.count = count;
   if (header.progressive) {
     const uint8_t* band = scan.data + scan.size - 3;
     const int first = band[0], last = band[1], high_bit = band[2] >> 4, low_bit = band[2] & 15;
@@ -152,6 +154,8 @@ bool is_sound_scan(Bytes frame, Bytes scan, const Tables& tables, const JpegHead
     if (low_bit > 13 || (high_bit && low_bit != high_bit - 1)) return false;
     needs_dc = !first && !high_bit;
     needs_ac = first;
+    std::tie(out.first, out.last, out.shift, out.is_refinement) =
+        std::tuple{first, last, low_bit, high_bit != 0};
   }
   // A scan names components in the order of the frame.
   const uint8_t *component = frame.data + kFrameStart, *end = frame.data + frame.size;
@@ -161,8 +165,45 @@ bool is_sound_scan(Bytes frame, Bytes scan, const Tables& tables, const JpegHead
     const int dc = scan.data[2 + 2 * c] >> 4, ac = scan.data[2 + 2 * c] & 15;
     if (needs_dc && (dc > 3 || !are_sound_codes(tables.codes[0][dc], false))) return false;
     if (needs_ac && (ac > 3 || !are_sound_codes(tables.codes[1][ac], true))) return false;
+    out.components[c] = (component - frame.data - kFrameStart) / kComponentBytes;
+    out.codes[c] = needs_dc ? tables.codes[0][dc] : needs_ac ? tables.codes[1][ac] : Bytes{};
+    header.quantisers[out.components[c]] = tables.quantisers[component[2]];
   }
   return true;
+}
+
+// `visit` takes each scan, and whether quantisers have been defined since the first.
+template <typename Visit>
+bool for_each_scan(Bytes file, JpegHeader& header, Visit visit) {
+  Segments segments{file.data + 2, file.data + file.size};
+  Tables tables;
+  Bytes frame;
+  ScanHeader scan{};
+  bool has_scan = false, has_late_quantisers = false;
+  while (segments.next()) {
+    const Bytes body = segments.body;
+    if (has_scan && !header.progressive) return false;
+    if (segments.marker == kStartOfScan) {
+      if (!read_scan(frame, body, tables, header, scan)) return false;
+      const uint8_t* start = segments.at;
+      segments.pass_scan();
+      scan.data = {start, std::min<size_t>(segments.at - start + 2, segments.end - start)};
+      if (!visit(scan, has_late_quantisers)) return false;
+      has_scan = true;
+    } else if (segments.marker == kQuantisationTables) {
+      tables.add_quantisers(body);
+      has_late_quantisers |= has_scan;
+    } else if (segments.marker == kHuffmanTables) {
+      tables.add_codes(body);
+    } else if (segments.marker == kRestartInterval) {
+      tables.sound &= body.size == 2;
+      if (tables.sound) scan.restart_interval = big_endian(body.data);
+    } else if (!segments.is_table_or_note()) {
+      if (frame.data) return false;
+      frame = body;  // read_jpeg_header() has allowed nothing else before the first scan.
+    }
+  }
+  return tables.sound && segments.marker == kEndOfImage;
 }
 
 }  // namespace
@@ -221,29 +262,17 @@ bool is_complete(const JpegHeader& header) {
 }
 
 bool has_sound_scans(Bytes file, const JpegHeader& header) {
-  Segments segments{file.data + 2, file.data + file.size};
-  Tables tables;
-  Bytes frame;
-  bool has_scan = false;
-  while (segments.next()) {
-    const Bytes body = segments.body;
-    if (has_scan && !header.progressive) return false;
-    if (segments.marker == kStartOfScan) {
-      if (!is_sound_scan(frame, body, tables, header)) return false;
-      segments.pass_scan();
-      has_scan = true;
-    } else if (segments.marker == kQuantisationTables) {
-      tables.add_quantisers(body);
-    } else if (segments.marker == kHuffmanTables) {
-      tables.add_codes(body);
-    } else if (segments.marker == kRestartInterval) {
-      tables.sound &= body.size == 2;
-    } else if (!segments.is_table_or_note()) {
-      if (frame.data) return false;
-      frame = body;  // read_jpeg_header() has allowed nothing else before the first scan.
-    }
-  }
-  return tables.sound && segments.marker == kEndOfImage;
+  JpegHeader copy = header;
+  return for_each_scan(file, copy, [](const ScanHeader&, bool) { return true; });
+}
+
+bool read_scans(Bytes file, JpegHeader& header, std::vector<ScanHeader>& scans) {
+  constexpr size_t kMostScans = 3 * 64 * 14;  // Each bit of each coefficient by itself.
+  scans.clear();
+  return for_each_scan(file, header, [&](const ScanHeader& scan, bool has_late_quantisers) {
+    scans.push_back(scan);
+    return !has_late_quantisers && scans.size() <= kMostScans;
+  });
 }
 
 void hide_exif(uint8_t* file, size_t size) {

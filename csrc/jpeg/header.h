@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "base/image.h"
 
@@ -45,6 +46,20 @@ bool is_complete(const JpegHeader& header);
 // Whether the file is complete, and libjpeg would accept the header and the tables of every scan.
 // It then gives pixels, since damage to the coded data is only a warning.
 bool has_sound_scans(Bytes file, const JpegHeader& header);
+
+// One scan of a progressive file. It points into the file.
+struct ScanHeader {
+  int count, components[3];
+  Bytes codes[3];          // For each of those. Empty for a refinement of the DCs.
+  int first, last, shift;  // The coefficients that it holds, and their lowest bit.
+  bool is_refinement;
+  int restart_interval;
+  Bytes data;  // With the marker that ends it.
+};
+
+// As has_sound_scans(), for a progressive file whose quantisers all come before its first scan.
+// Those go into `header`.
+bool read_scans(Bytes file, JpegHeader& header, std::vector<ScanHeader>& scans);
 
 // Makes comments of an ordinary JPEG's EXIF segments. Some decoders always obey their orientation.
 void hide_exif(uint8_t* file, size_t size);

@@ -3,11 +3,13 @@
 #include "jpeg/libjpeg_reader.h"
 #include "python/bindings.h"
 #include "render/kernels.h"
+#include "source/source.h"
 
 namespace fastload {
 
 void bind_decoding(py::module_& module) {
   module.def("libjpeg_version", &libjpeg_version);
+  module.def("leave_jpegs_to_pillow", [](bool value) { Source::leaves_jpegs_to_pillow = value; });
   module.def("simd", [] { return chosen_kernels().name; });
   module.def("usable_simd", [] {
     std::vector<std::string> names;

@@ -104,6 +104,8 @@ RowReader* Source::State::decode(const Kernels& kernels, Window window, int redu
     png_decoder.start(kernels, *png, window);
     return &png_decoder;
   }
+  const bool is_lossy = reduction > 1 || (format == Format::kJpeg && record.is_scaled());
+  if (leaves_jpegs_to_pillow && !is_lossy) throw Undecodable{};
   Piece piece{bytes};
   if (format == Format::kTiles) {
     piece = splice_tiles(bytes, stored, window, contents);

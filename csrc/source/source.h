@@ -1,6 +1,7 @@
 // Opens and decodes a sample's image, wherever it is and whatever its format.
 #pragma once
 
+#include <atomic>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,9 @@ class Source {
  public:
   Source();
   ~Source();
+
+  // While it is set, rows() declines every JPEG whose pixels must be Pillow's.
+  static inline std::atomic<bool> leaves_jpegs_to_pillow{false};
 
   // These two return false for what only Pillow should open: a file that cannot be read, another
   // format, anything irregular, or more than `max_pixels`.

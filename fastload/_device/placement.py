@@ -4,13 +4,14 @@ import contextlib
 import functools
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from fastload._device.upload import Uploader
+if TYPE_CHECKING:  # Without the core, it cannot be imported.
+    from fastload._device.upload import Uploader
 
 # So few bytes cross the bus in microseconds. On the side stream they would wait behind the batches
 # that are being made ahead.
@@ -20,7 +21,7 @@ _SMALL = 1 << 16
 @dataclass(frozen=True)
 class Placement:
     device: torch.device  # Of the images.
-    uploader: Uploader | None  # Where that is a GPU.
+    uploader: "Uploader | None"  # Where that is a GPU.
     moves_all: bool  # Whether the other fields go there too.
     pins: bool  # Whether what stays on the host is pinned.
     dtype: torch.dtype | None

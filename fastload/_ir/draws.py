@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import random
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,11 +10,9 @@ import torch
 from numpy.typing import NDArray
 
 from fastload import _core
+from fastload._ir.generator_states import States, set_torch_state, states_from, torch_state
 from fastload._ir.operations import Size
 from fastload._ir.request import Request
-
-# Of torch's, Python's and NumPy's generators, in forms that == compares. None for one left out.
-States = tuple[Any, Any, Any]
 
 
 def draw_batch(
@@ -51,27 +48,6 @@ def with_examples(
 def seeded_states(seed: int) -> States:
     """For draws of our own, as in a self-check."""
     return states_from(seed, seed)
-
-
-def states_from(seed: int, numpy_seed: Any) -> States:
-    return (
-        torch_state(torch.Generator().manual_seed(seed)),
-        random.Random(seed).getstate(),
-        numpy_state(np.random.RandomState(numpy_seed).get_state()),
-    )
-
-
-def torch_state(generator: torch.Generator) -> bytes:
-    return generator.get_state().numpy().tobytes()
-
-
-def set_torch_state(generator: torch.Generator, state: bytes) -> torch.Generator:
-    return generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
-
-
-def numpy_state(state: Any) -> Any:
-    """From what get_state() gives. That is a dict for anything but a Mersenne Twister."""
-    return (state[0], state[1].tobytes(), *state[2:]) if type(state) is tuple else state
 
 
 class _TorchCalls:

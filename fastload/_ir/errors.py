@@ -8,6 +8,10 @@ class Unsupported(Exception):
     """The dataset must run the stock way. The message gives the cause and the fix."""
 
 
+class CacheError(RuntimeError):
+    """A cache cannot be used. It is never a bad sample, so on_error="skip" does not hide it."""
+
+
 class OriginalTraceback(Exception):
     pass
 

@@ -46,6 +46,10 @@ class Exactness:
         *others, last = self.lossy or sorted(x.name for x in self.rounded) or [""]
         return f"{', '.join(others)} and {last}" if others else last
 
+    @property
+    def name(self) -> str:
+        return "lossy" if self.lossy else "rounded" if self.rounded else "exact"
+
     def __str__(self) -> str:
         if self.lossy:
             return f"lossy, because of {self.causes}"

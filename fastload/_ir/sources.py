@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastload import _core
+from fastload._ir.errors import CacheError
 
 Rows = NDArray[np.int64]
 # Rows of _core.RECORD: `kind`, `address`, `length`, `checksum`, `original_size` and `size` as
@@ -28,10 +29,6 @@ class RecordKind(IntEnum):
 def have_pixels(records: Any) -> Any:
     """Whether each is an array or a cache's copy, whose size is known, and not an image file."""
     return (records["kind"] != RecordKind.FILE) & (records["kind"] != RecordKind.ENCODED)
-
-
-class CacheError(RuntimeError):
-    """A cache cannot be used. It is never a bad sample, so on_error="skip" does not hide it."""
 
 
 class Memory(Protocol):

@@ -1,24 +1,25 @@
 """What a loader's images are like, and which option would make them faster to load."""
 
-import contextlib
+import functools
 import math
 import statistics
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from fastload._cache.read import policy
 from fastload._ir import operations as ops
 from fastload._ir.chance import Library
 from fastload._ir.operations import Operation
-from fastload._pipeline.compiled.builder import some_samples
 from fastload._pipeline.compiled.fetcher import CompiledFetcher
 from fastload._pipeline.pipeline import Pipeline
 from fastload._runtime.installation import option
 
-_SAMPLES = 8
+_SAMPLES = 33
 _LEAST_SAVING = 1.5  # The originals' pixels, over those of their copies in a cache.
 # With the usual random crops, most are then shrunk by half or more.
 _LEAST_TO_APPROXIMATE = 32
@@ -29,7 +30,7 @@ _SMALL_SIDE = 128
 @dataclass(frozen=True)
 class DataInHand:
     formats: Sequence[str]  # As Pillow names them. Empty if nothing is decoded.
-    area: float  # The mean, in pixels.
+    area: float  # The median, in pixels.
     transforms: Sequence[Sequence[Operation]]
 
     def __str__(self) -> str:
@@ -46,17 +47,36 @@ class DataInHand:
 def data_of(pipeline: Pipeline) -> DataInHand | None:
     """It opens a few files. None where nothing is known."""
     if isinstance(pipeline.fetcher, CompiledFetcher) and not pipeline.cache:
-        table, formats, areas = pipeline.fetcher.table, set(), []
-        for row in some_samples(table, _SAMPLES).rows.tolist():
-            # The file may be broken, or only the cache may have it.
-            with contextlib.suppress(Exception), Image.open(table.sources.path(row)) as image:
-                formats.add("JPEG" if image.format == "MPO" else str(image.format))
-                areas.append(image.width * image.height)
+        table = pipeline.fetcher.table
+        if not (table.indexing.length and len(table.sources.files)):
+            return None
+        rows = table.indexing.resolve(
+            np.linspace(0, table.indexing.length - 1, _SAMPLES, dtype=int)
+        )
+        headers = _headers(tuple({table.sources.path(row) for row in rows[rows >= 0].tolist()}))
+        formats, areas = {x for x, _ in headers}, [x for _, x in headers]
         transforms = [part.transform.compiled.operations for part in table.parts]
-        return DataInHand(sorted(formats), statistics.fmean(areas), transforms) if areas else None
+        return DataInHand(sorted(formats), statistics.median(areas), transforms) if areas else None
     if not (pipeline.tracing and (seen := pipeline.tracing.profile).area):
         return None
     return DataInHand(sorted(seen.formats), seen.area, [_uncropped(seen.operations)])
+
+
+@functools.lru_cache(maxsize=8)
+def _headers(paths: tuple[Any, ...]) -> list[tuple[str, int]]:
+    """The format and the area of each file that opens. On slow storage, the waits overlap."""
+    with ThreadPoolExecutor(_SAMPLES, "fastload") as threads:
+        return [*filter(None, threads.map(_header, filter(None, paths)))]
+
+
+def _header(path: Any) -> tuple[str, int] | None:
+    try:
+        with Image.open(path) as image:
+            return "JPEG" if image.format == "MPO" else str(
+                image.format
+            ), image.width * image.height
+    except Exception:  # The file may be broken, or only the cache may have it.
+        return None
 
 
 def _uncropped(steps: Sequence[Operation]) -> list[Operation]:
@@ -68,19 +88,31 @@ def _uncropped(steps: Sequence[Operation]) -> list[Operation]:
     return [ops.RandomResizedCrop(resize.size, resize.resampler, *ranges, Library.TORCHVISION_V1)]
 
 
+def _required_side(pipeline: Pipeline, data: DataInHand) -> int | None:
+    """The short side that the transforms need. None where no cache could help."""
+    if pipeline.config.options.cache or pipeline.caches or not data.formats or not data.transforms:
+        return None
+    try:
+        return max(map(policy.required_side, data.transforms))
+    except policy.Unsuitable:
+        return None
+
+
+def gains_from_a_cache(pipeline: Pipeline, data: DataInHand) -> bool:
+    """Whether a default cache would hold much smaller images than the originals."""
+    if (side := _required_side(pipeline, data)) is None:
+        return False
+    is_fixed = all(isinstance(x[0], ops.Resize) for x in data.transforms)
+    is_small = is_fixed and side <= _SMALL_SIDE < math.sqrt(data.area)
+    return is_small or data.area >= _LEAST_FOR_A_COPY * side**2
+
+
 def hints(pipeline: Pipeline, data: DataInHand) -> Iterator[str]:
     options = pipeline.config.options
-    if options.cache or pipeline.caches or not data.formats or not data.transforms:
+    if (side := _required_side(pipeline, data)) is None:
         return
-    try:
-        side = max(map(policy.required_side, data.transforms))
-    except policy.Unsuitable:
-        return
-    is_fixed = all(isinstance(x[0], ops.Resize) for x in data.transforms)
     size = max(policy.with_room_to_crop(side), 256)
-    if data.area >= _LEAST_FOR_A_COPY * side**2 or (
-        is_fixed and side <= _SMALL_SIDE < math.sqrt(data.area)
-    ):
+    if gains_from_a_cache(pipeline, data):
         yield f"{option('cache')} would store each image at the size that the transform can use."
     elif data.area >= _LEAST_SAVING * size**2 * 4 / 3:
         options_text = f"{option('cache')} with {option('cache_resolution', size)}"

@@ -7,7 +7,7 @@ from fastload._ir import exactness
 from fastload._ir.exactness import Exactness
 from fastload._pipeline.compiled.fetcher import CompiledFetcher
 from fastload._pipeline.compiled.tensors import TensorFetcher
-from fastload._pipeline.data_summary import data_of, hints
+from fastload._pipeline.data_summary import data_of, gains_from_a_cache, hints
 from fastload._pipeline.pipeline import Pipeline
 from fastload._pipeline.traced.decisions import Tracing
 from fastload._tracing.profile import TraceProfile
@@ -25,10 +25,12 @@ class Explanation:
         lines: list[str],
         exactness: Exactness | None = None,
         profile: TraceProfile | None = None,
+        gains_from_a_cache: bool = False,
     ) -> None:
         """`profile` is the one to which the epoch's traced batches will add."""
         self.engine = engine
         self._exactness, self._profile = exactness or Exactness(), profile
+        self._gains_from_a_cache = gains_from_a_cache
         self._text = "\n".join(lines)
         self._steps = "\n".join(x for x in lines if x.startswith("Transform:"))
         self._brief = "\n".join(x for x in lines if x.startswith(_IN_BRIEF))
@@ -68,7 +70,8 @@ def explain(pipeline: Pipeline, skipped: dict[str, str]) -> Explanation:
     if skipped:
         lines.append(f"Skipped: {len(skipped)} so far.")
         lines += [f"  {name}: {error}" for name, error in list(skipped.items())[:_LISTED]]
-    return Explanation(pipeline.engine_name, lines, found, profile)
+    gains = data is not None and gains_from_a_cache(pipeline, data)
+    return Explanation(pipeline.engine_name, lines, found, profile, gains)
 
 
 def _exactness(pipeline: Pipeline, profile: TraceProfile | None) -> Exactness:

@@ -9,13 +9,9 @@ from typing import Any
 from torch.utils.data._utils import worker as torch_worker
 
 from fastload._compile import workers
-from fastload._ir.draws import States
+from fastload._ir.generator_states import SavedGenerators, States
 from fastload._runtime import patching, seeds
 from fastload._runtime.patching import Hook, HookSet
-
-# By owner: the states after its last batch. None stands for the global generators as they are now.
-SavedGenerators = dict[str, States | None]
-HERE = "here"  # The owner that is the loader's own process.
 
 
 def name_of_worker(worker: int, count: int) -> str:

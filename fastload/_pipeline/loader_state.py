@@ -5,20 +5,20 @@ import os
 from types import FrameType
 from typing import Any
 
-import torch
 from torch.utils import data
 
 from fastload._pipeline.builder import PipelineBuilder
 from fastload._pipeline.config import Config, Options, current_folder
 from fastload._pipeline.explanation import Explanation, explain
 from fastload._pipeline.iteration.iterator import Epoch, LoaderIterator
+from fastload._pipeline.iteration.shadow import shadow_of
 from fastload._pipeline.state.cursor import Cursor
 from fastload._pipeline.state.progress import Progress
 from fastload._pipeline.wrapping import unwrapped
-from fastload._runtime import installation
+from fastload._runtime import installation, jpeg_index
 from fastload._runtime.installation import DEFAULTS
 from fastload._runtime.stats import Meter, Stats
-from fastload._runtime.workers import StockLoader, WorkerSettings
+from fastload._runtime.workers import WorkerSettings
 
 OPTIONS = ("device", *DEFAULTS)
 
@@ -116,7 +116,7 @@ class LoaderState:
         return self.progress.save(loader, stops_after)
 
     def stats(self) -> Stats:
-        return self.meter.stats(self.builder.warning_log.skipped)
+        return self.meter.stats(self.builder.warning_log.skipped, jpeg_index.usage())
 
     def iterator(self, loader: Any) -> LoaderIterator:
         return LoaderIterator(loader, _begin_epoch)
@@ -144,25 +144,9 @@ def _begin_epoch(loader: Any) -> Epoch:
     cursor = Cursor(
         config.sampler, config.batched, loader.generator, iterator_state, builder.warning_log
     )
-
-    # Of torch's own class, so that none of a subclass's special methods runs for it.
-    like = object.__new__(StockLoader)
-    vars(like).update(vars(loader), dataset=config.dataset, _iterator=None)
-    del vars(like)["_fastload"]
-    if not isinstance(loader.dataset, data.IterableDataset):
-        vars(like).update(sampler=cursor, batch_sampler=cursor if config.batched else None)
-    epoch_state = iterator_state.epoch_state
-    # torch's persistent iterator draws no base seed again, but a DataPipe's seed for each epoch.
-    is_reset = (
-        pipeline.fetcher is None and loader._iterator is not None and not epoch_state.delivered
-    )
-    if (
-        epoch_state.seed is not None or epoch_state.started
-    ) and not is_reset:  # Its base seed has been drawn.
-        seed = (epoch_state.seed or 0) ^ (epoch_state.checksum or 0)
-        like.generator = torch.Generator().manual_seed(seed)
+    shadow = shadow_of(loader, config.dataset, cursor, is_torchs=pipeline.fetcher is None)
     waits = progress.awaits_set_epoch or (pipeline.fetcher is not None and not loader.num_workers)
-    return Epoch(like, pipeline, builder, cursor, loader_state.meter, waits)
+    return Epoch(shadow, pipeline, builder, cursor, loader_state.meter, waits)
 
 
 def _is_in_a_method(frame: FrameType, loader: Any) -> bool:

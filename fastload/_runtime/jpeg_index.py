@@ -18,6 +18,7 @@ import fastload
 from fastload import _core
 from fastload._runtime import memory
 from fastload._runtime.cores import local_ranks
+from fastload._runtime.stats import JpegIndexStats
 
 _VARIABLE = "FASTLOAD_JPEG_INDEX_MB"
 _SHARE_OF_MEMORY = 1 / 16
@@ -86,3 +87,7 @@ def _held_by_others(name: str) -> Iterator[int]:
 
 # So that workers fill the index of their parent, which outlasts them.
 os.register_at_fork(before=start)
+
+
+def usage() -> JpegIndexStats:
+    return JpegIndexStats(*_core.jpeg_index_usage())

@@ -7,14 +7,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError, features
 from PIL.JpegImagePlugin import JpegImageFile
 
+from fastload import _core
 from fastload._ir.sources import RecordKind, Sources
 from fastload._runtime import patches
 
 TILE_HEIGHT, TILE_WIDTH = 16, 32
 BYTES_PER_PIXEL = 10  # Its own image, and two copies on the way to packed RGB.
+
+# The native decoder gives libjpeg-turbo's pixels. IJG's libjpeg 9 enlarges the colours differently.
+HAS_LIBJPEG_TURBO = bool(features.check_feature("libjpeg_turbo"))
+_core.leave_jpegs_to_pillow(not HAS_LIBJPEG_TURBO)
 
 
 @dataclass(frozen=True)

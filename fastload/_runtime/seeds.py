@@ -1,7 +1,6 @@
 """Reads, sets and seeds the global generators of torch, Python and NumPy."""
 
 import contextlib
-import ctypes
 import functools
 import os
 import random
@@ -9,16 +8,17 @@ import sys
 import sysconfig
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from fastload._ir import draws
-from fastload._ir.compiled_transform import CompiledTransform
-from fastload._ir.draws import States
-from fastload._ir.operations import Size
+from fastload._ir.generator_states import (
+    States,
+    numpy_state,
+    set_torch_state,
+    states_from,
+    torch_state,
+)
 
 GENERATORS = (torch.Generator, random.Random, np.random.Generator, np.random.RandomState)
 ALL = (True, True, True)
@@ -37,59 +37,27 @@ def seed_as_torch(base_seed: int, worker: int) -> None:
 
 def worker_states(base_seed: int, worker: int) -> States:
     words = [worker, base_seed % 2**32, base_seed >> 32, 0]
-    return draws.states_from(base_seed + worker, np.random.SeedSequence(words).generate_state(4))
+    return states_from(base_seed + worker, np.random.SeedSequence(words).generate_state(4))
 
 
 def get_states(which: Sequence[bool] = ALL) -> States:
     return (
-        draws.torch_state(torch.default_generator) if which[0] else None,
+        torch_state(torch.default_generator) if which[0] else None,
         random.getstate() if which[1] else None,
-        draws.numpy_state(np.random.get_state()) if which[2] else None,
+        numpy_state(np.random.get_state()) if which[2] else None,
     )
 
 
 def set_states(states: States) -> None:
     of_torch, of_python, of_numpy = states
     if of_torch:
-        draws.set_torch_state(torch.default_generator, of_torch)
+        set_torch_state(torch.default_generator, of_torch)
     if of_python:
         random.setstate(of_python)
     if type(of_numpy) is tuple:  # NumPy reads a list of words much faster than an array.
         of_numpy = of_numpy[0], memoryview(of_numpy[1]).cast("I").tolist(), *of_numpy[2:]
     if of_numpy:
         np.random.set_state(of_numpy)
-
-
-def draw(transform: CompiledTransform, size: Size) -> tuple[bytes, Size | None]:
-    """Draws one image's parameters from the global generators, and returns its result's size.
-
-    Where the library would raise, that size is None, and the generators stay as they were.
-    """
-    of_torch, of_python, of_numpy = transform.generators
-    twister = _numpy_twister() if of_numpy else None
-    before = get_states((of_torch, of_python, of_numpy and twister is None))
-    if twister is not None:
-        before = *before[:2], ("MT19937", twister[:-1].tobytes(), int(twister[-1]), 0, 0.0)
-    params, after, result = draws.draw_one(transform.program, size, before)
-    if result is not None:
-        if twister is not None:
-            twister[:-1], twister[-1] = np.frombuffer(after[2][1], np.uint32), after[2][2]
-            after = *after[:2], None
-        set_states(after)
-    return params, result
-
-
-def _numpy_twister() -> NDArray[np.uint32] | None:
-    """A view of the global Mersenne Twister's words and position. get_state() is far slower."""
-    generator = np.random.mtrand._rand._bit_generator
-    return _words_of(generator) if type(generator) is np.random.MT19937 else None
-
-
-@functools.lru_cache(maxsize=1)
-def _words_of(generator: np.random.MT19937) -> NDArray[np.uint32] | None:
-    words = (ctypes.c_uint32 * 625).from_address(generator.ctypes.state_address)
-    state: Any = generator.state["state"]
-    return np.asarray(words) if [*words] == [*state["key"], state["pos"]] else None
 
 
 @contextlib.contextmanager

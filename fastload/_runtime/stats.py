@@ -2,11 +2,12 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
-
-from fastload import _core
+from typing import Any
 
 _BUSY_SHARE, _LEAST_BUSY_SECONDS = 0.2, 0.1
+NOTABLE_LATENCY = 2e-4  # In seconds for each file.
 _busy_until = [0.0]
 
 
@@ -49,7 +50,7 @@ class Stats:
 
     Attributes:
         batches: Those delivered.
-        images: The samples that were asked for in them.
+        images: The samples in them. A ready-made batch counts as the images that it holds.
         seconds: From `iter()` to the last batch.
         wait_fraction: The share of that time which the loop spent waiting for a batch.
         images_per_second: As the loop took them, so a slow loop lowers it.
@@ -87,7 +88,7 @@ class Stats:
             lines.append(f"Stages, over all threads: {stages}.")
         if self.queue_depth is not None:
             lines.append(f"Batches ready at each request: {self.queue_depth:.1f}.")
-        if self.read_latency >= _core.Latency.SLOW_SECONDS:
+        if self.read_latency >= NOTABLE_LATENCY:
             lines.append(
                 f"Storage: {1000 * self.read_latency:.1f} ms for each file, with "
                 f"{self.reads_under_way:.1f} reads under way on average."
@@ -96,6 +97,19 @@ class Stats:
             lines.append(str(self.jpeg_index))
         lines.append(f"From a cache: {self.cache_hits:,}. Skipped: {len(self.skipped):,}.")
         return "\n".join(lines)
+
+
+def images_in(batch: Any, default: int = 1) -> int:
+    """Counts by the first field that is a stack of images. A sample of one image has none."""
+    return _stack_length(batch, depth=2) or default
+
+
+def _stack_length(value: Any, depth: int) -> int:
+    if isinstance(value, Mapping | list | tuple):
+        fields = value.values() if isinstance(value, Mapping) else value
+        return next(filter(None, (_stack_length(x, depth - 1) for x in fields if depth)), 0)
+    is_array = hasattr(type(value), "shape") and not getattr(value, "is_nested", False)
+    return int(value.shape[0]) if is_array and len(value.shape) >= 4 else 0
 
 
 class Meter:
@@ -120,7 +134,7 @@ class Meter:
             self._batches += 1
             self._images += images
 
-    def stats(self, skipped: dict[str, str]) -> Stats:
+    def stats(self, skipped: dict[str, str], jpeg_index: JpegIndexStats | None = None) -> Stats:
         seconds = self._end - self._start
         return Stats(
             self._batches,
@@ -132,7 +146,7 @@ class Meter:
             None if self.ready is None else self.ready / max(self._batches, 1),
             self.cache_hits,
             dict(skipped),
-            JpegIndexStats(*_core.jpeg_index_usage()),
+            jpeg_index or JpegIndexStats(),
             self.read_latency,
             self.read_seconds / seconds if seconds else 0.0,
         )

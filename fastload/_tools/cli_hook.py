@@ -10,7 +10,7 @@ def watch_epochs(settings: Mapping[str, Any]) -> None:
     def on_epoch(loader: Any, meter: Any, explain: Callable[[], Any]) -> None:
         from fastload._tools import summary
 
-        summary.note_epoch(loader, meter, explain, settings["verify"], settings["pictures"])
+        summary.note_epoch(settings, loader, meter, explain)
 
     assert installation.current
     installation.current.on_epoch = on_epoch

@@ -5,6 +5,7 @@ the same path on every run. Its rates are from timing pipelines both ways at 32 
 """
 
 import functools
+import statistics
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -35,6 +36,7 @@ _RESAMPLING = (
 )
 
 SAMPLES_FOR_A_VERDICT = 16
+_AREAS_KEPT = 1024
 _FIRST_PAUSE = 64  # In batches.
 
 
@@ -112,14 +114,14 @@ class TraceProfile:
         self.pays: bool | None = None  # By the latest samples. None before there are enough.
         # Whether the collate_fn has needed pixels, so that they are best rendered before it runs.
         self.collate_needs_pixels = False
-        self._images = self._area = 0
+        self._areas: list[int] = []  # Of the first images.
         self._recent = TraceStats()
         self._pause, self._batches_to_wait = _FIRST_PAUSE, 0
 
     @property
     def area(self) -> float:
-        """The mean of the images, in pixels. 0 if there were none."""
-        return self._area / max(self._images, 1)
+        """The median of the images, in pixels. 0 if there were none."""
+        return statistics.median(self._areas or [0])
 
     @property
     def is_paused(self) -> bool:
@@ -135,8 +137,7 @@ class TraceProfile:
         self.early.update(stats.early)
         self.formats |= stats.formats
         self.operations = stats.operations or self.operations
-        self._images += len(stats.areas)
-        self._area += sum(stats.areas)
+        self._areas += stats.areas[: _AREAS_KEPT - len(self._areas)]
         self._recent.samples += stats.samples
         self._recent.saved += stats.saved
         if self._recent.samples >= SAMPLES_FOR_A_VERDICT:

@@ -32,7 +32,26 @@ inline std::vector<uint8_t> some_picture(fastload::Size size) {
   return rgb;
 }
 
-inline std::vector<uint8_t> random_jpeg(fastload::Size size, bool may_be_progressive = true) {
+// Each band's bits in order, with the DCs of the components together or apart.
+inline std::vector<jpeg_scan_info> some_script(int components) {
+  std::vector<jpeg_scan_info> scans;
+  const auto add = [&](jpeg_scan_info scan) {
+    for (scan.Al = check::between(0, 2); scan.Al >= 0; scan.Ah = scan.Al--) scans.push_back(scan);
+  };
+  const int together = check::between(1, components);  // The last so many.
+  for (int c = 0; c < components - together; ++c) add({1, {c}, 0, 0});
+  add({together, {components - together, components - together + 1, 2}, 0, 0});
+  for (int c = 0; c < components; ++c) {
+    for (int first = 1, last; first < 64; first = last + 1) {
+      last = check::between(0, 1) ? 63 : check::between(first, 63);
+      add({1, {c}, first, last});
+    }
+  }
+  return scans;
+}
+
+inline std::vector<uint8_t> random_jpeg(fastload::Size size,
+                                        bool progressive = !check::between(0, 3)) {
   using check::between;
   jpeg_compress_struct info;
   jpeg_error_mgr errors;
@@ -53,7 +72,12 @@ inline std::vector<uint8_t> random_jpeg(fastload::Size size, bool may_be_progres
   info.comp_info[0].h_samp_factor = between(1, 2);
   info.comp_info[0].v_samp_factor = between(1, info.comp_info[0].h_samp_factor);
   info.restart_interval = between(0, 2) ? 0 : between(1, between(0, 1) ? 5 : 200);
-  if (may_be_progressive && !between(0, 3)) jpeg_simple_progression(&info);
+  const std::vector<jpeg_scan_info> script = some_script(info.num_components);
+  if (progressive) jpeg_simple_progression(&info);
+  if (progressive && between(0, 1)) {
+    info.scan_info = script.data();
+    info.num_scans = script.size();
+  }
   jpeg_start_compress(&info, TRUE);
   std::vector<uint8_t> rgb = some_picture(size);
   for (int y = 0; y < size.height; ++y) {

@@ -35,6 +35,12 @@ TEST(every_version_decodes_baseline_files_to_libjpegs_pixels) {
   }
 }
 
+TEST(so_it_does_with_progressive_files_of_any_script) {
+  for (int round = 0; round < 400; ++round) {
+    CHECK(decodes_like_libjpeg(random_jpeg(size_up_to(round % 8 ? 70 : 300), true)));
+  }
+}
+
 TEST(so_it_does_with_files_that_are_very_wide_or_very_tall) {
   for (int round = 0; round < 6; ++round) {
     CHECK(decodes_like_libjpeg(random_jpeg({between(5, 20), between(3000, 6000)}, false)));
@@ -46,7 +52,7 @@ TEST(a_reduced_image_is_close_to_libjpegs_and_a_window_is_a_part_of_it) {
   const auto decoder = std::make_unique<JpegDecoder>();
   double apart = 0, values = 0;
   for (int round = 0; round < 300; ++round) {
-    const std::vector<uint8_t> file = random_jpeg(size_up_to(round % 8 ? 70 : 400), false);
+    const std::vector<uint8_t> file = random_jpeg(size_up_to(round % 8 ? 70 : 400));
     const JpegHeader header = *header_of(bytes_of(file));
     const int reduction = 1 << between(1, 3);
     const Size size = reduced(header.size, reduction);
@@ -74,8 +80,9 @@ TEST(a_reduced_image_is_close_to_libjpegs_and_a_window_is_a_part_of_it) {
 
 TEST(a_damaged_file_gives_libjpegs_pixels_or_is_declined) {
   int decoded = 0, declined = 0;
-  for (int round = 0; round < 100; ++round) {
-    const std::vector<uint8_t> sound = round % 8 ? random_jpeg(size_up_to(40), false) : long_jpeg();
+  for (int round = 0; round < 200; ++round) {
+    const std::vector<uint8_t> sound =
+        round % 8 ? random_jpeg(size_up_to(40), round % 2) : long_jpeg();
     for (int copy = 0; copy < 15; ++copy) {
       std::vector<uint8_t> file = sound;
       const auto somewhere = [&] { return file.begin() + between(0, file.size() - 9); };

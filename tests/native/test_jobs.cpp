@@ -9,6 +9,7 @@
 #include "jobs/window_job.h"
 #include "jpegs.h"
 #include "read/file_job.h"
+#include "read/open_job.h"
 
 using namespace fastload;
 using check::between;
@@ -216,12 +217,14 @@ TEST(files_are_read_with_their_sizes_into_buffers_that_batches_share) {
   const Folder folder;
   Pool pool(4);
   const auto buffers = std::make_shared<FileBuffers>();
+  buffers->set_budget(1 << 26);
   for (int round = 0; round < 20; ++round) {
     std::vector<std::shared_ptr<FileJob>> jobs;
     for (int batch = 0; batch < 3; ++batch) {
       std::vector<FileJob::File> files;
       for (int i = 0; i < kFiles; ++i) files.push_back({{}, folder.path(i)});
-      pool.submit(jobs.emplace_back(std::make_shared<FileJob>(std::move(files), buffers)));
+      pool.submit(jobs.emplace_back(
+          std::make_shared<FileJob>(std::move(files), buffers, std::weak_ptr<Readers>())));
     }
     jobs[1]->cancel();
     CHECK(jobs[2]->wait());
@@ -236,4 +239,40 @@ TEST(files_are_read_with_their_sizes_into_buffers_that_batches_share) {
     CHECK(std::count_if(records.begin(), records.end(),
                         [](const Record& x) { return x.kind == kEncoded; }) > kFiles / 2);
   }
+}
+
+TEST(readers_that_find_the_storage_slow_finish_the_jobs_of_the_decoders) {
+  const Folder folder;
+  const auto buffers = std::make_shared<FileBuffers>();
+  buffers->set_budget(1 << 26);
+  for (int round = 0; round < 20; ++round) {
+    const auto latency = std::make_shared<Latency>();
+    const auto readers = std::make_shared<Readers>(std::make_shared<Pool>(1), latency, 2, 8);
+    CHECK(readers->depth() == 0);
+    std::vector<std::shared_ptr<FileJob>> jobs;
+    for (int batch = 0; batch < 6; ++batch) {
+      std::vector<FileJob::File> files;
+      for (int i = 0; i < kFiles; ++i) files.push_back({{}, folder.path(i)});
+      readers->submit(
+          jobs.emplace_back(std::make_shared<FileJob>(std::move(files), buffers, readers)));
+      if (batch == round % 6) readers->note(100);
+    }
+    for (const auto& job : jobs) {
+      CHECK(job->wait());
+      CHECK(job->files()[0].size == std::filesystem::file_size(folder.path(0)));
+    }
+    readers->close();
+  }
+}
+
+TEST(a_file_that_was_opened_ahead_is_given_out_once) {
+  const Folder folder;
+  Pool pool(3);
+  const auto job = std::make_shared<OpenJob>(std::vector{folder.path(0), folder.path(kFiles - 1)});
+  pool.submit(job);
+  CHECK(job->has_within(0, 60) && job->has_within(1, 60));
+  const int descriptor = job->take(0).first;
+  uint8_t first = 0;
+  CHECK(read(descriptor, &first, 1) == 1 && first == 0xFF && close(descriptor) == 0);
+  CHECK(job->take(0).first == -1 && job->take(1).first == -1);
 }

@@ -21,6 +21,7 @@ from support.common import (
     crop_transform,
     epoch,
     images_of,
+    once_filled,
     small_transform,
     train_transform,
 )
@@ -77,9 +78,9 @@ def test_explain_describes_the_data_in_hand(tmp_path, kind, suffix, line):
 def test_a_cache_is_advised_where_it_leaves_less_to_decode(tree, cache, kind):
     dataset = kind(tree, small_transform())
     text = explained(DataLoader(dataset, 4))
-    assert "Faster: cache= would" in text and "It loses nothing" in text
-    followed = DataLoader(dataset, 4, cache=cache)
-    torch.testing.assert_close(epoch(followed), epoch(StockLoader(dataset, 4)), rtol=0, atol=0.036)
+    assert "Faster: cache= would store each image at the size" in text
+    followed = once_filled(DataLoader(dataset, 4, cache=cache))
+    assert_same(epoch(followed), epoch(StockLoader(dataset, 4)))
     assert followed.stats().cache_hits == 12
     assert "Faster:" not in str(followed.explain())
 

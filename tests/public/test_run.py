@@ -6,12 +6,15 @@ import os
 import re
 import subprocess
 import sys
+import venv
 
 import pytest
 
 from support.common import shards_of
 from support.launching import CHECKOUT
 from support.private.cli import main
+
+import fastload
 
 SCRIPTS = CHECKOUT / "tests" / "support" / "scripts"
 SPEED = r"\d+ samples in \d pass(es)?, at [\d,]+ images/s\. The loop waited \d+% of the time\."
@@ -73,13 +76,14 @@ def test_the_script_cannot_tell_it_from_python(python, tmp_path, start, argument
     ("arguments", "words"),
     [
         ([], "give a script"),
-        (["trian.py"], "there is no script 'trian.py'"),
+        (["trian.py"], "there is no script or command 'trian.py'"),
         (["-m", "trian"], "there is no module 'trian'"),
-        (["--cach", "x", "setup.py"], "unrecognized arguments: --cach"),
-        (["--engine", "fast", "setup.py"], "--engine: invalid choice"),
-        (["--threads", "0", "setup.py"], "'0' is not a number from 1 up"),
-        (["--device", "gpu", "setup.py"], "'gpu' is not a device"),
-        (["--cache", "setup.py", "setup.py"], "'setup.py' is not a folder"),
+        (["--cach", "x", "Makefile"], "unrecognized arguments: --cach"),
+        (["--engine", "fast", "Makefile"], "--engine: invalid choice"),
+        (["--threads", "0", "Makefile"], "'0' is not a number from 1 up"),
+        (["--summary", "Makefile", "Makefile"], "'Makefile' is not a .json file"),
+        (["--device", "gpu", "Makefile"], "'gpu' is not a device"),
+        (["--cache", "Makefile", "Makefile"], "'Makefile' is not a folder"),
     ],
 )
 def test_a_mistake_gets_one_line(arguments, words, capsys, monkeypatch):
@@ -103,6 +107,76 @@ def test_under_torchrun_it_verifies_and_sums_up_the_image_loader_alone(python, t
     assert re.match(rf"  {SPEED}\n  Engine: cpu.*\n  The batches are identical", last, re.S), last
     assert result.stderr.count("images/s") == 1
     assert [x.name for x in (tmp_path / "shown").iterdir()] == ["1-ImageFolder.png"]
+
+
+SAYS_WHETHER_SERVED = "import sys; print('fastload._tools.cli_hook' in sys.modules, *sys.argv[1:])"
+
+
+@pytest.mark.parametrize(
+    ("command", "first_line", "mode"),
+    [
+        ("./train.sh", "#!/bin/sh", 0o755),
+        ("train.sh", "#!/usr/bin/env bash", 0o644),
+        ("train.sh", "", 0o755),
+        ("sh train.sh", "", 0o644),
+        ("env -u PYTHONPATH sh train.sh", "", 0o644),
+    ],
+)
+def test_any_launcher_is_run_and_its_python_is_served(python, tmp_path, command, first_line, mode):
+    (tmp_path / "sh").mkdir()  # A folder must not hide the command of its name.
+    (tmp_path / "train.py").write_text(SAYS_WHETHER_SERVED)
+    script = f'{first_line}\nyes | head -0\nPYTHONPATH=. {sys.executable} train.py "$@"\nexit 3\n'
+    (tmp_path / "train.sh").write_text(script)
+    (tmp_path / "train.sh").chmod(mode)
+    result = python("-m", "fastload", "run", *command.split(), "--cache", "x")
+    assert (result.returncode, result.stdout, result.stderr) == (3, "True --cache x\n", "")
+
+
+def test_an_environment_without_fastload_runs_as_it_is_and_is_named(python, tmp_path):
+    venv.create(tmp_path / "other")
+    (tmp_path / "train.py").write_text("import sys; sys.modules['torch.utils.data'] = sys")
+    other = tmp_path / "other" / "bin" / "python"
+    script = f'PYTHONPATH="${{PYTHONPATH%%:*}}" {other} train.py'
+    result = python("-m", "fastload", "run", "sh", "-c", script)
+    assert result.returncode == 0
+    assert result.stderr.startswith(f"fastload: {other} does not have fastload")
+
+
+def test_it_has_a_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"fastload {fastload.__version__}\n"
+
+
+HAS_A_SLOW_STEP = """
+import sys, time, torch
+from torchvision import datasets, transforms as T
+import fastload._tools.compare
+fastload._tools.compare._SECONDS = 0.3
+class Slow:
+    calls = 0
+    def __call__(self, image):
+        self.calls += 1
+        sum(range(200_000))
+        return image
+steps = T.Compose([T.RandomResizedCrop(32), slow := Slow(), T.ToTensor()])
+torch.manual_seed(0)
+loader = torch.utils.data.DataLoader(datasets.ImageFolder(sys.argv[1], steps), 4, shuffle=True)
+print(sum(x.sum().item() for x, _ in loader), slow.calls)
+"""
+
+
+def test_compare_reports_both_speeds_and_the_limit_and_changes_no_result(python, tree, tmp_path):
+    (tmp_path / "train.py").write_text(HAS_A_SLOW_STEP)
+    result = python("-m", "fastload", "run", "--compare", "--summary", "s.json", "train.py", tree)
+    assert result.stdout == python("train.py", tree).stdout, result.stderr
+    assert re.search(r"the stock loader gives [\d,]+ images/s and fastload [\d,]+", result.stderr)
+    saved = json.loads((tmp_path / "s.json").read_text())
+    assert saved["versions"]["fastload"] == fastload.__version__ and "torch" in saved["versions"]
+    (loader,) = saved["loaders"]
+    assert (loader["line"], loader["images"], loader["exactness"]) == ("train.py:15", 12, "exact")
+    assert loader["verify"]["ok"] and "train.py:8" in loader["compare"]["limit"]
+    assert loader["compare"]["stock"] > 0 < loader["compare"]["fastload"]
 
 
 def test_spawned_ranks_are_served_with_the_flags(python, tree, cache):

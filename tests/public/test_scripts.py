@@ -1,6 +1,7 @@
 """The demo, the example and the benchmarks run, on a few images. No speed is asserted."""
 
 import importlib.util
+import os
 import re
 import shutil
 import subprocess
@@ -105,8 +106,10 @@ def test_the_corpus_compares_and_times_a_case(tmp_path):
     if not all(map(importlib.util.find_spec, ["albumentations", "fastai", "timm"])):
         pytest.skip("the corpus's libraries are not installed")
     write_photos(tmp_path, 32)
-    output = output_of("benchmarks.corpus", tmp_path, "--only", "breeds_by_location")
-    assert "values agree" in output and "accelerated 1 of 1; wrong 0; at 2x" in output
+    output = output_of(
+        "benchmarks.corpus", tmp_path, "--only", "breeds_by_location", "--seconds", 0
+    )
+    assert " cpu " in output and "of 1: identical 1; wrong 0; at 2x" in output
 
 
 @pytest.mark.parametrize(
@@ -188,7 +191,7 @@ left, load = [], PIL.ImageFile.ImageFile.load
 PIL.ImageFile.ImageFile.load = lambda image: left.append(image) or load(image)
 (ours,), PIL.ImageFile.ImageFile.load = loader, load
 jpegs = [x for x in left if x.format == "JPEG" and x.mode != "CMYK"]
-assert left and all("progressive" in x.info for x in jpegs), jpegs
+assert not jpegs, jpegs
 print(torch.equal(ours[0], theirs[0]), loader.explain())
 fastload.build_cache(sys.argv[1], "cache", 90)
 cached = fastload.CachedDataset("cache", dataset.transform)
@@ -198,21 +201,22 @@ print("cached:", torch.equal(ours[0], theirs[0]))
 
 
 @pytest.mark.slow
-def test_a_build_without_libraries_decodes_baseline_jpegs_itself(folder, tmp_path):
-    pytest.importorskip("pybind11")
-    for name in ("csrc", "fastload"):
-        shutil.copytree(CHECKOUT / name, tmp_path / name, ignore=shutil.ignore_patterns("*.so"))
-    shutil.copy(CHECKOUT / "setup.py", tmp_path)
-    compiler = tmp_path / "unoptimised"
-    compiler.write_text('#!/bin/sh\nexec c++ "$@" -O0 -g0\n')
-    compiler.chmod(0o755)
-    settings = {"CC": str(compiler), "CXX": str(compiler)}
-    settings |= {"FASTLOAD_LIBJPEG": "none"}
-    output_of("setup.py", "build_ext", "--build-lib", ".", cwd=tmp_path, **settings)
+def test_a_build_without_libraries_decodes_jpegs_itself(folder, tmp_path):
+    shutil.copytree(
+        CHECKOUT / "fastload", tmp_path / "fastload", ignore=shutil.ignore_patterns("*.so")
+    )
+    tools = os.environ | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
+    options = "-GNinja", "-DFASTLOAD_LIBJPEG=OFF", f"-DPython_EXECUTABLE={sys.executable}"
+    for arguments in (
+        ["-S", CHECKOUT, "-B", "build", *options],
+        ["--build", "build"],
+        ["--install", "build", "--component", "core", "--prefix", "."],
+    ):
+        subprocess.run(["cmake", *arguments], cwd=tmp_path, env=tools, check=True)
     result = run("-c", WITHOUT_LIBJPEG, folder, cwd=tmp_path)
     assert result.stdout.startswith("True Engine: cpu"), result.stderr
     findings = run("-m", "fastload", "doctor", cwd=tmp_path).stdout
-    assert "Pillow decodes progressive JPEGs" in " ".join(findings.split())
+    assert "Pillow decodes irregular JPEGs" in " ".join(findings.split())
     assert "cached: True" in result.stdout
     pillows = CachedDataset(tmp_path / "cache", crop_transform())
     assert_same(epoch(DataLoader(pillows, 24)), epoch(StockLoader(pillows, 24)))

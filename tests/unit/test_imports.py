@@ -22,9 +22,10 @@ MAY_IMPORT = {
     **dict.fromkeys(FRAMEWORKS, BASE),
     **dict.fromkeys(PUBLIC, PIPELINE | FRAMEWORKS),
     "_integrations": PIPELINE | PUBLIC | FRAMEWORKS,
+    "_fallback": PIPELINE,
     **dict.fromkeys(
         ["_tools", "fastai", "__init__", "__main__"],
-        PIPELINE | PUBLIC | FRAMEWORKS | {"_integrations", "_tools"},
+        PIPELINE | PUBLIC | FRAMEWORKS | {"_integrations", "_tools", "_fallback"},
     ),
 }
 

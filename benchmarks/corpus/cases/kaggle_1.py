@@ -12,9 +12,8 @@ from albumentations.pytorch import ToTensorV2
 from PIL import Image
 from torch.utils.data import Dataset, Subset
 from torchvision import transforms as T
-from torchvision.ops import box_convert
 
-from benchmarks.corpus.fixtures import MEAN, STD, Case, image_and_mask, painted
+from benchmarks.corpus.fixtures import MEAN, STD, Case
 
 
 def edges_of(picture):
@@ -122,7 +121,7 @@ def lesions_guarded(data) -> Case:
     augment = A.Compose([A.Resize(256, 256), A.Normalize(MEAN, STD), ToTensorV2()])
     whole = Lesions([(str(a), str(b)) for a, b in zip(images.paths, images.masks())], augment)
     dataset = Subset(whole, list(range(6, len(whole))))
-    return Case(dataset, dict(batch_size=8, shuffle=True), pairs=image_and_mask)
+    return Case(dataset, dict(batch_size=8, shuffle=True))
 
 
 class Fields(Dataset):
@@ -157,11 +156,6 @@ class Fields(Dataset):
 
 def field_boxes_float(data) -> Case:
     """Albumentations with boxes, on pixels that are floats from the start."""
-
-    def pairs(batch):
-        for pixels, target in zip(batch[0], batch[1]):
-            yield pixels, painted(box_convert(target["boxes"], "xywh", "xyxy"))
-
     colour = [A.HueSaturationValue(0.2, 0.2, 0.2, p=0.9), A.RandomBrightnessContrast(p=0.9)]
     steps = [
         A.OneOf(colour, p=0.9),
@@ -176,9 +170,7 @@ def field_boxes_float(data) -> Case:
     images = data.images((1024, 1024))
     rows = [(path.stem, *box) for path, boxes in zip(images.paths, images.boxes) for box in boxes]
     dataset = Fields(pd.DataFrame(rows, columns=["id", "x", "y", "w", "h"]), images.folder, augment)
-    return Case(
-        dataset, dict(batch_size=8, collate_fn=lambda samples: tuple(zip(*samples))), pairs=pairs
-    )
+    return Case(dataset, dict(batch_size=8, collate_fn=lambda samples: tuple(zip(*samples))))
 
 
 class Pets(Dataset):

@@ -192,4 +192,4 @@ def low_and_high_patches(data) -> Case:
     low, high = data.images((120, 120), "png", count=64), data.images((480, 480), "png", count=64)
     dataset = PatchPairs([path.stem for path in high.paths], low.lmdb(), high.lmdb())
     arguments = dict(batch_size=16, shuffle=True, drop_last=True)
-    return Case(dataset, arguments, pairs=lambda batch: zip(batch["low"], batch["high"]))
+    return Case(dataset, arguments)

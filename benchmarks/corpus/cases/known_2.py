@@ -13,7 +13,7 @@ from torchvision import transforms as T
 from torchvision.ops import box_convert
 from torchvision.transforms import functional as TF
 
-from benchmarks.corpus.fixtures import MEAN, STD, Case, painted
+from benchmarks.corpus.fixtures import MEAN, STD, Case
 
 
 class Chain:
@@ -104,22 +104,12 @@ def coco_multiscale_boxes(data) -> Case:
             unused[: picture.shape[1], : picture.shape[2]] = False
         return batch, padding, targets
 
-    def pairs(batch):
-        for pixels, target in zip(batch[0], batch[2]):
-            height, width = target["size"]
-            yield (
-                pixels[:, :height, :width],
-                painted(box_convert(target["boxes"], "cxcywh", "xyxy")),
-            )
-
     last = RescaleBoxes(range(480, 801, 32), 1333)
     zoomed = Chain(RescaleBoxes([400, 500, 600]), CutBoxes(), last)
     images = data.images(count=48)
     joint = Chain(MirrorBoxes(), EitherChain(last, zoomed), FinishBoxes())
     dataset = CocoBoxes(images.folder, images.coco(), joint)
-    return Case(
-        dataset, dict(batch_size=2, shuffle=True, collate_fn=collate, drop_last=True), pairs=pairs
-    )
+    return Case(dataset, dict(batch_size=2, shuffle=True, collate_fn=collate, drop_last=True))
 
 
 def open_patiently(file):

@@ -5,7 +5,7 @@ import cv2
 import fastai.vision.all as fv
 import numpy as np
 
-from benchmarks.corpus.fixtures import MEAN, STD, Case, image_and_mask
+from benchmarks.corpus.fixtures import MEAN, STD, Case
 
 
 def starts_early(name):
@@ -48,7 +48,7 @@ def thresholded_mask_block(data) -> Case:
         )
         return block.dataloaders(images.folder, bs=2, **options)
 
-    return Case(fastai=loaders, pairs=image_and_mask)
+    return Case(fastai=loaders)
 
 
 class ViaAlbumentations(fv.RandTransform):

@@ -10,7 +10,7 @@ from fastload._cache.build.report import BuildReport, warnings_about
 from fastload._cache.format import listings
 from fastload._cache.format.location import Location
 from fastload._cache.format.settings import FILES, Settings
-from fastload._ir.sources import CacheError
+from fastload._ir.errors import CacheError
 from fastload._runtime.cores import rank_and_world
 from fastload._runtime.warning_log import warn
 

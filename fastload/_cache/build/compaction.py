@@ -16,7 +16,7 @@ from fastload._cache.format.identity import Keys
 from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import Manifest, Names, Shard
 from fastload._cache.format.settings import Settings
-from fastload._ir.sources import CacheError
+from fastload._ir.errors import CacheError
 
 IN_MEMORY = "in-memory"  # The source of the images that were no files.
 

@@ -20,7 +20,7 @@ from fastload._cache.format import location
 from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import Extent, File
 from fastload._cache.remote import staging
-from fastload._ir.sources import CacheError
+from fastload._ir.errors import CacheError
 
 # Shorter values live inside the tree's pages, which move. Longer ones have pages of their own.
 _SHORTEST_FIXED = 4096

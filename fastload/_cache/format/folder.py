@@ -15,7 +15,7 @@ from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import FILE_NAME, Manifest
 from fastload._cache.remote import leases, staging
 from fastload._cache.remote.store import ObjectStore, StoreError
-from fastload._ir.sources import CacheError
+from fastload._ir.errors import CacheError
 
 _WORK = ".fastload-work"  # Locks, and files that are being written.
 _MOST_CONFLICTS = 100

@@ -14,7 +14,7 @@ from fastload._cache.format import container, identity, legacy
 from fastload._cache.format.identity import KEY, Keys
 from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import Listing, Manifest
-from fastload._ir.sources import CacheError
+from fastload._ir.errors import CacheError
 
 SAMPLES = np.dtype([("digest", *KEY), ("label", "<i8")])
 TOP_LEVEL_CLASS = "."

@@ -16,7 +16,7 @@ from fastload._cache.format import location
 from fastload._cache.format.location import Location
 from fastload._cache.format.settings import Settings
 from fastload._cache.remote import urls
-from fastload._ir.sources import CacheError
+from fastload._ir.errors import CacheError
 
 T = TypeVar("T")
 

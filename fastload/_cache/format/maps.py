@@ -15,7 +15,8 @@ from fastload._cache.format import container
 from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import Shard
 from fastload._cache.remote import staging
-from fastload._ir.sources import CacheError, Memory, Records, Rows
+from fastload._ir.errors import CacheError
+from fastload._ir.sources import Memory, Records, Rows
 from fastload._runtime.threads import ThreadPools
 
 # Neighbouring records come in one request. A gap is downloaded where that is the cheaper.

@@ -12,7 +12,7 @@ from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import Entry, File, Listing, Manifest, Names, Shard
 from fastload._cache.read.reader import open_dataset
 from fastload._cache.remote.store import StoreError
-from fastload._ir.sources import CacheError
+from fastload._ir.errors import CacheError
 
 _CELL, _CAPTION, _COLUMNS = 160, 16, 8
 _MOST_CLASSES = 30

@@ -15,9 +15,9 @@ from fastload._cache.format.location import Location
 from fastload._cache.format.manifest import File, Listing, Manifest
 from fastload._cache.format.maps import Maps
 from fastload._cache.format.settings import FILES, Settings
-from fastload._ir.errors import Unsupported
+from fastload._ir.errors import CacheError, Unsupported
 from fastload._ir.operations import Size
-from fastload._ir.sources import CacheError, Records
+from fastload._ir.sources import Records
 from fastload._runtime import pillow
 
 T = TypeVar("T")

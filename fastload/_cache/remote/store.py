@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fastload._ir.sources import CacheError
+from fastload._ir.errors import CacheError
 
 Version = tuple[str | None, str | None]  # Of an object, for a conditional write.
 

@@ -14,8 +14,8 @@ from fastload._compile.datasets.containers import by_position, copied
 from fastload._compile.identity import is_function, reads_like
 from fastload._compile.transforms.audit import Audit
 from fastload._compile.transforms.compose import CompiledSteps
-from fastload._ir.draws import States
 from fastload._ir.errors import Unsupported
+from fastload._ir.generator_states import States
 from fastload._ir.sources import Memory, RecordKind, Records, Rows
 from fastload._runtime import patches
 

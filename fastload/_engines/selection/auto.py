@@ -21,9 +21,10 @@ from fastload._engines.selection.background import BackgroundStart
 from fastload._engines.selection.candidates import EngineConfig, cause_of
 from fastload._engines.splitting import part_of
 from fastload._ir import exactness
+from fastload._ir.errors import CacheError
 from fastload._ir.rendered import Rendered
 from fastload._ir.request import Request
-from fastload._ir.sources import CacheError, RecordKind
+from fastload._ir.sources import RecordKind
 from fastload._runtime.installation import option
 from fastload._runtime.threads import ThreadPools
 

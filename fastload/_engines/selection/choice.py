@@ -15,8 +15,8 @@ from fastload._engines.gpu import dali, launcher
 from fastload._engines.selection import child
 from fastload._engines.selection.auto import AutoEngine
 from fastload._engines.selection.candidates import Candidates, EngineConfig, cause_of
+from fastload._ir.errors import CacheError
 from fastload._ir.request import Request
-from fastload._ir.sources import CacheError
 from fastload._runtime.installation import option
 from fastload._runtime.threads import ThreadPools
 

@@ -16,8 +16,9 @@ from fastload._engines.gpu.host import Host
 from fastload._engines.gpu.passes import Pixels
 from fastload._engines.selfcheck import SAMPLES
 from fastload._ir import draws
+from fastload._ir.errors import CacheError
 from fastload._ir.request import Request
-from fastload._ir.sources import CacheError, RecordKind, Records, Sources
+from fastload._ir.sources import RecordKind, Records, Sources
 from fastload._runtime.threads import ThreadPools
 
 _CHECKED_PIXELS = 1 << 24  # Fewer are checked once they have so many.

@@ -13,11 +13,13 @@ from typing import Any
 
 import wrapt
 
+from fastload import __version__
 from fastload._compile.detect_images import may_load_images
 from fastload._runtime import installation
 from fastload._runtime.versions import release
 
-_VARIABLE = "FASTLOAD_INSTALLED"
+# Some launchers, such as DeepSpeed's, give other machines only the variables that begin so.
+_SETTINGS, _FOLDER = "PYTHON_FASTLOAD_SETTINGS", "PYTHON_FASTLOAD_STARTUP"
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 _ABSENT = object()
 # The adapter stands in for fastai's own code, so it serves only the release that it was made from.
@@ -30,14 +32,15 @@ on_turning_off: list[Callable[[], None]] = []  # Gives back the loaders that hav
 
 
 def settings() -> dict[str, Any]:
-    """`options`, and for `fastload run` also `summary`, `verify` and `pictures`."""
+    """`options`, and for `fastload run` also its other flags."""
     return dict(_settings)
 
 
 def environment(settings: Mapping[str, Any]) -> dict[str, str]:
     """The variables under which a new process starts with fastload installed."""
     return {
-        _VARIABLE: json.dumps({**settings, "prefix": sys.prefix}),
+        _SETTINGS: json.dumps({**settings, "prefix": sys.prefix, "version": __version__}),
+        _FOLDER: _STARTUP,
         "PYTHONPATH": os.pathsep.join([_STARTUP, *_other_paths()]),
     }
 
@@ -64,7 +67,8 @@ def turn_off() -> None:
         return
     installation.current = None
     _settings.clear()
-    os.environ.pop(_VARIABLE, None)
+    os.environ.pop(_SETTINGS, None)
+    os.environ.pop(_FOLDER, None)
     paths = _other_paths()
     os.environ.pop("PYTHONPATH", None)
     if paths:
@@ -180,7 +184,7 @@ def _into_fastai(module: ModuleType) -> None:
     def __iter__(loader: Any) -> Any:
         if "dl" in vars(loader):
             patch_loader(loader.dl)
-        # An patched loader's own __iter__ would run a subclass's a second time.
+        # A patched loader's own __iter__ would run a subclass's a second time.
         return loader.metered(original(loader)) if patch_loader(loader) else original(loader)
 
     _patch(module.DataLoader, "__iter__", __iter__)

@@ -14,6 +14,7 @@ from fastload._compile.datasets.leaves import Precompiled, SelfCollating
 from fastload._compile.datasets.table import Part, Table
 from fastload._engines.engine import Engine, FieldSpec, SizeMismatch
 from fastload._ir import placeholders
+from fastload._ir.generator_states import SavedGenerators
 from fastload._ir.operations import Size
 from fastload._ir.rendered import Rendered
 from fastload._ir.request import Request
@@ -24,7 +25,7 @@ from fastload._pipeline.compiled.guards import Guard, SourceGuards
 from fastload._pipeline.compiled.reading import Reading
 from fastload._pipeline.compiled.speculation import Lane, Speculation
 from fastload._pipeline.config import Config
-from fastload._pipeline.generators import GeneratorSet, SavedGenerators, WorkerGenerators
+from fastload._pipeline.generators import GeneratorSet, WorkerGenerators
 from fastload._pipeline.pending import BatchIndices, Failure, Field, PendingBatch
 from fastload._pipeline.read_ahead import ReadAhead
 from fastload._runtime.storage import Storage

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from fastload._engines.engine import Engine, FieldSpec, Promise
 from fastload._ir import draws
 from fastload._ir.compiled_transform import CompiledTransform
-from fastload._ir.draws import States
 from fastload._ir.errors import without_frames
+from fastload._ir.generator_states import States
 from fastload._ir.operations import Size
 from fastload._ir.rendered import Rendered
 from fastload._ir.request import Request

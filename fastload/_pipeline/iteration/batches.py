@@ -8,11 +8,11 @@ from typing import Any, Protocol
 
 from torch._utils import ExceptionWrapper
 
+from fastload._ir.generator_states import HERE
 from fastload._ir.sources import as_integers
 from fastload._pipeline.builder import PipelineBuilder
 from fastload._pipeline.collate import Collated, Collator
 from fastload._pipeline.compiled.fetcher import CompiledFetcher
-from fastload._pipeline.generators import HERE
 from fastload._pipeline.iteration.checking_ahead import CheckingAhead
 from fastload._pipeline.iteration.lookahead import FileLookahead
 from fastload._pipeline.iteration.prefetch import Prefetcher
@@ -27,7 +27,7 @@ from fastload._pipeline.iteration.workers import (
 )
 from fastload._pipeline.pending import BatchIndices, PendingBatch
 from fastload._pipeline.pipeline import Pipeline, flush_cache
-from fastload._pipeline.state.cursor import EpochState
+from fastload._pipeline.state.cursor import DRAWN_ANEW, EpochState
 from fastload._pipeline.traced.batch import TracedBatch
 from fastload._pipeline.traced.fetcher import TracingFetcher, When
 from fastload._pipeline.traced.file_hints import FileHints
@@ -41,11 +41,6 @@ from fastload._runtime.threads import ThreadPools
 from fastload._runtime.workers import Workers
 from fastload._tracing import hooks
 from fastload._tracing.opening import Reads
-
-DRAWN_ANEW = (
-    "A resumed epoch has the samples that were still to come, but here their random transforms "
-    "are drawn anew."
-)
 
 
 class Sampling(Protocol):

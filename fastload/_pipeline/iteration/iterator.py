@@ -19,7 +19,7 @@ from fastload._pipeline.iteration.stock import StockBatches
 from fastload._pipeline.iteration.workers import WorkerPool
 from fastload._pipeline.pipeline import Pipeline
 from fastload._pipeline.state.cursor import Cursor
-from fastload._runtime.stats import Meter
+from fastload._runtime.stats import Meter, images_in
 
 _OUT_OF_MEMORY = (
     "fastload ran out while making a batch, and keeps a few on the GPU as bytes. Lower batch_size. "
@@ -63,6 +63,8 @@ class LoaderIterator(_BaseDataLoaderIter):
             self, setattr, epoch.cursor.iterator_state, "is_open", False
         )
         self._num_yielded, self._is_shut_down = 0, False
+        is_iterable = isinstance(shadow.dataset, data.IterableDataset)
+        self._has_indices = shadow._auto_collation and not is_iterable  # One for each image.
         if pipeline.fetcher is None:
             self._pool.shut_down()
             keeps = type(old) is (IterableBatches if pipeline.tracing else StockBatches)
@@ -112,7 +114,8 @@ class LoaderIterator(_BaseDataLoaderIter):
                 self._meter.waited(start)
                 raise
             self._num_yielded += 1
-            self._meter.waited(start, self._cursor.advance())
+            count = self._cursor.advance()
+            self._meter.waited(start, count if self._has_indices else images_in(batch, count))
             return batch
 
     def _profiled(self) -> contextlib.AbstractContextManager[Any]:

@@ -6,8 +6,7 @@ from torch.utils import data
 
 from fastload._device.placement import Placement
 from fastload._pipeline.iteration.arrivals import Arrivals
-from fastload._pipeline.iteration.batches import DRAWN_ANEW
-from fastload._pipeline.state.cursor import Cursor, EpochState
+from fastload._pipeline.state.cursor import DRAWN_ANEW, Cursor, EpochState
 from fastload._runtime.warning_log import WarningLog
 
 

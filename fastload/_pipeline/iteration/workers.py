@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 from torch._utils import ExceptionWrapper
 from torch.utils.data import get_worker_info
 
-from fastload._ir.draws import States
+from fastload._ir.generator_states import SavedGenerators, States
 from fastload._pipeline.collate import Collated
-from fastload._pipeline.generators import SavedGenerators, name_of_worker
+from fastload._pipeline.generators import name_of_worker
 from fastload._pipeline.pending import BatchIndices, PendingBatch
 from fastload._pipeline.traced.batch import TracedBatch
 from fastload._pipeline.traced.maker import BatchMaker

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.utils.data import BatchSampler, RandomSampler
 
-from fastload._pipeline.generators import SavedGenerators
+from fastload._ir.generator_states import SavedGenerators
 from fastload._pipeline.state import resharding, snapshot
 from fastload._pipeline.state.snapshot import Snapshot
 from fastload._runtime.warning_log import WarningLog
@@ -19,6 +19,11 @@ from fastload._runtime.warning_log import WarningLog
 _FIXED_ITERATORS = (type(iter([0])), type(iter((0,))), type(iter(range(0))))
 _FIXED_GENERATORS = ("torch.utils.data.sampler", "fastload._cache.read.sampler")
 _clock = itertools.count()
+
+DRAWN_ANEW = (
+    "A resumed epoch has the samples that were still to come, but here their random transforms "
+    "are drawn anew."
+)
 
 
 @dataclass

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sized
 from typing import Any
 
-from fastload._pipeline.generators import HERE
+from fastload._ir.generator_states import HERE
 from fastload._pipeline.state import resharding, snapshot
 from fastload._pipeline.state.cursor import EpochState, IteratorState
 from fastload._runtime import seeds

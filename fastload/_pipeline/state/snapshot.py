@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fastload._ir.draws import States
+from fastload._ir.generator_states import States
 from fastload._runtime import seeds
 
 Snapshot = dict[str, Any]

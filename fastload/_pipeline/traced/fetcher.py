@@ -9,8 +9,7 @@ from typing import Any
 from fastload._cache.read.traced import TracedLookup
 from fastload._compile.datasets.tree import file_of, is_subset
 from fastload._ir import placeholders
-from fastload._ir.errors import naming_its_file
-from fastload._ir.sources import CacheError
+from fastload._ir.errors import CacheError, naming_its_file
 from fastload._pipeline.pending import BatchIndices, Failure
 from fastload._pipeline.traced import spilling
 from fastload._pipeline.traced.batch import TracedBatch

@@ -10,7 +10,8 @@ from torch.utils.data import default_collate
 
 from fastload._cache.read.traced import TracedLookup
 from fastload._ir import placeholders
-from fastload._ir.sources import CacheError, Rows
+from fastload._ir.errors import CacheError
+from fastload._ir.sources import Rows
 from fastload._pipeline.pending import BatchIndices, Failure, PendingBatch
 from fastload._pipeline.traced.batch import TracedBatch
 from fastload._pipeline.traced.requests import materialize_sample

@@ -17,6 +17,7 @@ from fastload._engines.cpu import SIMD_NAMES
 from fastload._engines.gpu import dali
 from fastload._engines.gpu.decoders import nvjpeg
 from fastload._engines.gpu.launcher import OLDEST_TRITON, missing_tool
+from fastload._runtime import pillow
 from fastload._runtime.cores import cgroup_quotas, default_threads, usable_cores
 from fastload._runtime.versions import installed_version, release
 
@@ -64,7 +65,7 @@ def _simd() -> Check:
 def _libjpeg() -> Check:
     if version := _core.libjpeg_version():
         return Check("libjpeg-turbo", "ok", version)
-    found = "not in this build, so Pillow decodes progressive JPEGs, which is slower"
+    found = "not in this build, so Pillow decodes irregular JPEGs, which is slower"
     fix = (
         "Install libjpeg-dev (apt), libjpeg-turbo-devel (dnf), libjpeg-turbo (conda) or jpeg-turbo "
         "(brew). Then, in fastload's checkout: pip install --force-reinstall --no-deps ."
@@ -73,6 +74,9 @@ def _libjpeg() -> Check:
 
 
 def _pillow() -> Check:
+    if not pillow.HAS_LIBJPEG_TURBO:
+        found = f"{PIL.__version__} is built on IJG's libjpeg, so it decodes all JPEGs itself"
+        return Check("Pillow-SIMD", "gap", found, "pip install --force-reinstall pillow")
     if ".post" in PIL.__version__:  # Its mark, which Pillow's own releases do not have.
         return Check("Pillow-SIMD", "ok", PIL.__version__)
     found = f"plain Pillow {PIL.__version__}; Pillow-SIMD speeds up only what runs in Python"

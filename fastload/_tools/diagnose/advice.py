@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 
 from fastload._runtime import installation
+from fastload._runtime.stats import NOTABLE_LATENCY
 from fastload._tools.diagnose.measurements import Measurements, Profile, Setup, Spot
 from fastload._tools.diagnose.page import Advice
-from fastload._tools.diagnose.verdict import Cause, Verdict, cores_are_full
+from fastload._tools.diagnose.verdict import Cause, Verdict, has_idle_cores
 
 COSTLY_STATS = 0.03  # A small share of a step on the CPU, where nothing is copied, grows on a GPU.
 DOMINANT = 0.4  # The share of the loader's time from which one place is named.
@@ -52,17 +53,28 @@ def _dominant(profile: Profile) -> tuple[Spot, float] | None:
 
 
 def _can_cache(setup: Setup) -> bool:
-    return setup.library is not None and not setup.obstacle and not setup.is_cached
+    return setup.library is not None and not setup.obstacle and not setup.has_cache
 
 
 def _for_storage(found: Measurements) -> Iterator[Advice]:
     setup, dominant = found.setup, _dominant(found.loader_profile)
     if dominant:
-        yield Advice(f"{dominant[1]:.0%} of the time goes to {dominant[0].name}. Start there.")
+        yield Advice(f"{dominant[1]:.0%} of the time goes to {dominant[0].name}.")
     if _can_cache(setup):
         yield Advice(
             "Keep the images in a cache on a local disk, which fills during the first epoch.",
             _with_option(setup, "cache", "/local/disk/cache"),
+        )
+    elif setup.has_cache and not setup.is_cached:
+        yield Advice(
+            "The wait is for the originals that the cache does not have yet. It ends once the "
+            "cache is full, after one epoch."
+        )
+    elif setup.is_cached and found.loader.read_latency >= NOTABLE_LATENCY:
+        yield Advice(
+            "The wait is for the storage of the originals, which the loader checks for changes. "
+            "A CachedDataset never looks at them.",
+            "dataset = fastload.CachedDataset(cache, transform)",
         )
     elif setup.is_cached and setup.library == "torch":
         yield Advice(
@@ -71,7 +83,7 @@ def _for_storage(found: Measurements) -> Iterator[Advice]:
         )
     else:
         yield Advice("Copy the files to a local SSD, or to memory.")
-    if setup.library and (dominant or not found.loader.stages):
+    if setup.library and (dominant or not found.loader.stages) and has_idle_cores(found):
         yield Advice(
             "More reads at once hide the wait for each, even beyond the number of cores.",
             _call(setup, f"num_workers={2 * max(setup.workers, setup.cores)}"),
@@ -86,9 +98,7 @@ def _for_cpu(found: Measurements, cause: Cause) -> Iterator[Advice]:
             yield Advice(
                 "Keep the workers between epochs.", _call(setup, "persistent_workers=True")
             )
-    elif cause == Cause.WORK and not any(
-        cores_are_full(phase.usage.cores, found) for phase in (loader, found.together)
-    ):
+    elif cause == Cause.WORK and has_idle_cores(found):
         if setup.library and runs_python and not setup.workers:
             yield Advice(
                 "With num_workers=0, your own thread makes each batch between two steps.",
@@ -101,6 +111,8 @@ def _for_cpu(found: Measurements, cause: Cause) -> Iterator[Advice]:
     if dominant and not re.search("Resize|Crop", dominant[0].name):  # For the faster loader.
         yield _costly(*dominant, found.early_steps.get(dominant[0].name))
     yield _faster_loader(setup)
+    if setup.gains_from_a_cache and setup.engine is None:
+        yield _cache(setup)
     if setup.engine in ("cpu", "hybrid") and found.batch.is_on_gpu and _mostly_decodes(found):
         yield Advice(
             "Most of the loader's time goes to decoding. The GPU can decode JPEGs, which is "
@@ -121,7 +133,7 @@ def _costly(spot: Spot, share: float, excess: float | None) -> Advice:
             f"{text} Move it after the resize, where the image has {excess:,.1f} times fewer "
             "pixels. Scale any size of its own, such as a radius, to match."
         )
-    return Advice(f"{text} Start there.")
+    return Advice(text)
 
 
 def _faster_loader(setup: Setup) -> Advice:
@@ -136,16 +148,26 @@ def _faster_loader(setup: Setup) -> Advice:
         return Advice(native, "dls = fastload.fastai.wrap_dls(dls)")
     if setup.engine is None:
         return Advice(native, "from fastload import DataLoader")
-    if not setup.is_cached:
-        return Advice(
-            "A cache leaves less to decode of very large photos, or after a small fixed resize. "
-            f"With {installation.option('cache_resolution', 256)} it does so for any, with loss.",
-            _with_option(setup, "cache", "cache"),
-        )
+    if not setup.has_cache:
+        return _cache(setup)
     return Advice(
         "The images come from a cache already. More cores would help, and so would keeping the "
         "decoded images on the GPU, if they fit.",
         _with_option(setup, "resident", True),
+    )
+
+
+def _cache(setup: Setup) -> Advice:
+    if setup.gains_from_a_cache:
+        return Advice(
+            "The images are much larger than the transform can use. A cache stores them at the "
+            "size that it needs, which leaves far less to decode.",
+            _with_option(setup, "cache", "cache"),
+        )
+    return Advice(
+        f"A cache with {installation.option('cache_resolution', 256)} leaves less to decode, but "
+        "it is lossy. Otherwise only more cores help.",
+        _with_option(setup, "cache", "cache"),
     )
 
 

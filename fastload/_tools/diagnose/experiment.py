@@ -35,6 +35,12 @@ def measure(subject: Subject, step: Step, seconds: float) -> tuple[Measurements,
         return experiment.run(), experiment.calls
 
 
+def measure_alone(subject: Subject, seconds: float) -> Measurements:
+    """Times the loader as under a step that takes no time."""
+    with subject.borrowed(), keeping_generators(), installation.unwatched():
+        return _Experiment(subject, lambda batch: None, seconds).run_alone()
+
+
 def average(marks: Sequence[Mark], epoch_length: int | None) -> Phase:
     """An epoch's start counts once in an epoch, however many of them the marks happen to hold."""
     openings = [x.got - x.asked for x in marks if x.opens_epoch]
@@ -96,6 +102,27 @@ class _Experiment:
             workers_busy,
             stats.skipped if stats else {},
             self._subject.early_steps() if profile.share_of("transform") else {},
+        )
+
+    def run_alone(self) -> Measurements:
+        others, feed = {*multiprocessing.active_children()}, self._feed
+        try:
+            held = HeldBatch(feed.next())
+            self._saw_workers = bool({*multiprocessing.active_children()} - others)
+            feed.drain()
+            loader = self._phase(feed, None)
+            own_profile = self._profile_next(loader)
+        finally:
+            feed.close()
+        in_workers, workers_busy = self._profile_workers(loader)
+        return Measurements(
+            self._subject.setup(has_gpu=True),
+            loader,
+            together=loader,
+            step=Phase(),
+            batch=held.describe(),
+            loader_profile=own_profile or in_workers,
+            workers_busy=workers_busy,
         )
 
     def _step(self, batch: Any) -> None:

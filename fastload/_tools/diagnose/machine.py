@@ -1,6 +1,9 @@
 """Readings of the CPU, memory, disk, network and GPU."""
 
 import contextlib
+import os
+import statistics
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -68,6 +71,13 @@ class UsageMeter:
         return Usage(rest.share, process / wall, children / wall, openings.share)
 
 
+def _cpu_share() -> float:
+    """How busy the cores that this process may use have been, since this thread last asked."""
+    shares = psutil.cpu_percent(percpu=True)
+    allowed = os.sched_getaffinity(0) if sys.platform == "linux" else range(len(shares))
+    return statistics.fmean([shares[x] for x in allowed if x < len(shares)] or shares) / 100
+
+
 def _totals() -> tuple[float, float, float]:
     """The time, and the bytes that have come from the disks and from the network."""
     disk = network = 0
@@ -84,7 +94,7 @@ def monitoring(gpu_use: Callable[[], float | None]) -> Iterator[list[MachineRead
     ended = threading.Event()
 
     def watch() -> None:
-        psutil.cpu_percent()  # Its first answer on a thread means nothing.
+        _cpu_share()  # Its first answer on a thread means nothing.
         before, is_last = _totals(), False
         while not is_last:
             is_last = ended.wait(_INTERVAL)
@@ -92,7 +102,7 @@ def monitoring(gpu_use: Callable[[], float | None]) -> Iterator[list[MachineRead
             if readings and now[0] - before[0] < _INTERVAL / 2:  # Too short for the counters.
                 return
             disk, network = (max(now[i] - before[i], 0) / (now[0] - before[0]) for i in (1, 2))
-            cpu, memory = psutil.cpu_percent() / 100, psutil.virtual_memory().percent / 100
+            cpu, memory = _cpu_share(), psutil.virtual_memory().percent / 100
             readings.append(MachineReading(now[0], cpu, memory, disk, network, gpu_use()))
             before = now
 

@@ -17,7 +17,7 @@ class MachineReading(NamedTuple):
     """The whole machine, since the reading before."""
 
     time: float
-    cpu: float
+    cpu: float  # Of the cores that this process may use, by any process.
     memory: float
     disk: float  # Bytes read in a second.
     network: float
@@ -57,6 +57,10 @@ class Phase:
         return self.wait + self.step
 
     @property
+    def cpu(self) -> float:
+        return sum(x.cpu for x in self.readings) / max(len(self.readings), 1)
+
+    @property
     def gpu(self) -> float | None:
         """From the later half, since NVML averages over as much as the last second."""
         later = [x.gpu for x in self.readings[len(self.readings) // 2 :] if x.gpu is not None]
@@ -94,7 +98,10 @@ class Setup:
     workers: int = 0
     threads: int = 1
     is_persistent: bool = False
-    is_cached: bool = False
+    has_cache: bool = False
+    is_cached: bool = False  # Whether nearly all of its images come from that cache.
+    # Whether a default cache would hold much smaller images than the originals.
+    gains_from_a_cache: bool = False
     has_idle_gpu: bool = False
 
     @property

@@ -10,18 +10,25 @@ from typing import Any
 
 from torch.utils import data
 
+from fastload._compile.datasets.tree import innermost
 from fastload._device import cuda
 from fastload._integrations.install import switch
 from fastload._loader import DataLoader
+from fastload._pipeline.config import Options
 from fastload._pipeline.explanation import Explanation
 from fastload._pipeline.state import snapshot
 from fastload._pipeline.wrapping import unwrapped
 from fastload._runtime import seeds
 from fastload._runtime.cores import default_threads
 from fastload._runtime.stats import Stats
+from fastload._runtime.warning_log import is_library
 from fastload._tools.diagnose import sizes
 from fastload._tools.diagnose.measurements import Setup
 from fastload._tracing.profile import SAMPLES_FOR_A_VERDICT
+
+_MOST = 0.9
+# Their datasets run the transforms that the user has given them.
+_TAKE_TRANSFORMS = "torch", "torchvision", "timm", "datasets", "fastload"
 
 
 def is_fastais(value: Any, module: str, name: str) -> bool:
@@ -111,8 +118,8 @@ class TorchSubject(Subject):
         loader = self.loader
         settings = {"library": "torch", "is_persistent": loader.persistent_workers}
         if not self._is_ours:
-            return {**settings, "obstacle": _obstacle(self._explain_ours)}
-        return {**settings, **_our_settings(self, loader._fastload.options(loader).threads)}
+            return {**settings, **_prospects(self._explain_ours)}
+        return {**settings, **_our_settings(self, loader._fastload.options(loader))}
 
     def _explain_ours(self) -> Explanation:
         loader = self.loader
@@ -131,7 +138,11 @@ class TorchSubject(Subject):
         return self.loader._fastload.stats() if self._is_ours else None
 
     def early_steps(self) -> dict[str, float]:
-        return sizes.early_steps(unwrapped(self.loader.dataset)[0])
+        dataset = unwrapped(self.loader.dataset)[0]
+        module = type(innermost(dataset)[0]).__module__
+        is_own = not is_library(getattr(sys.modules.get(module), "__file__", None) or "")
+        can_move = is_own or module.partition(".")[0] in _TAKE_TRANSFORMS
+        return sizes.early_steps(dataset) if can_move else {}
 
     def _order(self) -> tuple[Any, Any]:
         return self.loader._index_sampler, self.loader.generator
@@ -155,22 +166,23 @@ class FastaiSubject(Subject):
         if self._is_ours:
             return {
                 "library": "fastai",
-                **_our_settings(self, self.loader._loader_state.checked.threads),
+                **_our_settings(self, self.loader._loader_state.checked),
             }
-        obstacle = _obstacle(lambda: accelerated(self.loader, {"engine": "auto"}).explain())
-        return {"library": "fastai", "obstacle": obstacle}
+        prospects = _prospects(lambda: accelerated(self.loader, {"engine": "auto"}).explain())
+        return {"library": "fastai", **prospects}
 
     def stats(self) -> Stats | None:
         return self.loader.stats() if self._is_ours else None
 
 
-def _our_settings(subject: Subject, threads: int | None) -> dict[str, Any]:
+def _our_settings(subject: Subject, options: Options) -> dict[str, Any]:
     explanation, stats = subject.loader.explain(), subject.stats()
     return {
         "engine": explanation.engine,
-        "obstacle": _obstacle(lambda: explanation),
-        "threads": threads or default_threads(),
-        "is_cached": bool(stats and stats.cache_hits),
+        **_prospects(lambda: explanation),
+        "threads": options.threads or default_threads(),
+        "has_cache": bool(options.cache or (stats and stats.cache_hits)),
+        "is_cached": bool(stats and stats.cache_hits >= _MOST * max(stats.images, 1)),
     }
 
 
@@ -186,12 +198,12 @@ def _run_some_samples(loader: DataLoader[Any]) -> None:
         seeds.set_states(states)
 
 
-def _obstacle(explain: Callable[[], Explanation]) -> str | None:
-    """Why the loader is on the stock path, or would be. None if it is not."""
+def _prospects(explain: Callable[[], Explanation]) -> dict[str, Any]:
+    """What stands in fastload's way with this loader, and whether a cache would help."""
     try:
         explanation = explain()
     except Exception as error:  # A loader that is only imagined must not end the diagnosis.
-        return f"trying it raised {type(error).__name__}: {error}"
+        return {"obstacle": f"trying it raised {type(error).__name__}: {error}"}
     if explanation.engine != "stock":
-        return None
-    return str(explanation).splitlines()[0].partition("because ")[2].rstrip(".")
+        return {"gains_from_a_cache": explanation._gains_from_a_cache}
+    return {"obstacle": str(explanation).splitlines()[0].partition("because ")[2].rstrip(".")}

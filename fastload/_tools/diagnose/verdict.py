@@ -75,6 +75,14 @@ def cores_are_full(cores_used: float, found: Measurements) -> bool:
     return cores_used >= _FULL_CORES * found.setup.cores
 
 
+def has_idle_cores(found: Measurements) -> bool:
+    """Whether neither this job nor any other keeps all its cores busy."""
+    return not any(
+        cores_are_full(phase.usage.cores, found) or phase.cpu >= _FULL_CORES
+        for phase in (found.loader, found.together)
+    )
+
+
 def _losses(found: Measurements) -> Losses:
     together, alone = found.together, found.step.period
     waiting, uploading = together.wait, 0.0

@@ -49,6 +49,8 @@ def _source(stream: Any, trace: Trace) -> ImageSource | None:
     start = b"\xff\xd8" if known and known.jpeg else stream.read(2)
     stream.seek(0)
     reader = {b"\xff\xd8": JpegImageFile, b"\x89P": PngImageFile}.get(start)
+    if reader is JpegImageFile and not pillow.HAS_LIBJPEG_TURBO:
+        return None  # Pillow would decode it, and the other library may have another libjpeg.
     source = reader and trace.source_of(stream, reader)
     if source and not source.is_jpeg:
         contents = source.read() if reader is PngImageFile else b""

@@ -17,7 +17,7 @@ from fastload._ir import operations as ops
 from fastload._ir.compiled_transform import CompiledTransform
 from fastload._ir.errors import Unsupported
 from fastload._ir.lookup_table import LookupTable
-from fastload._runtime import seeds
+from fastload._runtime.drawing import draw
 from fastload._runtime.patching import Function
 from fastload._tracing import guard
 from fastload._tracing.numpy.array import lazy_array
@@ -82,7 +82,7 @@ def _compiled(steps: list[Any], mode: str) -> _Compiled | None:
 def _by_compiled_steps(end: CompiledSteps, image: Image.Image) -> Any | None:
     """Draws what the steps would have. None if they would raise for an image of this size."""
     compiled, (width, height) = end.compiled, image.size
-    params, size = seeds.draw(compiled, (height, width))
+    params, size = draw(compiled, (height, width))
     if size is None:
         return None
     source, steps = origin_of(image)

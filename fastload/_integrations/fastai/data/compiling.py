@@ -21,9 +21,8 @@ from fastload._compile.transforms.compose import CompiledSteps
 from fastload._integrations.fastai.data.columns import Files, FromCache, Target, Targets
 from fastload._integrations.fastai.data.geometry import compile_items
 from fastload._integrations.fastai.data.steps import function_of, is_pure, steps_of
-from fastload._ir import draws
-from fastload._ir.draws import States
 from fastload._ir.errors import Unsupported
+from fastload._ir.generator_states import States, states_from
 from fastload._runtime import patches
 
 _BATCHING = ("chunkify", "create_batches")
@@ -133,7 +132,7 @@ class Items(Precompiled, torch.utils.data.Dataset[Any]):
 
     def initial_states(self, base_seed: int, worker: int) -> States:
         """As fastai's set_seed() leaves them."""
-        return draws.states_from(base_seed + worker, (base_seed + worker) % (2**32 - 1))
+        return states_from(base_seed + worker, (base_seed + worker) % (2**32 - 1))
 
     def may_read_ahead(self) -> bool:
         """Without workers, fastai runs a getter only when its batch is asked for."""

@@ -17,11 +17,10 @@ from fasttransform import Pipeline
 
 from fastload._integrations.fastai.data.loader_state import FastaiLoaderState, has_pipelines
 from fastload._integrations.fastai.data.steps import function_of, is_pure
-from fastload._ir.errors import naming_its_file
-from fastload._ir.sources import CacheError
+from fastload._ir.errors import CacheError, naming_its_file
 from fastload._pipeline.explanation import Explanation
 from fastload._pipeline.pending import Failure
-from fastload._runtime import installation
+from fastload._runtime import installation, jpeg_index
 from fastload._runtime.installation import DEFAULTS
 from fastload._runtime.stats import Meter, Stats
 
@@ -94,7 +93,8 @@ class _Fast:
 
     def stats(self) -> Stats:
         """How the latest pass has gone so far."""
-        return self._loader_state.meter.stats(self._loader_state.builder.warning_log.skipped)
+        skipped = self._loader_state.builder.warning_log.skipped
+        return self._loader_state.meter.stats(skipped, jpeg_index.usage())
 
     def new(self: Any, dataset: Any = None, cls: Any = None, **kwargs: Any) -> Any:
         options, loader_state = take_options(kwargs), self._loader_state

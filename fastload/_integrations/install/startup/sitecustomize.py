@@ -1,5 +1,9 @@
-"""Python runs this as it starts. It installs fastload as the parent process had it."""
+"""Python runs this as it starts. It installs fastload as the parent process had it.
 
+A shell script may start any Python, so this file needs nothing of a recent one.
+"""
+
+import atexit
 import importlib
 import importlib.util
 import json
@@ -17,13 +21,31 @@ def _start() -> None:
     finally:
         sys.modules.setdefault(__name__, this)
 
-    settings = json.loads(os.environ.get("FASTLOAD_INSTALLED", "{}"))
-    if settings.get("prefix") == sys.prefix:  # Another environment may have no fastload.
-        if not importlib.util.find_spec("fastload"):  # It was run from a checkout.
-            sys.path.append(os.path.abspath(os.path.join(here, "..", "..", "..", "..")))
+    settings = json.loads(os.environ.get("PYTHON_FASTLOAD_SETTINGS", "{}"))
+    if settings.get("prefix") == sys.prefix and not importlib.util.find_spec("fastload"):
+        sys.path.append(os.path.abspath(os.path.join(here, "..", "..", "..", "..")))  # A checkout.
+    if settings and _has_fastload(settings["version"]):
         importlib.import_module("fastload._integrations.install.switch").turn_on(settings)
         if settings.get("summary"):
             importlib.import_module("fastload._tools.cli_hook").watch_epochs(settings)
+    elif settings.get("summary"):
+        atexit.register(_say_unserved, settings["version"])
+
+
+def _has_fastload(version: str) -> bool:
+    """Whether this environment has that version, with its core."""
+    if not importlib.util.find_spec("fastload"):
+        return False
+    found = getattr(importlib.import_module("fastload"), "__version__", None)
+    return found == version and importlib.util.find_spec("fastload._core") is not None
+
+
+def _say_unserved(version: str) -> None:
+    if "torch.utils.data" in sys.modules:
+        sys.stderr.write(
+            f"fastload: {sys.executable} does not have fastload {version}, so its loaders were "
+            "torch's. Install fastload in that environment too.\n"
+        )
 
 
 if __name__ == "sitecustomize":

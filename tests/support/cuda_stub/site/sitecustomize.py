@@ -4,7 +4,7 @@ import importlib.util
 import sys
 
 # Helpers that never touch the device, and would each pay for the import of torch.
-_IS_HELPER = any(x in " ".join(sys.orig_argv) for x in ("resource_tracker", " -m pip ", "setup.py"))
+_IS_HELPER = any(x in " ".join(sys.orig_argv) for x in ("resource_tracker", " -m pip "))
 
 if not _IS_HELPER and importlib.util.find_spec("torch"):
     from support.cuda_stub import processor

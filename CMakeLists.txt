@@ -1,0 +1,76 @@
+# Builds the extension fastload._core or, with FASTLOAD_SANITIZE, the C++ tests.
+cmake_minimum_required(VERSION 3.21...3.31)
+project(fastload LANGUAGES NONE)
+
+option(FASTLOAD_CORE "Build the extension. Without it, the loaders are torch's." ON)
+option(FASTLOAD_LIBJPEG "Use libjpeg-turbo, if it is found" ON)
+option(FASTLOAD_FUZZ "With FASTLOAD_SANITIZE and clang, build the fuzzer" OFF)
+set(FASTLOAD_SANITIZE "" CACHE STRING "The sanitizers for the C++ tests")
+
+include(CheckLanguage)
+if(FASTLOAD_CORE)
+  check_language(CXX)
+endif()
+if(NOT FASTLOAD_CORE OR NOT CMAKE_CXX_COMPILER)
+  message(WARNING "fastload's core is left out, so its loaders will be torch's. It needs a C++ compiler.")
+  return()
+endif()
+enable_language(CXX)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 8)
+  message(FATAL_ERROR "fastload needs GCC 8 or later, and ${CMAKE_CXX_COMPILER} is "
+                      "${CMAKE_CXX_COMPILER_VERSION}. Set CXX to a newer one, or install a wheel.")
+endif()
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# A fused multiply-add that the source does not ask for would change the rounding.
+add_compile_options(-ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers)
+if(FASTLOAD_SANITIZE)
+  add_compile_options(-O1 -g1 -Werror -fsanitize=${FASTLOAD_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${FASTLOAD_SANITIZE})
+endif()
+
+file(GLOB bindings CONFIGURE_DEPENDS csrc/python/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS csrc/*/*.cpp)
+list(REMOVE_ITEM sources ${bindings})
+add_library(core OBJECT ${sources})
+target_include_directories(core PUBLIC csrc)
+find_package(Threads REQUIRED)
+target_link_libraries(core PUBLIC Threads::Threads)
+
+if(FASTLOAD_LIBJPEG)
+  include(cmake/libjpeg.cmake)
+endif()
+
+if(FASTLOAD_SANITIZE)
+  find_package(PNG REQUIRED)
+  file(GLOB tests CONFIGURE_DEPENDS tests/native/*.cpp)
+  if(FASTLOAD_FUZZ)
+    set(tests tests/native/fuzz/decoders.cpp)
+    # Tracing comparisons makes a run several times slower, and a JPEG has no long magic numbers.
+    target_compile_options(core PRIVATE -fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp)
+    target_compile_options(core PUBLIC -O2 -D__SANITIZE_ADDRESS__)
+    target_link_options(core PUBLIC -fsanitize=fuzzer)
+  endif()
+  add_executable(tests ${tests})
+  target_link_libraries(tests PRIVATE core PNG::PNG)
+  return()
+endif()
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+set(PYBIND11_NOPYTHON ON)
+find_package(pybind11 CONFIG REQUIRED HINTS ${Python_SITELIB}/pybind11)
+python_add_library(_core MODULE ${bindings})
+target_link_libraries(_core PRIVATE core pybind11::headers)
+if(SKBUILD_SOABI)  # Only this is right for a cross build.
+  set(Python_SOABI ${SKBUILD_SOABI})
+endif()
+set_target_properties(_core PROPERTIES SUFFIX .${Python_SOABI}.so INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS _core LIBRARY DESTINATION fastload COMPONENT core)
+install(FILES fastload/_integrations/install/startup/fastload.pth DESTINATION .)
+if(FASTLOAD_NOTICES)  # Of a libjpeg-turbo that is linked statically.
+  install(FILES ${FASTLOAD_NOTICES}/LICENSE.md ${FASTLOAD_NOTICES}/README.ijg
+          DESTINATION ${SKBUILD_METADATA_DIR}/licenses/libjpeg-turbo)
+endif()

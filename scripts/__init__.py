@@ -1,0 +1,1 @@
+"""Tools for building, checking and documenting the project."""
