@@ -26,9 +26,9 @@ demo: install
 test: $(VENV)/.test
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --timeout 300 --numprocesses 2 --dist worksteal -m "not slow"
 
-# Several nodes, and other builds of the core.
+# Several nodes, killed processes, whole scripts, and other builds of the core.
 test-slow: $(VENV)/.test
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --timeout 600 --numprocesses 2 -m slow
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --timeout 600 --numprocesses 2 --dist worksteal -m slow
 
 # On the GPU if there is one, and otherwise on the stub of tests/support/cuda_stub.
 test-gpu: $(VENV)/.test
@@ -90,11 +90,13 @@ $(VENV)/.build: pyproject.toml
 	$(PIP) --group build
 	touch $@
 
-# The checkout itself goes on the path, and the core is built into it.
+# The core is built into the checkout. That goes on the path as a plain folder, since the back end's
+# import hook would hide the copies and the earlier release that tests and benchmarks import.
 $(VENV)/.fastload: $(VENV)/.build
 	@echo "Installing fastload into $(VENV). The first time, torch is a large download."
 	$(PIP) --editable . -Ceditable.mode=inplace -Cwheel.cmake=false
-	cp fastload/_integrations/install/startup/fastload.pth $(VENV)/lib/python*/site-packages
+	cd $(VENV)/lib/python*/site-packages && rm -f _editable*fastload* && \
+	    echo "$(CURDIR)" | cat - "$(CURDIR)/fastload/_integrations/install/startup/fastload.pth" > fastload.pth
 	touch $@
 
 $(VENV)/.core: $(VENV)/.build CMakeLists.txt $(wildcard cmake/*) $(CPP)

@@ -124,9 +124,13 @@ class Meter:
         self.read_latency = self.read_seconds = 0.0
         self.stages: dict[str, float] = defaultdict(float)
 
+    def restart(self) -> None:
+        """Leaves the time so far out of the counts."""
+        self._start = self._end = time.perf_counter()
+
     def waited(self, since: float, images: int | None = None) -> None:
         """`images` is given if the wait ended with a batch."""
-        before, self._end = self._end, time.perf_counter()
+        before, self._end, since = self._end, time.perf_counter(), max(since, self._start)
         if (seconds := self._end - since) > _BUSY_SHARE * (self._end - before):
             _busy_until[0] = self._end + max(2 * seconds, _LEAST_BUSY_SECONDS)
         self._waited += self._end - since

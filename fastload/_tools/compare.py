@@ -13,9 +13,11 @@ from fastload._tools.diagnose.experiment import measure_alone
 from fastload._tools.diagnose.measurements import Measurements
 from fastload._tools.diagnose.subject import Subject, is_fastais, subject_of
 from fastload._tools.diagnose.verdict import Cause, judge
+from fastload._tracing.trace import KEPT
 
 _SECONDS = 3.0
 _NOTABLE = 0.15  # The share of the loader's time from which one place is named.
+_OFTEN = 0.25  # Of the samples.
 _STAGES = {"read": "reading files", "decode": "decoding", "transform": "the transforms"}
 
 
@@ -77,9 +79,10 @@ def _limit(found: Measurements, subject: Subject) -> str:
     cause = judge(found).cause
     if cause == Cause.STORAGE and not place:
         return f"the storage, at {1000 * loader.read_latency:.1f} ms for each file"
-    profile = subject.loader.explain()._profile
-    if early := [x for x, _ in profile.early.most_common(1)] if profile else []:
-        return f"{place or 'Python code'}. Pixels are needed at once by {early[0]}"
+    if profile := subject.loader.explain()._profile:
+        for line, count in profile.early.most_common(2):
+            if count >= _OFTEN * profile.samples and line != KEPT:  # The profiler keeps images.
+                return f"{place or 'Python code'}. Pixels are needed at once by {line}"
     if place:
         return place
     if cause == Cause.OPENING:

@@ -59,6 +59,7 @@ def note_epoch(
             Path(pictures).mkdir(parents=True, exist_ok=True)
             name = re.sub(r"\W+", "-", f"{len(entries)} {entry.dataset.split()[0]}")
             entry.say(f"Saved {entry.verification.save(Path(pictures, f'{name}.png'))}.")
+        meter.restart()
     if is_first_rank:
         entry.explain = explain
         entry.meters.append(meter)

@@ -26,6 +26,7 @@ active: ContextVar["Trace | None"] = ContextVar("trace", default=None)
 Render = Callable[[Output, Any, bool], tuple[Any, Rendered]]
 render_alone: Render
 
+KEPT = "code that keeps an image after its batch"
 _LIBRARIES = ("fastload", "PIL", "torch", "torchvision", "numpy", "contextlib", "albucore")
 
 
@@ -238,6 +239,8 @@ def _users_line(outermost: FrameType | None) -> str:
     frame: FrameType | None = sys._getframe(2)
     while frame and frame is not outermost:
         module = str(frame.f_globals.get("__name__"))
+        if frame.f_code is Trace.materialize_kept.__code__:
+            return KEPT
         if module == "albumentations.core.transforms_interface" and "self" in frame.f_locals:
             return described(frame.f_locals["self"])
         if module.partition(".")[0] not in _LIBRARIES:

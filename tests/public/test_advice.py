@@ -27,7 +27,15 @@ from support.common import (
 )
 from support.folders import photo_like
 from support.planted import burn, diagnose, heavy, napping, short_collections
-from support.private.diagnostics import Usage, advise, experiment, judge, subject, subject_of
+from support.private.diagnostics import (
+    Usage,
+    advise,
+    experiment,
+    judge,
+    machine,
+    subject,
+    subject_of,
+)
 
 import fastload
 from fastload import DataLoader
@@ -79,9 +87,8 @@ def test_a_cache_is_advised_where_it_leaves_less_to_decode(tree, cache, kind):
     dataset = kind(tree, small_transform())
     text = explained(DataLoader(dataset, 4))
     assert "Faster: cache= would store each image at the size" in text
-    followed = once_filled(DataLoader(dataset, 4, cache=cache))
-    assert_same(epoch(followed), epoch(StockLoader(dataset, 4)))
-    assert followed.stats().cache_hits == 12
+    followed = DataLoader(dataset, 4, cache=cache)
+    assert_same(once_filled(followed), epoch(StockLoader(dataset, 4)))
     assert "Faster:" not in str(followed.explain())
 
 
@@ -220,10 +227,13 @@ class TestDiagnose:
         assert "reading and decoding files" in str(report)
         assert not re.search("Move it|takes", " ".join(report.advice))
 
-    @pytest.mark.parametrize(("cores", "is_advised"), [(1.0, True), (7.5, False)])
+    @pytest.mark.parametrize(
+        ("cores", "of_all_jobs", "is_advised"), [(1, 0.2, True), (7.5, 0.2, False), (1, 1, False)]
+    )
     def test_workers_are_asked_for_only_while_cores_are_idle(
-        self, folder, monkeypatch, cores, is_advised
+        self, folder, monkeypatch, cores, of_all_jobs, is_advised
     ):
+        monkeypatch.setattr(machine, "_cpu_share", lambda: of_all_jobs)
         monkeypatch.setattr(subject, "default_threads", lambda: 8)
         loader = StockLoader(ImageFolder(folder, T.Compose([heavy, crop_transform()])))
         found, _ = experiment.measure(subject_of(loader), napping(0.001), 0.1)

@@ -1,6 +1,5 @@
 """Warps, colour changes, erasing and policies, against torchvision's and timm's own."""
 
-import contextlib
 import random
 
 import pytest
@@ -24,6 +23,7 @@ from support.common import (
     levels_apart,
     needs_dali,
     next_draws,
+    once_filled,
 )
 from support.exactness import bound_of_transform
 from support.pipelines import arrays
@@ -249,25 +249,23 @@ def test_without_triton_dali_declines_what_it_cannot_do(folder, no_triton):
 
 
 @pytest.mark.parametrize(
-    ("first", "obstacle"),
+    ("first", "is_shrunk"),
     [
-        (v1.RandomRotation(40, Mode.BILINEAR, expand=True), None),
-        (v1.RandomAffine(9, (0.2, 0.2), shear=20, interpolation=Mode.BILINEAR), None),
-        (v1.RandomPerspective(0.3), None),
-        (v1.ColorJitter(0.3, 0.3), None),
-        (v1.GaussianBlur(9), "Blur comes before any resize"),
-        (v1.TrivialAugmentWide(), "chosen at random comes before any resize"),
+        (v1.RandomRotation(40, Mode.BILINEAR, expand=True), True),
+        (v1.RandomAffine(9, (0.2, 0.2), shear=20, interpolation=Mode.BILINEAR), True),
+        (v1.RandomPerspective(0.3), True),
+        (v1.ColorJitter(0.3, 0.3), True),
+        (v1.GaussianBlur(9), False),
+        (v1.TrivialAugmentWide(), False),
     ],
 )
-def test_the_cache_serves_what_comes_before_the_resize_if_size_is_nothing_to_it(
-    tree, cache, first, obstacle
+def test_a_smaller_copy_serves_only_steps_that_mean_the_same_at_any_size(
+    tree, cache, first, is_shrunk
 ):
     dataset = ImageFolder(tree, v1.Compose([first, v1.Resize((64, 64)), v1.PILToTensor()]))
-    loader = DataLoader(dataset, 4, cache=cache)
-    with pytest.warns(UserWarning, match=obstacle) if obstacle else contextlib.nullcontext():
-        images = images_of(epoch(loader))
-    assert loader.stats().cache_hits == (0 if obstacle else 12)
-    assert (images.float() - images_of(epoch(DataLoader(dataset, 4)))).abs().mean() < 1.5
+    images = images_of(once_filled(DataLoader(dataset, 4, cache=cache, cache_resolution=256)))
+    levels = (images.float() - images_of(epoch(DataLoader(dataset, 4)))).abs().mean()
+    assert levels < 1.5 and (levels > 0) == is_shrunk
 
 
 @pytest.mark.skipif(

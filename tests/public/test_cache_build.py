@@ -209,6 +209,7 @@ def test_a_file_system_without_locks_gets_its_remedy(tree, cache, monkeypatch):
 
 @pytest.mark.parametrize("updating", [False, True], ids=["first build", "update"])
 @needs_pillows_bits
+@pytest.mark.slow
 def test_a_kill_at_any_moment_leaves_the_last_cache_whole_and_the_work_reusable(
     tree, cache, tmp_path, updating
 ):
@@ -287,6 +288,7 @@ def test_a_full_disk_leaves_the_last_cache_whole(tree, cache):
 
 
 @needs_pillows_bits
+@pytest.mark.slow
 def test_two_gloo_ranks_each_build_a_share(tree, cache, tmp_path):
     (tmp_path / "script.py").write_text(
         textwrap.dedent("""

@@ -99,6 +99,7 @@ def test_a_full_disk_stops_the_filling_with_one_warning(tree, cache, kind, when,
     assert_same(from_the_cache(loader), expected)
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_moment_loses_nothing_that_was_committed(tree, cache, tmp_path):
     dataset = ImageFolder(tree, small_transform())
     del dataset.samples[4:]

@@ -49,7 +49,7 @@ def test_info_verify_and_show(tree, cache, tmp_path, fastload):
     status, text = fastload("cache", "info", cache)
     assert status == 0
     assert all(
-        x in text for x in ("version 2", "in 3 classes: a (4), b (4), c (4)", "raw, short side 50")
+        x in text for x in ("version 3", "in 3 classes: a (4), b (4), c (4)", "raw, short side 50")
     )
     assert fastload("cache", "verify", cache)[0] == 0
     assert fastload("cache", "show", cache, "--out", tmp_path / "sheet.png")[0] == 0

@@ -99,6 +99,7 @@ def test_a_heavy_transform_is_named(folder, kind):
 
 def test_no_workers_is_named_with_the_line_to_change(folder, monkeypatch):
     monkeypatch.setattr(subject, "default_threads", lambda: 64)
+    monkeypatch.setattr(machine, "_cpu_share", lambda: 0.1)
     report = diagnose(StockLoader(ImageFolder(folder, train_transform()), 12), napping(0.002))
     assert report.bottleneck == "cpu", report
     assert "With num_workers=0" in report.advice[0]

@@ -159,6 +159,7 @@ for export in sys.argv[2:]:
 """
 
 
+@pytest.mark.slow
 def test_an_export_loads_without_fastload(tinted, tmp_path, cache, monkeypatch):
     build(tinted, cache)
     options = {"item_tfms": v.Resize(32), "bs": 6, "valid_pct": 0.25, "dtype": torch.float32}
@@ -181,6 +182,7 @@ def test_an_export_loads_without_fastload(tinted, tmp_path, cache, monkeypatch):
     assert result.stdout.split() == ["24", "blue"] * 2, result.stderr
 
 
+@pytest.mark.slow
 def test_the_notebook_runs(tinted, tmp_path, monkeypatch):
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     notebook = nbformat.read(Path(__file__).parents[2] / "examples" / "fastai.ipynb", 4)

@@ -19,6 +19,7 @@ from support.common import (
     assert_same,
     crop_transform,
     epoch,
+    eventually,
     images_of,
     needs_libjpeg,
     shards_of,
@@ -71,7 +72,7 @@ def test_ranks_with_one_seed_augment_alike_as_under_torchs_loader(ranks, way):
 def test_lightning_shards_the_loader_and_keeps_its_options(ranks):
     first, second = (rank["lightning"] for rank in ranks)
     assert sorted(first["labels"] + second["labels"]) == list(range(24))
-    assert first["loader"] == second["loader"] == ["cpu", "torch.float64", True, 12]
+    assert first["loader"] == second["loader"] == ["cpu", "torch.float64", True, True]
 
 
 @pytest.mark.parametrize(
@@ -92,6 +93,7 @@ def test_accelerate_keeps_our_loaders_options(tree, cache):
     with pytest.warns(UserWarning, match="00.jpg"):
         batches = list(prepared)
     assert [(len(x), x.dtype) for x, _ in batches] == [(n, torch.bfloat16) for n in (3, 4, 4)]
+    list(prepared)
     assert prepared.stats().cache_hits == 11
     assert type(other.base_dataloader) is StockLoader
 
@@ -232,7 +234,7 @@ def test_lightning_predicts_with_the_loaders_options(folder, tmp_path, cache):
     _, predict = lightning_run(fastload.DataLoader(dataset, 24), tmp_path)
     batches = predict(fastload.DataLoader(dataset, 5, cache=cache, dtype=torch.float16))
     assert (images_of(batches).dtype, len(batches)) == (torch.float16, 5)
-    assert shards_of(cache)
+    assert eventually(lambda: shards_of(cache))
 
 
 @pytest.mark.parametrize("kind", [v2.MixUp, v2.CutMix])

@@ -16,7 +16,14 @@ from torch.utils.data.dataloader import _SingleProcessDataLoaderIter
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
-from support.common import assert_same, crop_transform, epoch, shards_of, small_transform
+from support.common import (
+    assert_same,
+    crop_transform,
+    epoch,
+    eventually,
+    shards_of,
+    small_transform,
+)
 
 import fastload
 
@@ -85,8 +92,8 @@ def test_a_subclass_with_its_own_iterator_keeps_it_and_gets_the_engine(tree, cac
         batches = [next(iterator)]
     resumed.load_state_dict(first.state_dict())
     batches += resumed
-    torch.testing.assert_close(batches, expected, rtol=0, atol=0.04)
-    assert shards_of(cache)
+    torch.testing.assert_close(batches, expected, rtol=0, atol=0)
+    assert eventually(lambda: shards_of(cache))
     installed(dtype=torch.float64)
     with pytest.warns(UserWarning, match="torchdata's StatefulDataLoader has an iterator"):
         iter(first)
@@ -98,7 +105,7 @@ def test_options_add_up_and_yield_to_a_loaders_own(tree, cache, installed, monke
     monkeypatch.chdir(tree)
     installed(dtype=torch.float64)
     dataset = ImageFolder(tree, small_transform())
-    assert next(iter(DataLoader(dataset)))[0].dtype == torch.float64
+    assert next(iter(DataLoader(dataset, 12)))[0].dtype == torch.float64
     assert shards_of(cache)
     ours = fastload.DataLoader(dataset, 12, dtype=torch.float16)
     assert next(iter(ours))[0].dtype == torch.float16
@@ -226,8 +233,9 @@ class TestFastai:
     def test_its_loaders_are_served_and_given_back(self, dls, installed, cache):
         stock, expected = type(dls.valid), list(dls.valid)
         installed(cache=cache)
+        list(dls.valid)
         for (images, labels), (theirs, their_labels) in zip(dls.valid, expected, strict=True):
-            assert (images - theirs).abs().mean() < 0.03
+            assert torch.equal(images, theirs)
             assert labels.tolist() == their_labels.tolist()
         assert dls.valid.stats().cache_hits == 6
         assert dls.train.explain().engine == "cpu"

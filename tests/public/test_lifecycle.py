@@ -260,6 +260,7 @@ def finish(process):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.slow
 def test_the_interpreter_exits_cleanly_in_mid_epoch(folder, stuck_file, engine):
     script = """
         held = iter(loader)
@@ -297,6 +298,7 @@ def test_ctrl_c_interrupts_a_wait_and_the_loader_still_works(folder, stuck_file)
 
 
 @pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.slow
 def test_a_forked_child_can_use_the_loader_and_leave(folder, engine):
     script = """
         torch.set_num_threads(1)  # torch's own threads do not survive a fork.

@@ -87,6 +87,7 @@ def batches_of(path, loader=fastload.DataLoader, **options):
     return epoch(loader(fastload.CachedDataset(path, train_transform()), 4, True, **options))
 
 
+@pytest.mark.slow
 def test_a_cache_built_from_one_url_into_another_equals_a_local_one(bucket, tree, cache, tmp_path):
     (tree / "b" / "deep" / "er").mkdir(parents=True)
     for name in ("b/deep/er/x.jpg", "a/100% é#1+&.JPG", "top.png", "a/.hidden.jpg"):
@@ -244,6 +245,7 @@ def test_a_lasting_fault_is_an_error_with_the_url(bucket, local, monkeypatch, tm
         fastload.CachedDataset(tmp_path / "new")
 
 
+@pytest.mark.slow
 def test_no_credential_reaches_a_message_or_a_file(bucket, tree, monkeypatch, tmp_path):
     bucket.upload(tree, "train")
     build(bucket.source, bucket.cache, 32)

@@ -48,7 +48,14 @@ def test_the_number_may_change_again_or_stay():
     assert sorted(seen) == [*range(120)]
 
 
+def test_no_sample_is_lost_where_it_changes_between_the_halves_of_a_split_batch():
+    seen, state = take(job(21, 2, 2), 2)
+    more, state = take(job(21, 3, 2, state), 2)
+    assert {*seen, *more, *take(job(21, 1, 2, state))[0]} == {*range(21)}
+
+
 def test_samples_are_repeated_only_where_a_rank_would_lack_a_step():
     before, state = take(job(21, 2, 2), 2)
-    after = take(job(21, 3, 2, state))[0]
+    assert sorted(before + take(job(21, 3, 2, state))[0]) == [*range(21)]
+    after = take(job(21, 3, 1, state))[0]
     assert {*before, *after} == {*range(21)} and len(after) == 15

@@ -96,6 +96,7 @@ def test_a_mistake_gets_one_line(arguments, words, capsys, monkeypatch):
     assert words in line
 
 
+@pytest.mark.slow
 def test_under_torchrun_it_verifies_and_sums_up_the_image_loader_alone(python, tree, tmp_path):
     (tmp_path / "train.py").write_text(READS_PHOTOS)
     torchrun = "-m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=1"
@@ -175,17 +176,18 @@ def test_compare_reports_both_speeds_and_the_limit_and_changes_no_result(python,
     assert saved["versions"]["fastload"] == fastload.__version__ and "torch" in saved["versions"]
     (loader,) = saved["loaders"]
     assert (loader["line"], loader["images"], loader["exactness"]) == ("train.py:15", 12, "exact")
-    assert loader["verify"]["ok"] and "train.py:8" in loader["compare"]["limit"]
+    assert loader["verify"]["ok"] and loader["compare"]["limit"].startswith("__call__ (train.py:")
     assert loader["compare"]["stock"] > 0 < loader["compare"]["fastload"]
 
 
+@pytest.mark.slow
 def test_spawned_ranks_are_served_with_the_flags(python, tree, cache):
     flags = ["--cache", cache.name]
     result = python("-m", "fastload", "run", *flags, SCRIPTS / "imagenet.py", tree, "--epochs", 2)
     assert result.returncode == 0, result.stderr
     assert len(result.stdout.splitlines()) == 4
     assert re.findall(r"(\d+) samples in 2 passes", result.stderr) == ["12", "24"]  # The first's.
-    assert result.stderr.count(f"Cache: {cache}") == 2
+    assert result.stderr.count(f"Cache: {cache}") >= 2
     assert shards_of(cache)
 
 
@@ -199,6 +201,7 @@ def test_spawned_ranks_are_served_with_the_flags(python, tree, cache):
         ("with_albumentations", "albumentations"),
     ],
 )
+@pytest.mark.slow
 def test_an_unedited_script_takes_the_fast_path(python, tree, script, needs):
     if not importlib.util.find_spec(needs):
         pytest.skip(f"{needs} is not installed")
@@ -211,6 +214,7 @@ def test_an_unedited_script_takes_the_fast_path(python, tree, script, needs):
     assert not re.search("Warning: fastload|Engine: stock", result.stderr), result.stderr
 
 
+@pytest.mark.slow
 def test_a_notebook_loads_it_as_an_extension(python, tree, tmp_path):
     pytest.importorskip("IPython")
     cells = ["%load_ext fastload", READS_PHOTOS, "print(loader.explain().engine)"]

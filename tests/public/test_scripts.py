@@ -54,6 +54,7 @@ def test_the_cache_example_runs(folder, cache):
     )
 
 
+@pytest.mark.slow
 def test_the_imagenet_example_trains_under_torchrun_and_resumes(folder, tmp_path):
     launch = "-m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"
     options = ["--model", "squeezenet1_1", "--size", 32, "--batch-size", 4, "--save-every", 4]
@@ -64,7 +65,7 @@ def test_the_imagenet_example_trains_under_torchrun_and_resumes(folder, tmp_path
 
 
 def test_the_dcgan_example_trains(folder, tmp_path):
-    output = output_of("examples/dcgan.py", folder, "--epochs", 1, "--width", 4, cwd=tmp_path)
+    output = output_of("examples/dcgan.py", folder, "--epochs", 2, "--width", 4, cwd=tmp_path)
     assert "From a cache: 24" in output
     assert (tmp_path / "samples.png").stat().st_size > 0
 
@@ -102,6 +103,7 @@ def test_the_examples_of_other_libraries_train_on_the_fast_path(tree, tmp_path, 
     assert "epoch 1: loss" in output
 
 
+@pytest.mark.slow
 def test_the_corpus_compares_and_times_a_case(tmp_path):
     if not all(map(importlib.util.find_spec, ["albumentations", "fastai", "timm"])):
         pytest.skip("the corpus's libraries are not installed")
@@ -121,6 +123,7 @@ def test_the_corpus_compares_and_times_a_case(tmp_path):
         ("harness.fastai_loaders --images 3", "ms, fastload"),
     ],
 )
+@pytest.mark.slow
 def test_the_other_benchmarks_run(folder, arguments, expected):
     script, *options = arguments.split()
     if "fastai" in script:

@@ -32,8 +32,9 @@ def test_it_counts_the_latest_epoch(folder):
 
 def test_a_slow_loop_does_not_wait(folder, cache):
     loader = DataLoader(ImageFolder(folder, small_transform()), 4, cache=cache)
+    list(loader)
     for _ in loader:
-        time.sleep(0.2)
+        time.sleep(0.1)
     stats = loader.stats()
     assert stats.wait_fraction < 0.5
     assert stats.queue_depth > 1.5

@@ -136,7 +136,8 @@ def test_an_image_in_another_shape_still_counts_as_one(folder, reshape):
 
 @pytest.mark.parametrize("make", [ImageFolder, own_dataset])
 def test_a_lossy_cache_is_measured_and_never_said_to_match(tree, cache, make):
-    loader = DataLoader(make(tree, small_transform(200)), 4, cache=cache)
+    loader = DataLoader(make(tree, small_transform(200)), 4, cache=cache, cache_resolution=256)
+    list(loader)
     result = verify(loader)
     assert not result.ok and result.levels > 0.3
     assert str(result).startswith("The batches are lossy, because of the cache's smaller copies. ")

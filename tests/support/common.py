@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import time
 
 import numpy as np
 import PIL.Image
@@ -147,6 +148,14 @@ def once_filled(loader):
     """The epoch after the one that fills the loader's cache."""
     epoch(loader)
     return from_the_cache(loader)
+
+
+def eventually(condition, seconds=20):
+    """For what a background thread does."""
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return condition()
 
 
 def small_transform(size=32, **options):

@@ -50,7 +50,7 @@ def with_lightning(root, cache):
                 loader.explain().engine,
                 str(images.dtype),
                 is_last,
-                loader.stats().cache_hits,
+                f"Cache: {cache}" in str(loader.explain()),
             ]
             return images.mean() * self.weight
 

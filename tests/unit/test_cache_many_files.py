@@ -51,6 +51,7 @@ def test_thousands_of_files_keep_their_order_labels_and_pixels(tmp_path):
     assert [x.tobytes() for x, _ in cached] == [x.tobytes() for x, _ in original]
 
 
+@pytest.mark.slow
 def test_each_further_file_costs_the_builder_under_256_bytes(tmp_path):
     def peak(tree):
         gc.collect()

@@ -10,6 +10,7 @@ from torchvision.datasets import ImageFolder
 from support import own_datasets as own
 from support.common import (
     StockLoader,
+    build,
     copy_of,
     crop_transform,
     dataset_of,
@@ -72,6 +73,7 @@ def test_exif_orientation_is_ignored_as_pillow_ignores_it(tmp_path):
 def test_a_jpeg_cache_gives_what_it_gives_the_cpu_engine(tree, cache, engine, no_trial):
     transform = v1.Compose([v1.RandomResizedCrop(100), inverted()])
     dataset = first(ImageFolder(tree, transform), 3)
+    build(tree, cache)
     loaders = [DataLoader(dataset, 3, cache=cache, engine=x) for x in (engine, "cpu")]
     assert levels_apart(*(images_of(epoch(x)) for x in loaders), transform).max() <= 2
     assert loaders[0].stats().cache_hits == 3
@@ -85,6 +87,7 @@ def test_nvjpeg_is_fed_only_the_tiles_under_the_crop(tree, cache, monkeypatch, n
         sizes.append([image.shape[1:].numel() for image in images])
         return images
 
+    build(tree, cache)
     change_decoder(monkeypatch, spy)
     transform = v1.Compose([v1.Resize(256), crop_transform(32)])
     list(DataLoader(first(ImageFolder(tree, transform), 2), 2, cache=cache, engine="nvjpeg"))

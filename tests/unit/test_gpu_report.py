@@ -19,6 +19,7 @@ from benchmarks.gpu.report import Report
 
 @needs_interpreter
 @needs_nvjpeg
+@pytest.mark.slow
 def test_every_row_is_measured_in_the_cpu_mode(folder, tmp_path):
     result = run("benchmarks.gpu_report", folder, "--cpu", "--out", tmp_path)
     assert result.returncode == 0, result.stdout + result.stderr

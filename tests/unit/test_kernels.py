@@ -172,6 +172,7 @@ def test_any_order_of_steps_gives_the_cpu_engines_bytes(operations, size, channe
     assert torch.equal(images, expected)
 
 
+@pytest.mark.slow
 def test_every_kernel_compiles_for_sm_80_and_sm_90_without_spills(tmp_path):
     environment = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     variants = ["80,u8,u8,u8,3", "90,fp32,fp32,fp32,3"]

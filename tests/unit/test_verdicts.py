@@ -75,7 +75,9 @@ ALARMS = {
         "cache=",
     ),
     "a cache on a slow disk": (
-        starved(Usage(process=1), {"read": 3.0}, setup=replace(NATIVE, is_cached=True)),
+        starved(
+            Usage(process=1), {"read": 3.0}, setup=replace(NATIVE, has_cache=True, is_cached=True)
+        ),
         "storage",
         "BlockShuffleSampler",
     ),
@@ -85,7 +87,9 @@ ALARMS = {
         "num_workers=16",
     ),
     "checksums, which count as reading": (
-        starved(Usage(process=8), {"read": 3.0}, setup=replace(NATIVE, is_cached=True)),
+        starved(
+            Usage(process=8), {"read": 3.0}, setup=replace(NATIVE, has_cache=True, is_cached=True)
+        ),
         "cpu",
         "resident=True",
     ),

@@ -192,7 +192,8 @@ class CacheWriter:
                     lambda x: functools.reduce(Manifest.plus, new, x),
                     [x for _, x in entries],
                 )
-            self.added += sum(shard.records for shard, _ in drafts)
+            digests = [self._drafts[x.settings].shard.index()["digest"] for x, _ in drafts]
+            self.added += len(np.unique(identity.joined(digests), axis=0))  # An image may have two.
             self.refresh()
 
     def close(self) -> None:

@@ -236,7 +236,8 @@ class _Groups(Iterator[list[Any]]):
     @property
     def is_stale(self) -> bool:
         """With drop_last, torch reads the size only once."""
-        return self._size != self._source.batch_size and not self._source.drop_last
+        is_fixed = self._source.drop_last or self._resharded
+        return self._size != self._source.batch_size and not is_fixed
 
     def take_back(self, indices: list[Any]) -> None:
         self._indices = itertools.chain(indices, self._indices)
@@ -248,6 +249,8 @@ class _Groups(Iterator[list[Any]]):
             self.opened = self._indices = iter(
                 resharding.remaining(source, done) if done else source.sampler
             )
+        if self._resharded:
+            return next(self._indices)  # type: ignore[no-any-return]
         if not self._size or self.is_stale:
             self._size = self._source.batch_size
         group = list(itertools.islice(self._indices, self._size))

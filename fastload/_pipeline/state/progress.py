@@ -109,7 +109,9 @@ class Progress:
         epoch_state = _parse(state)
         old, new = state.get("sharding"), resharding.sharding_of(loader._index_sampler)
         if old and new and list(old) != new and state["lengths"][0] == _shape(loader)[0]:
-            done = epoch_state.resharded + epoch_state.batches * old[0] * old[1]
+            done = resharding.samples_done(
+                epoch_state.resharded, epoch_state.batches, old, state["lengths"][0]
+            )
             epoch_state = dataclasses.replace(
                 epoch_state, batches=0, checksum=0, early=(), generators={}, resharded=done
             )

@@ -17,6 +17,7 @@ from fastload._runtime.warning_log import is_library
 from fastload._tools.diagnose.measurements import Profile, Spot
 
 _INTERVAL = 0.002
+_SWITCH_SECONDS = 5e-5
 _READS_AN_IMAGE = re.compile(r"\b(imread|imdecode)\(")  # In C, and so without a frame.
 _DECODERS = {
     ("PIL/Image.py", "open"),
@@ -60,10 +61,14 @@ def sample(work: Callable[[], object], seconds: float) -> Counter[Spot]:
             before = now
 
     watcher = threading.Thread(target=watch, name="fastload-profiler", daemon=True)
-    watcher.start()
+    # Or the watcher would get its turn mostly where `work` releases the GIL, and blame that place.
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(_SWITCH_SECONDS)
     try:
+        watcher.start()
         repeat(work, seconds)
     finally:
+        sys.setswitchinterval(interval)
         ended.set()
         watcher.join(5)
     return found
