@@ -68,12 +68,12 @@ bench: $(VENV)/.test $(VENV)/.peers
 corpus: $(VENV)/.test
 	$(BIN)/python -m benchmarks.corpus $(ON_DATA) $(OPTIONS)
 
-# These three need micromamba.
+# These four need micromamba, except for `make versions OPTIONS=--cheap`.
 wheels:
 	$(PYTHON) -m scripts.build_wheels $(OPTIONS)
 
-versions:
-	$(PYTHON) -m scripts.check_versions $(OPTIONS)
+versions: $(VENV)/.test
+	$(BIN)/python -m scripts.check_versions $(OPTIONS)
 
 test-aarch64:
 	$(PYTHON) -m scripts.check_aarch64

@@ -1,11 +1,12 @@
 """Builds manylinux_2_28 wheels into dist/, on an x86-64 Linux machine that has micromamba.
 
 The compilers, glibc 2.28, each Python and libjpeg-turbo come from conda-forge, into build/conda/.
-libjpeg-turbo and libstdc++ are linked statically. auditwheel checks each wheel, and tags it.
+libjpeg-turbo and libstdc++ are linked statically. auditwheel checks each wheel.
 """
 
 import argparse
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -15,7 +16,7 @@ from typing import Any
 CHECKOUT = Path(__file__).resolve().parent.parent
 PYTHONS = "3.10", "3.11", "3.12", "3.13", "3.14"
 SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
-_GCC, _GLIBC, _LIBJPEG = "14", "2.28", "3"
+_GCC, _GLIBC, _LIBJPEG = "14", "2.28", "3.1"  # Later packages lack the static libjpeg.
 
 
 def run(*command: Any, **variables: Any) -> None:
@@ -46,7 +47,7 @@ def build(version: str, machine: str, out: Path) -> Path:
     compiler = f"gxx_impl_{subdir}={_GCC}", f"sysroot_{subdir}={_GLIBC}"
     compilers = conda(f"gcc-{machine}", *compiler) / "bin"
     jpeg = conda(f"jpeg-{machine}", "--platform", subdir, f"libjpeg-turbo={_LIBJPEG}")
-    tools = conda("tools", "auditwheel", "patchelf", "ccache") / "bin"
+    tools = conda("tools", "auditwheel", "patchelf", "wheel", "ccache") / "bin"
     definitions = {
         "CMAKE_CXX_COMPILER": compilers / f"{machine}-conda-linux-gnu-g++",
         "CMAKE_CXX_COMPILER_LAUNCHER": tools / "ccache",  # All Pythons share most of the objects.
@@ -60,14 +61,23 @@ def build(version: str, machine: str, out: Path) -> Path:
             *(python(version), "-m", "pip", "wheel", "--no-deps", "--wheel-dir", scratch, CHECKOUT),
             *(f"-Ccmake.define.{name}={value}" for name, value in definitions.items()),
             CCACHE_DIR=CHECKOUT / "build" / "ccache",
+            CCACHE_NOHASHDIR=1,  # Each build has a folder of its own.
             _PYTHON_HOST_PLATFORM=f"linux-{machine}",
             SETUPTOOLS_EXT_SUFFIX=f".cpython-{version.replace('.', '')}-{machine}-linux-gnu.so",
         )
         (wheel,) = Path(scratch).glob("*.whl")
-        tag = f"manylinux_{_GLIBC.replace('.', '_')}_{machine}"
-        options = "--plat", tag, "--only-plat", "--wheel-dir", out
+        # auditwheel accepts a named platform only for its own machine, so it finds the oldest.
+        options = "--plat", "auto", "--only-plat", "--wheel-dir", Path(scratch, "checked")
         run(tools / "auditwheel", "repair", *options, wheel, PATH=f"{tools}:{os.environ['PATH']}")
-    return out / wheel.name.replace(f"linux_{machine}", tag)
+        (checked,) = Path(scratch).glob("checked/*.whl")
+        major, minor = map(int, _GLIBC.split("."))
+        if min(map(int, re.findall(rf"manylinux_{major}_(\d+)", checked.name))) > minor:
+            raise SystemExit(f"{checked.name} needs a later glibc than {_GLIBC}.")
+        tag = f"manylinux_{major}_{minor}_{machine}"
+        run(tools / "wheel", "tags", "--remove", "--platform-tag", tag, checked)
+        (tagged,) = Path(scratch).glob("checked/*.whl")
+        out.mkdir(parents=True, exist_ok=True)
+        return Path(shutil.copy(tagged, out))
 
 
 def _licences(jpeg: Path) -> Path:

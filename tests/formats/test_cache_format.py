@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import shutil
 import struct
 import zlib
 from pathlib import Path
@@ -11,8 +12,18 @@ import lmdb
 import pytest
 import xxhash
 from PIL import Image
+from torchvision import transforms as v1
 
-from support.common import StockLoader, assert_same, build, crop_transform, epoch, pixels_of
+from support.common import (
+    StockLoader,
+    assert_same,
+    build,
+    crop_transform,
+    epoch,
+    images_of,
+    pixels_of,
+)
+from support.own_datasets import Plain
 from support.private.cache import VirtualFiles, inspection
 
 from fastload import CachedDataset, DataLoader
@@ -66,7 +77,7 @@ def test_a_reader_written_from_the_specification_agrees(tree, cache, codec, size
 
 
 @pytest.mark.parametrize("source", ["jpeg", "raw"])
-@pytest.mark.parametrize(("version", "records"), [(1, 2), (2, 4)])
+@pytest.mark.parametrize(("version", "records"), [(1, 2), (2, 4), (3, 5)])
 def test_a_cache_of_each_format_version_opens_whole(source, version, records):
     """These files were written by the first release of their format. Never make them again."""
     cache = RELEASED / f"version-{version}"
@@ -90,3 +101,15 @@ def test_a_cache_of_format_version_2_stands_in_for_its_originals():
         assert (image.size, image.mode, image.getexif()[0x0112]) == ((160, 120), "L", 6)
     expected = json.loads((RELEASED / "version-2.json").read_text())
     assert hashlib.sha256(mask.contents()).hexdigest() == expected["mask"]
+
+
+@pytest.mark.parametrize("name", ["large.jpg", "whole.jpg", "mask.png"])
+def test_a_cache_of_format_version_3_stands_in_for_its_originals(cache, name):
+    """It has a shrunk copy of the first, and the others whole, the JPEG with entry points."""
+    shutil.copytree(RELEASED / "version-3", cache)
+    crop = v1.RandomResizedCrop(32, (0.5, 1)) if name == "large.jpg" else v1.CenterCrop(200)
+    dataset = Plain([f"/tmp/photos/own/{name}"], v1.Compose([crop, v1.PILToTensor()]))
+    with pytest.warns(UserWarning, match="gone"):
+        images = images_of(epoch(DataLoader(dataset, cache=cache)))
+    expected = json.loads((RELEASED / "version-3.json").read_text())
+    assert hashlib.sha256(images.numpy().tobytes()).hexdigest() == expected[name]

@@ -14,6 +14,9 @@ from fastload._ir.operations import Operation, Size
 
 # RandomResizedCrop(224) keeps a third of a 256-pixel copy's resolution at worst, as is usual.
 _LEAST_OF_A_CROP = 1 / 4
+# As a share of the area. A copy is never smaller than this needs, since a copy's JPEG error stays
+# under one level only where most crops are shrunk.
+_USUAL_SMALLEST_CROP = 0.08
 
 
 class Use(NamedTuple):
@@ -92,7 +95,7 @@ def _area_for(op: Operation) -> int:
         return 0
     height, width = op.size
     least = max(width**2 / min(op.ratio), height**2 * max(op.ratio))  # Of the smallest crop.
-    area = math.ceil(least / min(*op.scale, 1))
+    area = math.ceil(least / min(*op.scale, _USUAL_SMALLEST_CROP))
     return area if area < LARGEST_SIZE**2 else 0
 
 
