@@ -11,7 +11,7 @@ from scripts.build_wheels import CHECKOUT, conda, run
 
 PYTHON = "3.11"
 PACKAGES = "torch==2.9.1", "torchvision==0.24.1", "pytest", "hypothesis"  # That torch has no CUDA.
-TESTS = "test_pixels.py", "test_pillow.py", "test_versions.py"
+TESTS = "test_pixels.py", "test_pillow.py"  # They start no workers, whose threads crash QEMU.
 
 
 def main() -> None:
@@ -26,7 +26,18 @@ def main() -> None:
     prefix = conda("python-aarch64", "--platform", "linux-aarch64", f"python={PYTHON}")
     root = CHECKOUT / "build/conda/gcc-aarch64/aarch64-conda-linux-gnu/sysroot"
     tests = (CHECKOUT / "tests" / "public" / name for name in TESTS)
-    pytest = "-m", "pytest", "-q", "--tb=short", "-o", "pythonpath=tests", *tests, *sys.argv[1:]
+    pytest = (
+        "-m",
+        "pytest",
+        "-q",
+        "--tb=short",
+        "-o",
+        "pythonpath=tests",
+        "-o",
+        "filterwarnings=",
+        *tests,
+        *sys.argv[1:],
+    )
     command = [qemu, "-L", root, prefix / "bin" / "python", *pytest]
     environment = os.environ | {"PYTHONPATH": str(site), "OMP_NUM_THREADS": "1"}
     with tempfile.TemporaryDirectory() as elsewhere:  # So that the installed copy is imported.

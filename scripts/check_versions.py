@@ -89,10 +89,12 @@ def passes(name: str) -> bool:
     if name in OVERLAYS:
         environment["PYTHONPATH"] = str(overlay(name))
     tests = STACK_TESTS if name in STACKS else OVERLAY_TESTS
-    pytest = "-m", "pytest", "-q", "--tb=short", "-o", "pythonpath=tests"
+    pytest = "-m", "pytest", "-q", "--tb=short", "-o", "pythonpath=tests", "-o", "filterwarnings="
     with tempfile.TemporaryDirectory() as elsewhere:  # So that the installed copy is imported.
         print(f"{name} | ", end="", flush=True)
-        subprocess.run([python, "-c", _VERSIONS], cwd=elsewhere, env=environment, check=True)
+        subprocess.run(
+            [python, "-Wignore", "-c", _VERSIONS], cwd=elsewhere, env=environment, check=True
+        )
         command = [python, *pytest, *(CHECKOUT / "tests" / "public" / x for x in tests)]
         return subprocess.run([*map(str, command)], cwd=elsewhere, env=environment).returncode == 0
 

@@ -54,6 +54,10 @@ _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _COMPUTED, _UNKNOWN = object(), object()
 _DEEPEST_CALL = 3
 
+_ARRANGING_NAMES = {
+    *("torch", "utils", "data", "default_collate", "stack", "tensor", "as_tensor", "LongTensor"),
+    *("long", "int64", "zip", "tuple", "list", "dict", "len", "range", "enumerate", "append"),
+}
 _WORKER_QUERIES = {"get_worker_info", "_worker_info", "current_process", "parent_process", "getpid"}
 _DRAWING_NAMES = re.compile("rand|sample|shuffle|choice|uniform|normal_|bernoulli|nomial|dropout")
 _GENERAL_LIBRARIES = {
@@ -67,6 +71,16 @@ def sets_up_workers(worker_init_fn: Any) -> bool:
     if worker_init_fn is None:
         return False
     return _is_lasting(worker_init_fn) or not _only_seeds(worker_init_fn, _DEEPEST_CALL)
+
+
+def only_arranges(function: Any) -> bool:
+    """Whether a collate_fn only groups and stacks its samples, which takes next to no time."""
+    if type(function) is not FunctionType or function.__closure__:
+        return function is list or function is tuple
+    codes = [function.__code__]
+    for code in codes:
+        codes += [x for x in code.co_consts if type(x) is CodeType]
+    return all(_ARRANGING_NAMES.issuperset(code.co_names) for code in codes)
 
 
 def may_draw(function: Any) -> bool:

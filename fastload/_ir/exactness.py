@@ -6,6 +6,7 @@ Rounded: what the library itself computes differently on different processors. E
 Lossy: an option that trades pixels for speed. It has no bound.
 """
 
+import platform
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -21,6 +22,8 @@ ON_BYTES, ON_FLOATS = 1.0, 0.02  # The bounds of a rounded operation, in levels 
 _LOSSY_ENGINES = ("gpu", "nvjpeg", "dali")
 _EXACT_ON_BYTES = Adjustment.INVERT, Adjustment.POSTERIZE, Adjustment.SOLARIZE, Adjustment.EQUALIZE
 _IS_PILLOW_SIMD = ".post" in PIL.__version__  # It rounds its resizes and its grey in its own way.
+# Elsewhere, compilers fuse the multiplications and additions of Pillow's warps.
+_PILLOW_FUSES = platform.machine() != "x86_64"
 
 
 class Rounded(NamedTuple):
@@ -59,6 +62,13 @@ class Exactness:
 def rounded_operations(operations: Sequence[Operation]) -> Iterable[Rounded]:
     """Yields those of the operations that round, on any engine."""
     return filter(None, map(_rounding, every_operation(operations)))
+
+
+def needs_pillow(operations: Sequence[Operation]) -> bool:
+    """Whether one of them is of the exact class, but cannot be computed exactly here."""
+    warps = (x.sampling for x in every_operation(operations) if hasattr(x, "sampling"))
+    is_smooth = any(x.backend == Backend.PILLOW and x.filter >= Filter.BILINEAR for x in warps)
+    return is_smooth and _PILLOW_FUSES
 
 
 def lossy_options(engine: str, approximate_decode: bool, has_lossy_cache: bool) -> tuple[str, ...]:

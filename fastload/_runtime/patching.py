@@ -152,6 +152,12 @@ class _OfTable(_Attribute):
             self.owner[self.name] = self.original
 
 
+_OF_MODULE_CLASSES: dict[str, Any] = {"__slots__": ()}
+if sys.version_info >= (3, 14):
+    # It reads a module's dictionary directly, unless the module's class has a lookup of its own.
+    _OF_MODULE_CLASSES["__getattr__"] = ModuleType.__getattribute__
+
+
 class _Plan:
     """All that some sets of hooks change."""
 
@@ -170,7 +176,7 @@ class _Plan:
             if type(attribute) is _OfModule:
                 by_module.setdefault(attribute.owner, {})[attribute.name] = attribute
         self._classes = [
-            (x, type(x), type(type(x).__name__, (type(x),), {**members, "__slots__": ()}))
+            (x, type(x), type(type(x).__name__, (type(x),), members | _OF_MODULE_CLASSES))
             for x, members in by_module.items()
         ]
         self._entries = [x for x in found.values() if x.is_global or type(x) is not _OfModule]

@@ -15,7 +15,15 @@ from torchvision import transforms as v1
 from torchvision.datasets import DatasetFolder, ImageFolder
 from torchvision.transforms import v2
 
-from support.common import StockLoader, assert_same, crop_transform, epoch, gainless, images_of
+from support.common import (
+    StockLoader,
+    assert_same,
+    crop_transform,
+    epoch,
+    gainless,
+    images_of,
+    train_transform,
+)
 
 from fastload import DataLoader
 
@@ -331,3 +339,31 @@ def test_code_that_needs_real_workers_gets_them(folder, options):
     ours = epoch(DataLoader(dataset, 8, num_workers=2, **options))
     stock_options = {name: value for name, value in options.items() if name != "on_error"}
     assert_same(ours, epoch(StockLoader(dataset, 8, num_workers=2, **stock_options)))
+
+
+def stacking(samples):
+    return torch.stack([x for x, _ in samples]), torch.tensor([y for _, y in samples])
+
+
+class Mixing:
+    calls = 0
+
+    def __call__(self, samples):
+        self.calls += 1
+        images, labels = stacking(samples)
+        return images.lerp(images.flip(0), 0.3), labels
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_collate_fn_that_computes_runs_in_the_workers_as_under_torch(folder, persistent):
+    dataset, mixing = ImageFolder(folder, train_transform(128)), Mixing()
+    options = {"num_workers": 2, "collate_fn": mixing, "persistent_workers": persistent}
+    ours, theirs = DataLoader(dataset, 4, **options), StockLoader(dataset, 4, **options)
+    for seed in range(2):
+        assert_same(epoch(ours, seed), epoch(theirs, seed))
+    assert mixing.calls == 0 and ours.explain().engine == "cpu"
+
+
+def test_a_collate_fn_that_only_stacks_needs_no_workers(folder):
+    loader = DataLoader(ImageFolder(folder, train_transform()), num_workers=2, collate_fn=stacking)
+    assert "no worker processes" in str(loader.explain())

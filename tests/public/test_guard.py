@@ -143,9 +143,11 @@ def test_calls_that_cannot_tell_leave_the_values_lazy(photos):
 def test_an_array_from_pillow_is_read_only_where_numpys_is(photos):
     def sample(file):
         array = np.asarray(Image.open(file))
-        with pytest.raises(ValueError, match="read-only"):
+        try:
             array += 1
-        return np.array(array)
+        except ValueError as error:
+            return np.array(array), str(error)
+        return np.array(array), "It was writeable."
 
     assert_as_stock(Code(photos, sample), is_lazy=None)
 

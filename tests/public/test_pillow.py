@@ -1,5 +1,7 @@
 """Whatever Pillow computes, the cpu engine gives bit for bit, with each instruction set."""
 
+import contextlib
+import platform
 import random
 
 import numpy as np
@@ -19,6 +21,7 @@ pytestmark = [needs_pillows_bits, pytest.mark.usefixtures("simd")]
 NEAREST, BILINEAR, BICUBIC, LANCZOS = (
     Image.Resampling[name] for name in ("NEAREST", "BILINEAR", "BICUBIC", "LANCZOS")
 )
+PILLOW_ROUNDS_AS_WE_DO = platform.machine() == "x86_64"  # Elsewhere, warps are left to Pillow.
 AFFINE, PERSPECTIVE = Image.Transform.AFFINE, Image.Transform.PERSPECTIVE
 
 
@@ -47,7 +50,7 @@ class Seeded(random.Random):
         self.number = number
 
 
-def assert_pillows(files, change, repeats):
+def assert_pillows(files, change, repeats, is_deferred=True):
     """`change` takes an image, and a generator to draw its arguments from."""
 
     def load(seed):
@@ -56,7 +59,7 @@ def assert_pillows(files, change, repeats):
 
     dataset = Code(range(repeats * len(files)), load)
     batches = iter(DataLoader(dataset, engine="cpu", threads=1))
-    with without_pillows_decoder():
+    with without_pillows_decoder() if is_deferred else contextlib.nullcontext():
         ours = [batch[0] for batch in batches]
     assert len(ours) == len(dataset)
     assert [i for i, image in enumerate(ours) if not torch.equal(image, dataset[i])] == []
@@ -130,13 +133,15 @@ def test_warps(files, name, kind):
 
     # A PNG may be a mask, and the tracer leaves to Pillow what the GPU's kernels would round.
     deferred = [x for x in files if kind != NEAREST or not x.name.endswith("RGB.png")]
-    assert_pillows(deferred, warp, repeats=3)
+    assert_pillows(deferred, warp, repeats=3, is_deferred=PILLOW_ROUNDS_AS_WE_DO)
 
 
 @pytest.mark.parametrize("name", ["rotation", "scale", "perspective"])
 def test_a_palette_image_is_warped_by_the_nearest_pixel_whatever_the_filter(tmp_path, name):
     photo_like(0, (140, 120)).quantize(50).save(tmp_path / "a.png")
-    assert_pillows([tmp_path / "a.png"], lambda *x: WARPS[name](*x, BICUBIC), repeats=12)
+    assert_pillows(
+        [tmp_path / "a.png"], lambda *x: WARPS[name](*x, BICUBIC), 12, PILLOW_ROUNDS_AS_WE_DO
+    )
 
 
 def test_a_palette_image_cannot_be_blurred(files, tmp_path):

@@ -153,7 +153,7 @@ def noisy_label(label):
     "transform", [train_transform, lambda: v1.Compose([v1.CenterCrop(9), v1.ToTensor()])]
 )
 def test_functions_that_draw(folder, options, transform):
-    assert_as_torch(ImageFolder(folder, transform()), collate_fn=mixing, **options)
+    assert_as_torch(ImageFolder(folder, transform()), None, False, collate_fn=mixing, **options)
     assert_as_torch(ImageFolder(folder, transform(), noisy_label), **options)
 
 
@@ -183,15 +183,15 @@ def test_a_worker_init_fn_that_seeds_leaves_the_process_alone(
     assert (torch.get_num_threads(), on_gpu, data.get_worker_info()) == (threads, [], None)
 
 
-def test_while_another_thread_draws_a_collate_fn_gets_real_workers(folder):
+def test_while_another_thread_draws_a_target_transform_gets_real_workers(folder):
     stop, seen = threading.Event(), []
 
     def keep_drawing():
         while not stop.wait(0.0005):
             seen.append(random.random())
 
-    dataset = ImageFolder(folder, train_transform(17))
-    options = {"num_workers": 2, "collate_fn": mixing, "batch_size": 5}
+    dataset = ImageFolder(folder, train_transform(17), noisy_label)
+    options = {"num_workers": 2, "batch_size": 5}
     thread = threading.Thread(target=keep_drawing)
     random.seed(0)
     thread.start()

@@ -27,10 +27,10 @@ LEVEL = 1 / 255 / 0.25
 
 def assert_torchs_batches(make, workers, **options):
     """Only a loader that says that it rounds may differ, by less than a level on average."""
-    results = []
+    results, context = [], "fork" if workers else None  # Local functions do not pickle.
     for kind, own in ((StockLoader, {}), (DataLoader, options)):
         seed_all(0)
-        loader = kind(make(), 4, num_workers=workers, **own)
+        loader = kind(make(), 4, num_workers=workers, multiprocessing_context=context, **own)
         results.append(([batch for _ in range(2) for batch in loader], next_draws()))
     (expected, their_draws), (found, our_draws) = results
     assert len(found) == len(expected) > 0 and our_draws == their_draws
@@ -76,6 +76,16 @@ class Own(ImageFolder):
 @pytest.mark.parametrize("name", TRANSFORMS)
 def test_pillow_torchvision_and_timm(tree, name, kind, workers):
     assert_torchs_batches(lambda: kind(tree, TRANSFORMS[name]()), workers)
+
+
+def test_deferring_goes_on_once_the_interpreter_has_specialised_the_code(tree):
+    def transform(image):
+        return v1.functional.pil_to_tensor(v1.functional.adjust_hue(image, 0.1))
+
+    for _ in range(100):
+        transform(Image.new("RGB", (2, 2)))
+    loader = DataLoader(Own(tree, transform), None, engine="cpu")
+    assert len(list(loader)) == 12 and "needed at once" not in str(loader.explain())
 
 
 @pytest.mark.parametrize("kind", [ImageFolder, Own])

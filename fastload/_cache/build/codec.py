@@ -156,7 +156,7 @@ class Encoder:
 
     def _photo_record(self, original: Original, record: Record) -> Record:
         """From one whose contents are still pixels."""
-        image, stream = Image.frombuffer("RGB", record.size[::-1], record.contents), io.BytesIO()
+        image, stream = Image.fromarray(record.contents.reshape(*record.size, 3)), io.BytesIO()
         grid = np.asarray(image.resize((masks.GRID,) * 2, Image.Resampling.NEAREST))
         # A resize blends the few colours of a mask, and only a JPEG has none to begin with.
         may_be_mask = (

@@ -88,6 +88,10 @@ class Audit:
 
     def _agrees(self, seed: int) -> bool:
         compiled, pixels = self._compiled, self._pixels(seed)
+        if exactness.needs_pillow(
+            compiled.operations
+        ):  # Too few pixels differ for a round to show.
+            return False
         seeds.seed_all(seed)
         before = seeds.get_states()
         try:

@@ -110,7 +110,14 @@ class KnownDatasets:
         """Whether the user's functions cannot run here as they would in a worker."""
         if _sets_up_workers(config) or ask_for_workers(config, functions):
             return True
-        if not config.workers.num_workers or config.has_workers:
+        if not config.workers.num_workers:
+            return False
+        is_collated = config.batched and not (
+            config.stacks or isinstance(config.dataset, Precompiled)
+        )
+        if is_collated and not workers.only_arranges(config.collate_fn):
+            return True  # Its work must not move to the thread that feeds the GPU.
+        if config.has_workers:
             return False
         own = {*map(id, (*functions, config.workers.worker_init_fn))}
         own -= {*map(id, (None, default_collate, default_convert))}

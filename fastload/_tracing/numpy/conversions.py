@@ -3,6 +3,7 @@
 import weakref
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 
@@ -15,6 +16,9 @@ from fastload._tracing.profile import LEAST_ARRAY_AREA
 from fastload._tracing.torch.pixels import with_strides
 from fastload._tracing.torch.tensor import pending as contents_of
 from fastload._tracing.trace import Trace
+
+# Most versions of Pillow give np.asarray a view of bytes, which is read-only.
+_ARE_VIEWS_WRITEABLE = np.asarray(Image.new("L", (1, 1))).flags.writeable
 
 
 def array_of(image: Image.Image, trace: Trace, is_writeable: bool = True) -> Any | None:
@@ -41,7 +45,7 @@ def as_array(copies: bool, order: Any, trace: Trace, /, *arguments: Any, **optio
     if others or options or order not in ("C", "K") or type(copies) not in (bool, type(None)):
         return NotImplemented
     if not pending(value):
-        array = array_of(value, trace, is_writeable=bool(copies))  # It would be a view of bytes.
+        array = array_of(value, trace, is_writeable=bool(copies) or _ARE_VIEWS_WRITEABLE)
         if array is None:
             return NotImplemented
     else:

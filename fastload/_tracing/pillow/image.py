@@ -342,7 +342,7 @@ def _derived(
 
 def _rendered(output: Output) -> Image.Image:
     mode = "RGB" if output.compiled.channels == 3 else "L"
-    return Image.frombytes(mode, output.size[::-1], render_now(output).data)
+    return Image.frombytes(mode, output.size[::-1], render_now(output).tobytes())
 
 
 def info_of(image: Image.Image) -> Any:
