@@ -33,7 +33,25 @@ void apply_tables(const Image in, const uint32_t (&tables)[3][256], std::array<i
   }
 }
 
+// As for OpenCV's BGR. The compiler vectorises it.
+void reorder_channels(const Image in, std::array<int, 3> from, const Image out) {
+  const int red = 8 * from[0], green = 8 * from[1], blue = 8 * from[2];
+  for (int y = 0; y < in.size.height; ++y) {
+    const uint8_t* row = in.row(y);
+    uint8_t* to = out.row(y);
+    for (int x = 0; x < in.size.width * kLanes; x += kLanes) {
+      uint32_t pixel;
+      std::memcpy(&pixel, row + x, kLanes);
+      pixel = (pixel >> red & 255) | (pixel >> green & 255) << 8 | (pixel >> blue & 255) << 16;
+      std::memcpy(to + x, &pixel, kLanes);
+    }
+  }
+}
+
 void look_up(const Image& in, const LookUp& op, const Image& out) {
+  uint8_t changes = 0;
+  for (int i = 0; i < 3 * 256; ++i) changes |= static_cast<uint8_t>(op.table[i] ^ i);
+  if (!changes) return reorder_channels(in, op.channels, out);
   uint32_t tables[3][256];
   for (int c = 0; c < 3; ++c) {
     for (int level = 0; level < 256; ++level) {

@@ -32,9 +32,9 @@ class BufferPool:
             return uploader.cuda.pinned(size)
         if pinned:
             return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
-        return torch.from_numpy(self._lend(size))
+        return torch.from_numpy(self.lend(size))
 
-    def _lend(self, size: int) -> NDArray[np.uint8]:
+    def lend(self, size: int) -> NDArray[np.uint8]:
         block = self._take(size)
         loan = np.frombuffer(block, np.uint8, count=size)
         weakref.finalize(loan, self._idle.append, block).atexit = False

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import default_collate
+from torch.utils.data._utils import collate as stock
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from fastload._device.placement import Placement
@@ -47,6 +49,11 @@ class Collator:
     placement: Placement | None  # None leaves the batch on the host, for another process.
     # With one, collate_fn gets proxies for the engine's images, until it is seen to need pixels.
     profile: TraceProfile | None = None
+
+    def for_workers(self) -> "Collator":
+        """Its batches stay on the host, in memory that is not shared."""
+        collate_fn = _collate_privately if self.collate_fn is default_collate else self.collate_fn
+        return dataclasses.replace(self, collate_fn=collate_fn, placement=None, profile=None)
 
     def collate(self, pending: PendingBatch) -> Collated:
         """Raises the error of the first bad sample, unless those are skipped."""
@@ -186,6 +193,21 @@ class Collator:
             for offset, image in zip(own.tolist(), made, strict=True):
                 images[offset].setdefault(field.number, []).append(image)
         return [pending.sample(offset, images[offset]) for offset in offsets.tolist()]
+
+
+def _collate_privately(samples: list[Any]) -> Any:
+    """As default_collate in a worker, which would stack into fresh shared memory."""
+
+    def stack(tensors: Any, *, collate_fn_map: Any) -> Any:
+        first = tensors[0]
+        if type(first) is not torch.Tensor or first.layout != torch.strided or first.is_nested:
+            return stock.collate_tensor_fn(tensors)
+        return torch.stack(tensors, out=first.new_empty(len(tensors), *first.shape))
+
+    functions = stock.default_collate_fn_map
+    if functions[torch.Tensor] is stock.collate_tensor_fn:
+        functions = {**functions, torch.Tensor: stack}
+    return stock.collate(samples, collate_fn_map=functions)
 
 
 def _report(parts: list[Rendered]) -> Rendered:

@@ -23,6 +23,7 @@ _ALIGNMENT = 64
 
 
 class Message(NamedTuple):
+    slot: int
     pickled: bytes
     buffers: list[tuple[int, int, bool]]  # The start and the end of each, and if it is read-only.
 
@@ -67,19 +68,22 @@ class Slots:
             buffers.append((start, start + len(view), view.readonly))
             return False
 
-        return Message(dump(write), buffers)
+        return Message(number, dump(write), buffers)
 
-    def receive(self, message: Message, lease: Lease) -> Any:
-        """Read-only buffers stay in the slot. The others are copied, since users may keep them."""
+    def receive(self, message: Message, lease: Lease | None, copied: Callable[[Any], Any]) -> Any:
+        """Users may keep writeable buffers, so those are `copied`, as all are without a `lease`."""
         if not message.buffers:
             return pickle.loads(message.pickled)
-        number, size = lease.number, message.buffers[-1][1]
+        number, size = message.slot, message.buffers[-1][1]
         if len(self._maps.get(number, b"")) < size:
             self._maps[number] = mmap.mmap(self._descriptor, size, offset=number * _SPACING)
         loan = np.frombuffer(self._maps[number], np.uint8, size)
         weakref.finalize(loan, id, lease).atexit = False
         whole = loan.data.toreadonly()
-        parts = [whole[i:j] if stays else bytearray(whole[i:j]) for i, j, stays in message.buffers]
+        parts = [
+            whole[i:j] if is_read_only and lease else copied(whole[i:j])
+            for i, j, is_read_only in message.buffers
+        ]
         return pickle.loads(message.pickled, buffers=parts)
 
 

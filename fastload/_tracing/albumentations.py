@@ -62,9 +62,16 @@ def _by_level(
 def _normalise(
     transform: Any, apply: Any, expression: ArrayExpression, params: Any
 ) -> ArrayExpression | None:
-    if transform.normalization != "standard":
+    if getattr(transform, "normalization", "standard") != "standard":
         return None
-    mean, factor = transform.mean_np, transform.denominator
+    if hasattr(transform, "mean_np"):
+        mean, factor = transform.mean_np, transform.denominator
+    else:  # Early versions work them out in each call.
+        mean, std = (
+            np.float32(transform.max_pixel_value) * np.array(x, np.float32)
+            for x in (transform.mean, transform.std)
+        )
+        factor = np.reciprocal(std)
     key = (
         type(transform),
         expression.values,
@@ -202,10 +209,15 @@ def around_apply(original: Function) -> Function:
     def call(transform: Any, params: Any, /, *others: Any, **data: Any) -> Any:
         trace = deferring()
         done = _deferred(transform, params, data, trace) if trace else {}
-        if done and sys.modules["albumentations"].__version__ not in _KNOWN_VERSIONS:
-            return _with_results(original, transform, done, params, *others, **data)
+        if trace and sys.modules["albumentations"].__version__ not in _KNOWN_VERSIONS:
+            if done:
+                return _with_results(original, transform, done, params, *others, **data)
+            # Given no proxy, it can tell none. Watched, it would materialize the sample's others.
+            if _is_theirs(transform) and not any(map(guard.kind_of, data.values())):
+                return unwatched(transform, params, *others, **data)
         return original(transform, params, *others, **(data | dict.fromkeys(done))) | done
 
+    unwatched = guard.unwatched(original)
     is_known = original.__code__.co_varnames[:2] == ("self", "params")
     return call if is_librarys(original) and is_known else original
 
@@ -214,20 +226,31 @@ def _with_results(
     original: Function, transform: Any, done: dict[str, Any], /, *arguments: Any, **data: Any
 ) -> Any:
     """Runs the method on a copy whose functions give `done`. Some versions look at each input."""
-    twin = copy.copy(transform)
-    twin._key2func = transform._key2func | {
-        key: lambda *_, result=result, **__: result for key, result in done.items()
-    }
+    twin, methods = copy.copy(transform), _methods_of(transform)
+    methods = methods | {key: lambda *_, result=x, **__: result for key, x in done.items()}
+    if hasattr(transform, "_key2func"):
+        vars(twin)[name := "_key2func"] = methods
+    else:
+        lookup = transform._get_target_function
+        vars(twin)[name := "_get_target_function"] = lambda key: methods.get(key) or lookup(key)
     try:
         return original(twin, *arguments, **data)
     finally:
-        vars(transform).update(vars(twin), _key2func=transform._key2func)
+        vars(transform).update(x for x in vars(twin).items() if x[0] != name)
+
+
+def _methods_of(transform: Any) -> dict[str, Any]:
+    """By the name of the input. Early versions have no table of them."""
+    if hasattr(transform, "_key2func") or not hasattr(transform, "_get_target_function"):
+        return getattr(transform, "_key2func", {})
+    names = *transform.targets, *transform._additional_targets
+    return {name: transform._get_target_function(name) for name in names}
 
 
 @guard.unwatched
 def _deferred(transform: Any, params: Any, data: dict[str, Any], trace: Trace) -> dict[str, Any]:
     """The results that a rule gives. It materializes the arrays that the library needs real."""
-    kind, methods, done = type(transform), getattr(transform, "_key2func", {}), {}
+    kind, methods, done = type(transform), _methods_of(transform), {}
     module, name = "", ""
     if kind.__module__.startswith("albumentations.") and "apply" not in vars(transform):
         module, name = _origin_of(kind.apply, getattr(kind, "apply_to_mask", None))

@@ -68,8 +68,22 @@ def value_of(images: Sequence[torch.Tensor], outputs: Sequence[Output]) -> Any:
     """What the user's code would have had, from the images of one value."""
     first = outputs[0]
     each = [shaped(image, x) for image, x in zip(images, outputs, strict=True)]
-    value = torch.stack(each).view(*first.stack, *first.shape) if first.stack else each[0]
+    value = _stacked(each).view(*first.stack, *first.shape) if first.stack else each[0]
     return as_kind(value.to(first.compiled.dtype), first.kind)
+
+
+def _stacked(images: list[torch.Tensor]) -> torch.Tensor:
+    """Neighbours in an engine's batch need no copy."""
+    first, length = images[0], images[0].numel()
+    is_a_run = type(first._base) is torch.Tensor and all(
+        x._base is first._base
+        and x.is_contiguous()
+        and x.storage_offset() == first.storage_offset() + place * length
+        for place, x in enumerate(images)
+    )
+    if not is_a_run:
+        return torch.stack(images)
+    return first.as_strided((len(images), *first.shape), (length, *first.stride()))
 
 
 def shaped(images: torch.Tensor, output: Output, lead: Sequence[int] = ()) -> torch.Tensor:

@@ -379,3 +379,22 @@ def test_a_dataset_needs_no_source_code(files):
     with mock.patch("sys.argv", ["", files[0]]), mock.patch("builtins.print") as shown:
         exec(compile(SCRIPT, "<typed>", "exec"), {})
     assert shown.call_args[0][0].engine == "cpu"
+
+
+def with_views(samples):
+    images = torch.stack([x for x, _ in samples]).sin().to(memory_format=torch.channels_last)
+    others = images.bfloat16(), np.asarray(images) + 1, torch.empty(0)
+    return images, images[1:, 0], *others, torch.utils.data.default_collate(samples)
+
+
+@pytest.mark.parametrize("collate_fn", [None, with_views])
+def test_a_batch_that_a_worker_finishes_keeps_its_layout_and_outlives_later_ones(files, collate_fn):
+    steps = [v1.Resize((160, 160)), v1.PILToTensor(), v1.Lambda(lambda x: x.float().cumsum(1))]
+    dataset, options = own.Plain(files, v1.Compose(steps)), {"collate_fn": collate_fn}
+    ours = list(DataLoader(dataset, 3, num_workers=1, engine="cpu", **options))
+    theirs = list(StockLoader(dataset, 3, num_workers=1, **options))
+    assert_same(ours, theirs)
+    for batch, expected in zip(ours, theirs, strict=True):
+        assert [x.stride() for x in batch[:2]] == [x.stride() for x in expected[:2]]
+    if collate_fn:
+        assert ours[0][0].zero_().any() == ours[0][1].any()

@@ -1,6 +1,5 @@
 """One epoch's batches: from indices, by way of a fetcher and an engine, to the training loop."""
 
-import dataclasses
 import functools
 import weakref
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ from fastload._pipeline.iteration.checking_ahead import CheckingAhead
 from fastload._pipeline.iteration.lookahead import FileLookahead
 from fastload._pipeline.iteration.prefetch import Prefetcher
 from fastload._pipeline.iteration.skipping import Skipper
+from fastload._pipeline.iteration.transport import Transport
 from fastload._pipeline.iteration.workers import (
     FinishedBatch,
     Result,
@@ -35,7 +35,6 @@ from fastload._pipeline.traced.maker import BatchMaker
 from fastload._pipeline.traced.pending import Retry
 from fastload._pipeline.traced.renderer import Renderer
 from fastload._runtime import seeds
-from fastload._runtime.slots import Slots
 from fastload._runtime.stats import Meter
 from fastload._runtime.threads import ThreadPools
 from fastload._runtime.workers import Workers
@@ -165,7 +164,7 @@ class Batches:
         if tracing and isinstance(fetcher, TracingFetcher):
             collator, renderer = self._collator, tracing.renderer
             if config.workers.num_workers:
-                collator = dataclasses.replace(collator, placement=None, profile=None)
+                collator = collator.for_workers()
                 renderer = renderer.for_workers()
             self._maker = BatchMaker(fetcher, renderer, collator, pipeline.threads)
 
@@ -228,7 +227,7 @@ class Batches:
             if maker.fetcher.when is not When.NEVER:
                 hooks.prepare()
             pool.purpose = config.options
-            pool.server = Server(maker, Slots(), config.options.needs_gpu_engine)
+            pool.server = Server(maker, Transport(), config.options.needs_gpu_engine)
             pool.workers = Workers(
                 config.workers,
                 config.dataset,

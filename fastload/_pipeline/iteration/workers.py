@@ -17,6 +17,7 @@ from torch.utils.data import get_worker_info
 from fastload._ir.generator_states import SavedGenerators, States
 from fastload._pipeline.collate import Collated
 from fastload._pipeline.generators import name_of_worker
+from fastload._pipeline.iteration import transport
 from fastload._pipeline.pending import BatchIndices, PendingBatch
 from fastload._pipeline.traced.batch import TracedBatch
 from fastload._pipeline.traced.maker import BatchMaker
@@ -31,10 +32,10 @@ class Server:
     """What each worker holds."""
 
     maker: BatchMaker
-    slots: Slots
+    transport: transport.Transport
     must_send: bool  # Whether only the main process has the engine that was asked for.
 
-    def work(self, batch_indices: BatchIndices, slot: int) -> Message | Collated:
+    def work(self, batch_indices: BatchIndices, slot: int) -> "Message | _Finished":
         fetcher, collator = self.maker.fetcher, self.maker.collator
         is_lazy = self.must_send or not fetcher.profile.collate_needs_pixels
         collates = is_lazy and collator.batched and not collator.stacks
@@ -45,10 +46,22 @@ class Server:
         if may_send and (self.must_send or not batch.is_bulky):
             # Only what the collate_fn makes of the samples may pickle.
             with contextlib.suppress(Exception):
-                message = self.slots.send(slot, batch.pickled)
+                message = self.transport.slots.send(slot, batch.pickled)
                 fetcher.profile.add(batch.stats)
                 return message
-        return _for_sending(self.maker.finish(batch))
+        finished = self.transport.send_finished(slot, _for_sending(self.maker.finish(batch)))
+        return _Finished(self.transport.name, finished)
+
+
+class _Finished(NamedTuple):
+    transport_name: str
+    content: Message | Collated
+
+    def received(self) -> Collated:
+        if isinstance(self.content, Collated):
+            return self.content
+        collated: Collated = transport.named(self.transport_name).receive(self.content, None)
+        return collated
 
 
 def _for_sending(collated: Collated) -> Collated:
@@ -67,11 +80,12 @@ class _Reply:
     number: int
     worker: int
     states: bytes
-    content: Message | Collated | ExceptionWrapper
+    content: Message | _Finished | Collated | ExceptionWrapper
 
     def pin_memory(self) -> "_Reply":
-        is_batch = isinstance(self.content, Collated)
-        return dataclasses.replace(self, content=self.content.pin_memory()) if is_batch else self  # type: ignore[union-attr]
+        if not isinstance(self.content, _Finished):
+            return self
+        return dataclasses.replace(self, content=self.content.received().pin_memory())
 
 
 def _work(batch_indices: BatchIndices, slot: int, states: States | None, server: Server) -> _Reply:
@@ -79,7 +93,7 @@ def _work(batch_indices: BatchIndices, slot: int, states: States | None, server:
         seeds.set_states(states)
     worker = get_worker_info()
     assert worker
-    content: Message | Collated | ExceptionWrapper
+    content: Message | _Finished | ExceptionWrapper
     try:
         if cache := server.maker.fetcher.cache:
             cache.begin_batch_in_worker(batch_indices.number)
@@ -206,11 +220,11 @@ class WorkerResults(Iterator[Result]):
     ) -> None:
         """`done` counts the batches before the first order."""
         assert pool.workers and pool.server
-        self._count, self._slots = settings.num_workers, pool.server.slots
+        self._count, self._transport = settings.num_workers, pool.server.transport
         self._done = done
         self._most = self._count * (settings.prefetch_factor or 2)
         self._tasks = _Tasks(
-            index_batches, self._slots, self._count, done % self._count, pool.saved
+            index_batches, self._transport.slots, self._count, done % self._count, pool.saved
         )
         self._tasks.allowed += self._most
         self._results = pool.results = pool.workers.run(self._tasks)
@@ -234,7 +248,9 @@ class WorkerResults(Iterator[Result]):
             pass
         content, lease = reply.content, self._tasks.leases.pop(reply.number)
         if isinstance(content, Message):
-            content = self._slots.receive(content, lease)
+            content = self._transport.receive(content, lease)
+        elif isinstance(content, _Finished):
+            content = content.received()
         states = pickle.loads(reply.states)
         return Result(
             reply.number - 1 - self._done,

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 
 from fastload._ir import placeholders
@@ -70,7 +71,8 @@ class TracedBatch:
         return stream.getvalue()
 
 
-def _tensor(array: Any, kind: type[Any], attributes: dict[str, Any]) -> torch.Tensor:
+def _tensor(array: Any, order: Any, kind: type[Any], attributes: dict[str, Any]) -> torch.Tensor:
+    array = array.transpose(np.argsort(order)) if order else array
     tensor: torch.Tensor = as_kind(torch.from_numpy(array), kind)
     vars(tensor).update(attributes)
     return tensor
@@ -86,5 +88,8 @@ class _Pickler(pickle.Pickler):
                 contextlib.suppress(TypeError, RuntimeError),  # NumPy cannot hold every tensor.
                 torch._C.DisableTorchFunctionSubclass(),
             ):
-                return _tensor, (value.numpy(), kind, vars(value))
+                # In the order of its memory, NumPy sends it out of band, and it keeps its strides.
+                order = None if value.is_contiguous() else value.dim_order()
+                array = value.numpy().transpose(order) if order else value.numpy()
+                return _tensor, (array, order, kind, vars(value))
         return NotImplemented
