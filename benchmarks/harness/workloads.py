@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from benchmarks.harness import contenders as loaders
-from benchmarks.harness import fastai_loaders, formats, photos, training_scripts
+from benchmarks.harness import fastai_loaders, formats, photos, threaded_loaders, training_scripts
 from benchmarks.harness.contenders import BATCH_SIZE, CACHE_SIZE, MEAN, SIZE, STD, Contender, Epoch
 
 QUALITY = 90
@@ -120,6 +120,10 @@ def ours_from_cache(root: str, device: str, engine: str) -> Epoch:
     return loaders.ours(root, device, engine=engine, **loaders.lossy_cache(root))
 
 
+def ours_from_default_cache(root: str, device: str, engine: str) -> Epoch:
+    return loaders.ours(root, device, engine=engine, cache=loaders.beside(root, "default-cache"))
+
+
 def _ffcv(**options: Any) -> Contender:
     settings = [
         {"workers": count} for count in sorted({max(loaders.cores() // 2, 1), loaders.cores()})
@@ -135,6 +139,7 @@ def on_jpeg_cache(device: str) -> dict[str, Contender]:
         "stock": usual["stock"],
         "DALI on resized files": dataclasses.replace(usual["DALI"], make=dali_on_resized),
         "FFCV, JPEG": _ffcv(),
+        "fastload, default cache": Contender(ours_from_default_cache, [{"engine": "cpu"}]),
         **{name: dataclasses.replace(x, make=ours_from_cache) for name, x in ours.items()},
     }
 
@@ -231,7 +236,7 @@ def prepare_small(folder: Path | None, scratch: Path, count: int) -> tuple[Path,
 
 _TRAINING = f"RandomResizedCrop({SIZE}), flip and normalise to float32, in batches of {BATCH_SIZE}"
 WORKLOADS = {
-    "originals": Workload(_TRAINING, 3008, photos.prepare_copies, loaders.on_originals),
+    "originals": Workload(_TRAINING, 3008, photos.prepare_copies, threaded_loaders.on_originals),
     **{
         name: Workload(
             f"{_TRAINING}; {form.description}",
@@ -262,7 +267,7 @@ WORKLOADS = {
         functools.partial(on_versions, True),
     ),
     "cache": Workload(
-        f"{_TRAINING}; all but stock read JPEGs resized to {CACHE_SIZE}",
+        f"{_TRAINING}; all but stock and the default cache read JPEGs resized to {CACHE_SIZE}",
         3008,
         photos.prepare_copies,
         on_jpeg_cache,

@@ -1,5 +1,5 @@
 // Our own decoder for ordinary JPEGs. It decodes only the blocks under a window, and gives
-// libjpeg-turbo's exact pixels or declines. docs/decoder.md explains it.
+// libjpeg-turbo's exact pixels or declines. docs/contributing/decoder.md explains it.
 #pragma once
 
 #include "jpeg/coefficients.h"

@@ -1,5 +1,5 @@
 // The cache's tiled JPEG: a table of offsets, then a JPEG whose tiles each decode on their own.
-// docs/cache-format.md specifies it.
+// docs/contributing/cache-format.md specifies it.
 #pragma once
 
 #include <vector>

@@ -1,1 +1,1 @@
-"""The pre-resized LMDB cache. docs/cache-format.md specifies what is on disk."""
+"""The pre-resized LMDB cache. docs/contributing/cache-format.md specifies what is on disk."""

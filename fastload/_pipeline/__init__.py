@@ -1,1 +1,1 @@
-"""Takes each batch from its indices to the training loop. docs/architecture.md follows one."""
+"""Takes each batch from its indices to the training loop. See docs/contributing/architecture.md."""

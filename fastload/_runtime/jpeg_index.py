@@ -1,7 +1,7 @@
 """Gives the core its index of JPEG files, which a job's processes on one machine share.
 
-docs/decoder.md explains the index. It lives in a file without a name, so it ends with the last
-process that uses it. A process finds it among the open files of the others.
+docs/contributing/decoder.md explains the index. It lives in a file without a name, so it ends with
+the last process that uses it. A process finds it among the open files of the others.
 """
 
 import contextlib

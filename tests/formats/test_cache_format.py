@@ -1,4 +1,4 @@
-"""The format is what docs/cache-format.md says, and caches of every released version open."""
+"""The format is as docs/contributing/cache-format.md says, and every released version opens."""
 
 import hashlib
 import io

@@ -15,6 +15,7 @@ GRID = 48  # An image is judged by this many pixels each way, which are picked a
 LEAST_DECODED = 8 * GRID  # A large JPEG may be decoded at a reduced size, down to this side.
 
 _MOST_LABELS = 256
+_PLACES = np.array([1 << 16, 1 << 8, 1], np.float32)  # Exact, and multiplied fastest as floats.
 # JPEG scatters the colours at a mask's edges, so these are as low as photos allow.
 _COMMON_COLOURS, _COMMON_SHARE = 16, 0.45
 _FLAT_SHARE = 0.25
@@ -27,9 +28,14 @@ def may_be_mask(grid: NDArray[np.uint8], original: Size, is_jpeg: bool) -> bool:
     for axis, side in enumerate(original):
         if side < GRID:  # The resize has repeated pixels.
             grid = grid.take((2 * np.arange(side) + 1) * GRID // (2 * side), axis)
-    red, green, blue = np.moveaxis(grid, 2, 0).astype(np.int32)
-    colours = red << 16 | green << 8 | blue
-    counts = np.sort(np.unique(colours, return_counts=True)[1])
+    colours = (grid @ _PLACES).astype(np.int32)
+    in_order = np.sort(colours, axis=None)
+    starts = np.flatnonzero(in_order[1:] != in_order[:-1])
+    counts = np.empty(len(starts) + 1, np.int32)
+    counts[:-1], counts[-1] = starts, colours.size - 1
+    counts[1:] -= starts
+    counts[0] += 1
+    counts.sort()
     return bool(
         (not is_jpeg and len(counts) <= _MOST_LABELS)
         or counts[-_COMMON_COLOURS:].sum() >= _COMMON_SHARE * colours.size
