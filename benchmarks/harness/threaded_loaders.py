@@ -19,7 +19,7 @@ def turboloader(root: str, device: str, workers: int) -> Epoch:
 
     library = importlib.import_module("turboloader")
     if not (path := Path(contenders.beside(root, "photos.tar"))).exists():
-        with tarfile.open(path, "w", tarfile.USTAR_FORMAT, dereference=True) as archive:
+        with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT, dereference=True) as archive:
             for number, file in enumerate(photos.find(Path(root))):
                 archive.add(file, f"{number}.jpg")
     options = {"output_format": "pytorch", "image_size": SIZE, "train_aug": True, "antialias": True}
