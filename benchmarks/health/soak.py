@@ -1,7 +1,9 @@
 """Many epochs with abandoned iterators and 1% broken files. It fails at a leak or a lost sample."""
 
 import argparse
+import ctypes
 import itertools
+import platform
 import statistics
 import sys
 import tempfile
@@ -23,6 +25,7 @@ from benchmarks.harness.private_memory import private_megabytes
 BATCH_SIZE = 32
 # The allocator moves memory by a batch or two. A leak of one batch an epoch is 150 MB.
 MEMORY_TOLERANCE = 8.0
+M_ARENA_MAX = -8  # From glibc's malloc.h.
 
 
 class Resources(NamedTuple):
@@ -87,6 +90,15 @@ def abandon(loader: Any, epoch: int) -> None:
             pass
 
 
+def use_one_arena() -> None:
+    """Stops glibc's per-thread arenas from looking like a leak.
+
+    Each keeps a few megabytes of freed memory, and new threads take some 50 epochs to fill them.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
+
+
 def resources(usual_threads: int) -> Resources:
     """With no garbage collection, which a training loop would not ask for either."""
     process, deadline = psutil.Process(), time.monotonic() + 1
@@ -133,6 +145,7 @@ def main(arguments: list[str] | None = None) -> int:
     paths = ["files", "cache", "own", "stock"]
     parser.add_argument("--paths", nargs="+", choices=paths, default=paths)
     options = parser.parse_args(arguments)
+    use_one_arena()
     failed = False
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "fastload: ")  # The broken files are meant.
