@@ -67,12 +67,11 @@ def no_remembered_engine(tmp_path_factory, request, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
 
 
-@pytest.fixture
+@pytest.fixture(scope="module", autouse=True)
 def frozen_heap():
-    """Collecting all that other tests have imported takes longer than any planted delay."""
+    """Collecting all that the tests have imported takes seconds, more than any planted delay."""
+    gc.collect()
     gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture

@@ -108,6 +108,7 @@ with open(sys.argv[1] + ".other", "w+b") as file:
 """
 
 
+@pytest.mark.slow
 def test_a_bus_error_elsewhere_still_reaches_its_handler_and_ends_the_process(tree, cache):
     build(tree, cache, 32)
     command = [sys.executable, "-c", OTHER_BUS_ERROR, cache]

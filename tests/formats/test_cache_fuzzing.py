@@ -70,6 +70,7 @@ def uses(tree, cache):
 
 
 @pytest.mark.parametrize("kind", ["jpeg", "raw", "format 1"])
+@pytest.mark.slow
 def test_no_cache_crashes_its_reader(tmp_path, kind, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1 << 20)

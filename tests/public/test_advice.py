@@ -26,7 +26,7 @@ from support.common import (
     train_transform,
 )
 from support.folders import photo_like
-from support.planted import burn, diagnose, heavy, napping, short_collections
+from support.planted import burn, diagnose, heavy, napping
 from support.private.diagnostics import (
     Usage,
     advise,
@@ -40,7 +40,7 @@ from support.private.diagnostics import (
 import fastload
 from fastload import DataLoader
 
-pytestmark = [pytest.mark.filterwarnings("ignore"), short_collections]
+pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 def photos(root, size, suffix, count=4):

@@ -119,7 +119,7 @@ def test_a_dataset_trains_unchanged_once_its_originals_are_gone(files, cache, lo
     assert len(warning_log) == 1
 
 
-@pytest.mark.parametrize("context", ["fork", "spawn"])
+@pytest.mark.parametrize("context", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
 def test_so_it_does_in_workers_and_from_another_folder(files, cache, monkeypatch, context):
     monkeypatch.chdir(files[0].parent)
     dataset = Photos([file.name for file in files], whole)

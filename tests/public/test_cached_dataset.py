@@ -16,7 +16,7 @@ from fastload import CachedDataset, DataLoader
 
 
 @pytest.mark.parametrize("codec", ["jpeg", "raw"])
-@pytest.mark.parametrize("workers", [None, "fork", "spawn"])
+@pytest.mark.parametrize("workers", [None, "fork", pytest.param("spawn", marks=pytest.mark.slow)])
 def test_a_cached_dataset_needs_no_originals_under_either_loader(tree, cache, codec, workers):
     build(tree, cache, 60, codec)
     shutil.rmtree(tree)

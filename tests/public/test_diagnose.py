@@ -21,13 +21,13 @@ from support.common import (
     needs_libjpeg,
     train_transform,
 )
-from support.planted import DISK, burn, diagnose, heavy, napping, short_collections, words_of
+from support.planted import DISK, burn, diagnose, heavy, napping, words_of
 from support.private.diagnostics import experiment, machine, subject, subject_of
 
 import fastload
 from fastload import DataLoader
 
-pytestmark = [pytest.mark.filterwarnings("ignore:fastload"), short_collections]
+pytestmark = pytest.mark.filterwarnings("ignore:fastload")
 both_loaders = pytest.mark.parametrize("kind", [StockLoader, DataLoader], ids=["stock", "ours"])
 
 

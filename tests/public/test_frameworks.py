@@ -57,6 +57,7 @@ def ranks(folder, tmp_path_factory):
     return [torch.load(out / f"{rank}.pt", weights_only=True) for rank in range(2)]
 
 
+@pytest.mark.slow
 def test_ddp_ranks_stay_in_step_though_files_are_skipped(ranks):
     first, second = (rank["ddp"] for rank in ranks)
     assert (first["sizes"], second["sizes"]) == ([1, 4, 4], [4, 3, 4])
@@ -64,11 +65,13 @@ def test_ddp_ranks_stay_in_step_though_files_are_skipped(ranks):
 
 
 @pytest.mark.parametrize("way", ["loader", "wrapped"])
+@pytest.mark.slow
 def test_ranks_with_one_seed_augment_alike_as_under_torchs_loader(ranks, way):
     first, second = (rank["one seed"][way] for rank in ranks)
     assert torch.equal(first, second)
 
 
+@pytest.mark.slow
 def test_lightning_shards_the_loader_and_keeps_its_options(ranks):
     first, second = (rank["lightning"] for rank in ranks)
     assert sorted(first["labels"] + second["labels"]) == list(range(24))
@@ -78,6 +81,7 @@ def test_lightning_shards_the_loader_and_keeps_its_options(ranks):
 @pytest.mark.parametrize(
     ("way", "dtype"), [("accelerate", torch.float32), ("prepared", torch.float64)]
 )
+@pytest.mark.slow
 def test_accelerate_shards_a_wrapped_dataset_and_our_loader(ranks, folder, way, dtype):
     batches = [batch for pair in zip(*(rank[way] for rank in ranks), strict=True) for batch in pair]
     stock = epoch(StockLoader(ImageFolder(folder, crop_transform()), 4))

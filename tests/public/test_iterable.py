@@ -74,7 +74,9 @@ OPTIONS = {
 }
 
 
-@pytest.mark.parametrize("name", OPTIONS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=pytest.mark.slow) if x == "spawned" else x for x in OPTIONS]
+)
 def test_images_wait_in_shuffle_buffers_without_being_decoded(photos, name):
     loader = assert_as_stock(Stream(photos), **OPTIONS[name])
     if name != "spawned":

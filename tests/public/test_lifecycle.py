@@ -278,6 +278,7 @@ def test_the_interpreter_exits_cleanly_in_mid_epoch(folder, stuck_file, engine):
     assert finish(start(script, folder, engine, stuck_file)) == ["done"]
 
 
+@pytest.mark.slow
 def test_ctrl_c_interrupts_a_wait_and_the_loader_still_works(folder, stuck_file):
     script = """
         signal.signal(signal.SIGINT, signal.default_int_handler)

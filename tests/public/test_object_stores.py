@@ -118,6 +118,7 @@ def test_a_second_build_reads_only_what_has_changed(bucket, tree, cache):
     assert fastload.CachedDataset(cache)[0][0].size == (64, 64)
 
 
+@pytest.mark.slow
 def test_a_listing_of_several_pages_is_read_whole_though_one_breaks_off(bucket, tmp_path, cache):
     Image.new("RGB", (8, 8)).save(tmp_path / "one.jpg")
     names = [f"train/{'abc'[n % 3]}/{n}.{'jpg' if n % 50 == 0 else 'txt'}" for n in range(1100)]
@@ -209,6 +210,7 @@ def test_a_cache_on_a_network_file_system_is_staged_too(tree, cache, tmp_path, m
 @pytest.mark.parametrize(
     "fault", ["throttle", "reset", "cut short", "flip a bit", "lose the answer"]
 )
+@pytest.mark.slow
 def test_passing_faults_change_nothing(bucket, local, fault):
     met, lock = set(), threading.Lock()
 
@@ -302,6 +304,7 @@ def test_builders_on_several_machines_share_the_work(bucket, local, tmp_path):
     assert_same(batches_of(f"{bucket.url}/new"), batches_of(local))
 
 
+@pytest.mark.slow
 def test_a_killed_builders_lease_expires_and_its_work_is_kept(bucket, local, monkeypatch):
     monkeypatch.setattr(leases, "EXPIRY_SECONDS", 0.5)
     builder = multiprocessing.get_context("fork").Process(

@@ -400,7 +400,7 @@ def test_torchvisions_decoders_read_lazily(photos, tmp_path):
     assert_as_stock(Code(files, in_each_mode), is_lazy=None, collate_fn=list)
 
 
-@pytest.mark.parametrize("context", ["fork", "spawn"])
+@pytest.mark.parametrize("context", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
 def test_workers_give_the_same_batches(photos, context):
     dataset = Code(photos, patch_of)
     assert_as_stock(dataset, num_workers=1, multiprocessing_context=context, shuffle=True)

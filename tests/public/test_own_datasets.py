@@ -170,7 +170,7 @@ def test_no_other_code_or_thread_sees_a_changed_pil(files):
     assert Looking.__getitem__.__globals__["Image"] is Image
 
 
-@pytest.mark.parametrize("context", ["fork", "spawn"])
+@pytest.mark.parametrize("context", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
 def test_worker_init_fn_and_get_worker_info_keep_working(files, context):
     dataset, options = own.NeedsWorker(files, crop_transform()), {"worker_init_fn": own.set_offset}
     count = 2 if context == "fork" else 1
@@ -300,7 +300,7 @@ def test_a_wrapped_dataset_is_the_dataset(folder):
     assert DataLoader(wrapped).explain().engine == "cpu"
 
 
-@pytest.mark.parametrize("context", ["fork", "spawn"])
+@pytest.mark.parametrize("context", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
 @needs_pillows_bits
 def test_a_wrapped_dataset_makes_its_threads_in_each_worker(files, cache, context):
     dataset = own.Plain(files, small_transform())

@@ -202,6 +202,7 @@ torch.save(list(loader), sys.argv[2])
 """
 
 
+@pytest.mark.slow
 def test_another_process_goes_on(folder, tmp_path):
     loader, path = loader_of(folder, threads=4, num_workers=1), tmp_path / "state.pt"
     iterator = iter(loader)

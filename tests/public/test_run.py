@@ -167,6 +167,7 @@ print(sum(x.sum().item() for x, _ in loader), slow.calls)
 """
 
 
+@pytest.mark.slow
 def test_compare_reports_both_speeds_and_the_limit_and_changes_no_result(python, tree, tmp_path):
     (tmp_path / "train.py").write_text(HAS_A_SLOW_STEP)
     result = python("-m", "fastload", "run", "--compare", "--summary", "s.json", "train.py", tree)

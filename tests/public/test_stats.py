@@ -6,11 +6,8 @@ import pytest
 from torchvision.datasets import ImageFolder
 
 from support.common import crop_transform, needs_libjpeg, small_transform
-from support.planted import short_collections
 
 from fastload import DataLoader
-
-pytestmark = short_collections
 
 
 @needs_libjpeg

@@ -68,6 +68,7 @@ def without_core(tmp_path):
     return lambda *arguments: run(*arguments, cwd=tmp_path / "copy")
 
 
+@pytest.mark.slow
 def test_the_loaders_are_torchs_with_one_warning(without_core, tree, tmp_path):
     result = without_core("-c", SCRIPT, tree)
     assert result.returncode == 0, result.stderr

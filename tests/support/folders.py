@@ -1,5 +1,8 @@
 """The images behind the `folder` and `tree` fixtures."""
 
+import functools
+import io
+
 from fastload._tools.cli.photos import photo_like
 
 SIZES = [(160, 120), (97, 131), (200, 75), (64, 64), (129, 128), (320, 241)]
@@ -17,11 +20,17 @@ def write_folder(root, colour=1):
     return root
 
 
+@functools.cache
+def _tree_photo(number, colour):
+    sizes, file = [(400, 300), (281, 390), (130, 97), (512, 257)], io.BytesIO()
+    photo_like(number, sizes[number % 4], colour=colour).save(file, "JPEG", quality=92)
+    return file.getvalue()
+
+
 def write_tree(root, colour=1):
     """12 JPEGs in three classes, some larger and some smaller than a cache's usual size."""
-    sizes = [(400, 300), (281, 390), (130, 97), (512, 257)]
     for number in range(12):
         path = root / "abc"[number % 3] / f"{number:02}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
-        photo_like(number, sizes[number % 4], colour=colour).save(path, quality=92)
+        path.write_bytes(_tree_photo(number, colour))
     return root

@@ -2,12 +2,9 @@
 
 import time
 
-import pytest
-
 import fastload
 
 DISK = 0.05  # The seconds that slow storage takes for a file.
-short_collections = pytest.mark.usefixtures("frozen_heap")
 
 
 def burn(seconds):

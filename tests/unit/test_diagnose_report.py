@@ -11,12 +11,11 @@ import torch
 from torchvision.datasets import ImageFolder
 
 from support.common import train_transform
-from support.planted import diagnose, napping, short_collections, words_of
+from support.planted import diagnose, napping, words_of
 from support.private.diagnostics import gpu
 
 from fastload import DataLoader
 
-pytestmark = short_collections
 MARKUP = "<img src=x onerror=alert(1)> & <b>$x$"
 TAGS = {"html", "meta", "title", "style", "div", "span", "h1", "h2", "p", "ol", "ul", "li", "pre"}
 

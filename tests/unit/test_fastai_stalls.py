@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from support.fastai_support import from_folder, only_our_warnings, targets_of, vision
-from support.planted import DISK, diagnose, napping, short_collections
+from support.planted import DISK, diagnose, napping
 from support.private.diagnostics import GpuClock, Stopwatch
 
 ours = pytest.importorskip("fastload.fastai")
-pytestmark = [only_our_warnings, short_collections]
+pytestmark = only_our_warnings
 NAP = 0.03
 
 
