@@ -4,6 +4,7 @@ import copy
 import multiprocessing
 import random
 import threading
+import traceback
 
 import numpy as np
 import pytest
@@ -60,6 +61,8 @@ def run(kind, dataset, between=None, epochs=2, **options):
                 batch = next(batches, None)
             except (OSError, ValueError, IndexError) as error:
                 batch = type(error).__name__
+                # torch's iterator takes 5 s to stop each worker if it is collected in a cycle.
+                traceback.clear_frames(error.__traceback__)
             seen.append((batch, seeds.get_states()))
             if between:
                 between(step)
