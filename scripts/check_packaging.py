@@ -1,6 +1,6 @@
 """Installs the last commit in each way that a user can, and runs the main job with each.
 
-It needs micromamba for the wheel, and libjpeg-turbo's headers for the sdist.
+It needs micromamba for the wheel and for GCC 8, and libjpeg-turbo's headers for the sdist.
 """
 
 import argparse
@@ -11,7 +11,7 @@ import venv
 from pathlib import Path
 
 from scripts import build_wheels
-from scripts.build_wheels import CHECKOUT, run
+from scripts.build_wheels import CHECKOUT, conda, run
 
 
 def check(scratch: Path) -> None:
@@ -21,15 +21,19 @@ def check(scratch: Path) -> None:
     venv.create(scratch / "user", with_pip=True)
     run(python, "-m", "pip", "install", "--upgrade", "pip", "build")
     run(python, "-m", "build", "--sdist", "--outdir", out, clone)
+    wheel = build_wheels.build("{}.{}".format(*sys.version_info), "x86_64", out)
+    gcc_8 = conda("gcc-8", "gxx_impl_linux-64=8.5", "sysroot_linux-64=2.17")
+    oldest = {"CXX": str(gcc_8 / "bin" / "x86_64-conda-linux-gnu-g++")}
     ways = {
-        "A wheel": (build_wheels.build("{}.{}".format(*sys.version_info), "x86_64", out), "with"),
-        "An sdist": (next(out.glob("*.tar.gz")), "with"),
-        "A git URL": (f"git+{clone.as_uri()}", "without"),
+        "A wheel": (wheel, "with", {}),
+        "An sdist": (next(out.glob("*.tar.gz")), "with", {}),
+        "A git URL, compiled by GCC 8,": (f"git+{clone.as_uri()}", "without", oldest),
     }
-    for name, (package, libjpeg) in ways.items():
+    install = python, "-m", "pip", "install", "--no-cache-dir", "--no-compile"
+    for name, (package, libjpeg, compiler) in ways.items():
         run(python, "-m", "pip", "uninstall", "--yes", "fastload-torch")
         setting = f"-Ccmake.define.FASTLOAD_LIBJPEG={libjpeg == 'with'}"
-        run(python, "-m", "pip", "install", "--no-cache-dir", "--no-compile", setting, package)
+        run(*install, setting, package, **compiler)
         run(python, job, libjpeg, PYTHONPATH="")
         print(f"{name} passed, {libjpeg} libjpeg-turbo.", flush=True)
 

@@ -38,3 +38,35 @@
 
 #define FASTLOAD_INLINE [[gnu::always_inline]] inline
 #define FASTLOAD_UNROLL FASTLOAD_PRAGMA(GCC unroll 16)
+
+// Converts each lane of a vector. GCC 8, which RHEL 8 has, lacks the built-in.
+#if defined(__clang__) || __GNUC__ >= 9
+#define FASTLOAD_CONVERT(values, Type) __builtin_convertvector(values, Type)
+#else
+#define FASTLOAD_CONVERT(values, Type)                                           \
+  ({                                                                             \
+    const auto from_ = (values);                                                 \
+    Type to_{};                                                                  \
+    FASTLOAD_UNROLL for (size_t i_ = 0; i_ < sizeof to_ / sizeof to_[0]; ++i_) { \
+      to_[i_] = from_[i_];                                                       \
+    }                                                                            \
+    to_;                                                                         \
+  })
+#endif
+
+#if defined(__x86_64__)
+namespace fastload {
+
+// Eight bytes at any address, as the low half of a vector.
+FASTLOAD_INLINE __m128i load_8(const void* from) {
+  int64_t bytes;
+  std::memcpy(&bytes, from, sizeof bytes);
+  return _mm_cvtsi64_si128(bytes);
+}
+FASTLOAD_INLINE void store_8(void* to, __m128i value) {
+  const int64_t bytes = _mm_cvtsi128_si64(value);
+  std::memcpy(to, &bytes, sizeof bytes);
+}
+
+}  // namespace fastload
+#endif

@@ -86,7 +86,7 @@ FASTLOAD_INLINE void store_blocks(Vector left, Vector right, uint8_t* out, ptrdi
     const __m128i two = y < 4 ? _mm256_castsi256_si128(rows[y / 2 % 2])
                               : _mm256_extracti128_si256(rows[y / 2 % 2], 1);
     const int64_t second = two[1];
-    _mm_storeu_si64(out + y * stride, two);
+    store_8(out + y * stride, two);
     std::memcpy(out + (y + 1) * stride, &second, sizeof second);
   }
 }

@@ -23,8 +23,8 @@ typedef double Doubles __attribute__((vector_size(8 * kWidth)));
 
 // base + term * factor with one rounding, as torch's add() has it where the processor can.
 inline Floats fused(Floats base, Floats term, float factor) {
-  const Doubles product = __builtin_convertvector(term, Doubles) * double{factor};
-  return __builtin_convertvector(product + __builtin_convertvector(base, Doubles), Floats);
+  const Doubles product = FASTLOAD_CONVERT(term, Doubles) * double{factor};
+  return FASTLOAD_CONVERT(product + FASTLOAD_CONVERT(base, Doubles), Floats);
 }
 
 inline Floats grey(const Rgb& pixels, Blend how) {
@@ -115,9 +115,9 @@ inline Rgb to_hsv_bytes(const Rgb& pixels) {
   const Floats start = r == high ? zero : g == high ? one * 2.0f : one * 4.0f;
   const Floats share = (high - most(first, second)) / most(range, one);
   const Floats sixths = first <= second ? (start + 1.0f) - share : (start - 1.0f) + share;
-  const Doubles turn = __builtin_convertvector(sixths, Doubles) * (1.0 / 6) +
-                       __builtin_convertvector(sixths < 0.0f ? one : zero, Doubles);
-  return {{as_byte(__builtin_convertvector(turn, Floats)), as_byte(range / most(high, one)), high}};
+  const Doubles turn = FASTLOAD_CONVERT(sixths, Doubles) * (1.0 / 6) +
+                       FASTLOAD_CONVERT(sixths < 0.0f ? one : zero, Doubles);
+  return {{as_byte(FASTLOAD_CONVERT(turn, Floats)), as_byte(range / most(high, one)), high}};
 }
 
 inline Rgb from_hsv_bytes(const Rgb& hsv, int hue_shift) {
@@ -127,10 +127,10 @@ inline Rgb from_hsv_bytes(const Rgb& hsv, int hue_shift) {
   const Ints sector = to_ints((place + 0.5f) * (1.0f / 255));
   const Floats along = (place - to_floats(sector) * 255.0f) / 255.0f;
   const Ints falls = (sector & 1) != 0;
-  const Doubles loss = __builtin_convertvector(falls ? saturation * along : saturation, Doubles) *
-                       (1.0 - __builtin_convertvector(falls ? zero : along, Doubles));
-  const Doubles level = __builtin_convertvector(high, Doubles) * (1.0 - loss) + 0.5;
-  const Floats middle = to_floats(__builtin_convertvector(level, Ints));
+  const Doubles loss = FASTLOAD_CONVERT(falls ? saturation * along : saturation, Doubles) *
+                       (1.0 - FASTLOAD_CONVERT(falls ? zero : along, Doubles));
+  const Doubles level = FASTLOAD_CONVERT(high, Doubles) * (1.0 - loss) + 0.5;
+  const Floats middle = to_floats(FASTLOAD_CONVERT(level, Ints));
   const Floats low = high * (1.0f - saturation) + 0.5f;
 
   // A channel has one level in two neighbouring sectors, and the middle one on either side of them.

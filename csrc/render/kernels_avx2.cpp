@@ -2,11 +2,10 @@
 #include "render/kernels.h"
 
 #if defined(__x86_64__)
-#include <immintrin.h>
-
 #include <algorithm>
 #include <cmath>
 
+#include "base/targets.h"
 #include "render/plain_passes.h"
 
 #define AVX2 __attribute__((target("avx2,fma")))
@@ -176,7 +175,7 @@ AVX2 inline void pack_row(const uint8_t* pixels, int count, bool mirror, uint8_t
     const __m256i packed = _mm256_permutevar8x32_epi32(
         _mm256_shuffle_epi8(load_eight<kBytes>(pixels, count, mirror, x), squeeze), together);
     _mm_storeu_si128(reinterpret_cast<__m128i*>(rgb + x * 3), _mm256_castsi256_si128(packed));
-    _mm_storeu_si64(rgb + x * 3 + 16, _mm256_extracti128_si256(packed, 1));
+    store_8(rgb + x * 3 + 16, _mm256_extracti128_si256(packed, 1));
   }
   if (x == count) return;
   plain_pack<kBytes>(pixels + (mirror ? 0 : x * kBytes), count - x, mirror, rgb + x * 3);
@@ -216,7 +215,7 @@ AVX2 void evaluate(const uint8_t* levels, size_t count, const Formula& formula, 
   const bool multiplies = formula.multiplies;
   size_t i = 0;
   for (int phase = 0; i + 8 <= count; i += 8, phase = phase == 16 ? 0 : phase + 8) {
-    const __m256 level = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(levels + i)));
+    const __m256 level = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(load_8(levels + i)));
     const __m256 unit = _mm256_fmadd_ps(level, high, _mm256_mul_ps(level, low));
     const __m256 centred = unit - _mm256_loadu_ps(formula.mean + phase);
     const __m256 deviation = _mm256_loadu_ps(formula.deviation + phase);

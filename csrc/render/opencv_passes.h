@@ -23,7 +23,7 @@ void horizontal_with(const uint8_t* row, const int32_t* firsts, const int16_t* w
     __m256i low = _mm256_set1_epi32(kTaps == 2 ? 0 : 32), high = low;
     for (int pair = 0; pair < kTaps / 2; ++pair) {
       const auto pixels_of = [&](int i) {
-        return _mm256_broadcastq_epi64(_mm_loadu_si64(row + (firsts[x + i] + 2 * pair) * kLanes));
+        return _mm256_broadcastq_epi64(load_8(row + (firsts[x + i] + 2 * pair) * kLanes));
       };
       const __m256i pixels =
           _mm256_blend_epi32(_mm256_blend_epi32(pixels_of(0), pixels_of(1), 0x0c),

@@ -32,7 +32,7 @@ FASTLOAD_INLINE Run load_run(const uint8_t* origin, const int64_t* offsets) {
   };
   __m512i halves[2];
   FASTLOAD_UNROLL for (int i = 0; i < 2; ++i) {
-    halves[i] = _mm512_inserti32x4(_mm512_zextsi128_si512(at(i)), at(i + 2), 1);
+    halves[i] = _mm512_inserti32x4(_mm512_castsi128_si512(at(i)), at(i + 2), 1);
     halves[i] = _mm512_inserti32x4(_mm512_inserti32x4(halves[i], at(i + 4), 2), at(i + 6), 3);
   }
   return {{Longs(_mm512_unpacklo_epi64(halves[0], halves[1])),
@@ -50,9 +50,9 @@ FASTLOAD_INLINE bool any_nonzero(Doubles values) {
 }
 FASTLOAD_INLINE Run load_run(const uint8_t* origin, const int64_t* offsets) {
   const auto at = [&](int lane) {
-    return reinterpret_cast<const __m128i*>(origin + offsets[lane]);
+    return _mm_loadu_si128(reinterpret_cast<const __m128i*>(origin + offsets[lane]));
   };
-  const __m256i even = _mm256_loadu2_m128i(at(2), at(0)), odd = _mm256_loadu2_m128i(at(3), at(1));
+  const __m256i even = _mm256_set_m128i(at(2), at(0)), odd = _mm256_set_m128i(at(3), at(1));
   return {{Longs(_mm256_unpacklo_epi64(even, odd)), Longs(_mm256_unpackhi_epi64(even, odd))}};
 }
 FASTLOAD_INLINE Doubles biased_level(Longs pair, int byte) {
@@ -81,7 +81,7 @@ FASTLOAD_INLINE Doubles biased_level(Longs pair, int byte) {
 // The value that is `t` past the middle tap, or past the first of two middle ones. If `kBiased`,
 // each tap holds kBias too. One tap stays as it is.
 template <bool kBiased, int kTaps>
-FASTLOAD_INLINE Doubles interpolate(const Doubles (&v)[kTaps], Doubles t) {
+FASTLOAD_INLINE Doubles interpolate(const Doubles* v, Doubles t) {
   if constexpr (kTaps == 1) {
     return v[0];
   } else if constexpr (kTaps == 2) {
@@ -113,12 +113,13 @@ FASTLOAD_INLINE Ints sample(const Image& in, const Positions& at) {
       FASTLOAD_UNROLL for (int x = 0; x < kColumns; ++x) {
         taps[x] = biased_level(run.pairs[x / 2], x % 2 * kLanes + c);
       }
-      rows[c][y] = interpolate<true>(taps, at.past_x);
+      rows[c][y] = interpolate<true, kColumns>(taps, at.past_x);
     }
   }
   Ints pixels{};
   FASTLOAD_UNROLL for (int c = 0; c < 3; ++c) {
-    Ints levels = __builtin_convertvector(interpolate<kColumns == 1>(rows[c], at.past_y), Ints);
+    const Doubles blended = interpolate<kColumns == 1, kRows>(rows[c], at.past_y);
+    Ints levels = FASTLOAD_CONVERT(blended, Ints);
     if (kColumns == 4 || kRows == 4) {
       levels = levels > 0 ? levels : Ints{};
       levels = levels < 255 ? levels : Ints{} + 255;
@@ -138,7 +139,7 @@ FASTLOAD_INLINE Ints sample_fewest(const Image& in, const Positions& at) {
     if (between_columns) return sample<kTaps, 1>(in, at);
     if (between_rows) return sample<1, kTaps>(in, at);
   }
-  return __builtin_convertvector(load_run(in.data, at.offsets).pairs[0], Ints);
+  return FASTLOAD_CONVERT(load_run(in.data, at.offsets).pairs[0], Ints);
 }
 
 template <int kTaps>

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/targets.h"
 #include "render/pixel_kernels.h"
 
 #define FASTLOAD_WIDTH 4

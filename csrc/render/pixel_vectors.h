@@ -13,8 +13,8 @@ struct Rgb {
   Floats c[3];
 };
 
-inline Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
-inline Ints to_ints(Floats values) { return __builtin_convertvector(values, Ints); }
+inline Floats to_floats(Ints values) { return FASTLOAD_CONVERT(values, Floats); }
+inline Ints to_ints(Floats values) { return FASTLOAD_CONVERT(values, Ints); }
 inline Floats truncated(Floats values) { return to_floats(to_ints(values)); }
 inline Floats floored(Floats values) {
 #if FASTLOAD_WIDTH == 8
@@ -98,7 +98,7 @@ inline std::array<Ints, 4> gathered_squares(const Image& image, Ints x, Ints y) 
   std::array<Ints, 4> square;
   for (int row = 0; row < 2; ++row) {
     const auto pair = [&](int lane) {
-      return _mm256_broadcastq_epi64(_mm_loadu_si64(at[lane] + row * image.stride));
+      return _mm256_broadcastq_epi64(load_8(at[lane] + row * image.stride));
     };
     const auto pairs = [&](int lane) {
       return _mm256_castsi256_ps(

@@ -49,7 +49,7 @@ FASTLOAD_INLINE void store_rows(Vector levels, uint8_t* const (&rows)[4], int x)
   levels = permute(levels, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
   const __m128i halves[2] = {_mm256_castsi256_si128(levels), _mm256_extracti128_si256(levels, 1)};
   FASTLOAD_UNROLL for (int i = 0; i < 2; ++i) {
-    _mm_storeu_si64(rows[2 * i] + x, halves[i]);
+    store_8(rows[2 * i] + x, halves[i]);
     _mm_storeh_pi(reinterpret_cast<__m64*>(rows[2 * i + 1] + x), _mm_castsi128_ps(halves[i]));
   }
 }
