@@ -29,13 +29,7 @@ def may_be_mask(grid: NDArray[np.uint8], original: Size, is_jpeg: bool) -> bool:
         if side < GRID:  # The resize has repeated pixels.
             grid = grid.take((2 * np.arange(side) + 1) * GRID // (2 * side), axis)
     colours = (grid @ _PLACES).astype(np.int32)
-    in_order = np.sort(colours, axis=None)
-    starts = np.flatnonzero(in_order[1:] != in_order[:-1])
-    counts = np.empty(len(starts) + 1, np.int32)
-    counts[:-1], counts[-1] = starts, colours.size - 1
-    counts[1:] -= starts
-    counts[0] += 1
-    counts.sort()
+    counts = np.sort(np.unique(colours, return_counts=True)[1])
     return bool(
         (not is_jpeg and len(counts) <= _MOST_LABELS)
         or counts[-_COMMON_COLOURS:].sum() >= _COMMON_SHARE * colours.size
