@@ -97,7 +97,7 @@ def run_command(program, *arguments):
 @pytest.mark.filterwarnings(
     "ignore:.*pin_memory",
     "ignore:fastload. ",
-    "ignore:.*torch.jit.script",  # From importing fastai.
+    "ignore:.*(torch.jit.script|mode.chained_assignment)",  # From importing fastai.
     "ignore::ResourceWarning",  # WebDataset leaves its shard open.
 )
 @pytest.mark.parametrize("page", [*filter(examples_of, MANUAL)], ids=lambda page: page.name)
@@ -113,10 +113,16 @@ def test_a_pages_examples_run(page, project, tmp_path, monkeypatch, capsys):
         for language, code in examples_of(page):
             if language == "python":
                 exec(code, scope)
+                for saved in re.findall(r'\.save\("(.*?)"\)', code):
+                    assert Path(saved).stat().st_size > 0
             else:
                 for line in code.splitlines():
                     run_command(*shlex.split(line, comments=True))
-    assert re.search(PRINTS.get(page.name, ""), capsys.readouterr().out, re.S | re.M)
+    assert isinstance(scope["loader"], fastload.DataLoader)
+    if page.name == "README.md":
+        assert next(iter(scope["loader"]))[0].shape == (12, 3, 224, 224)
+    if page.name in PRINTS:
+        assert re.search(PRINTS[page.name], capsys.readouterr().out, re.S | re.M)
 
 
 def test_the_manual_is_short():
